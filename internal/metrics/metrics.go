@@ -1,0 +1,99 @@
+// Package metrics holds the agent's own counters, low enough that any package may update them. Names and labels are
+// the upstream kubelet's wherever cleat has the part that they describe, because dashboards and alerts match on them.
+package metrics
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+// The registries, by the route that serves them.
+var (
+	Main   = prometheus.NewRegistry() // /metrics
+	Probes = prometheus.NewRegistry() // /metrics/probes
+)
+
+// Latency buckets in seconds, for what should take milliseconds and for what may take minutes.
+var (
+	quick = []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10}
+	slow  = []float64{.01, .025, .05, .1, .25, .5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600, 1800}
+)
+
+// Pods.
+var (
+	// PodStart is observed once a pod, when it first becomes Running.
+	PodStart = histogram("kubelet_pod_start_duration_seconds",
+		"Time from first seeing a pod to the pod running.", slow).WithLabelValues()
+	// PodWorker is observed for each pass of a worker: create for its first, sync for the others.
+	PodWorker = histogram("kubelet_pod_worker_duration_seconds",
+		"Time that a pod's worker took to plan and begin its steps.", quick, "operation_type")
+	AdmissionRejections = counter("kubelet_admission_rejections_total", "Pods that the node refused.", "reason")
+	Preemptions         = counter("kubelet_preemptions", "Pods ended to make room for a critical pod.", "preemption_signal")
+	Evictions           = counter("kubelet_evictions", "Pods evicted.", "eviction_signal")
+	// Cgroups is observed with create, update or destroy.
+	Cgroups = histogram("kubelet_cgroup_manager_duration_seconds",
+		"Time taken to change a pod's cgroup.", quick, "operation_type")
+)
+
+// The container runtime.
+var (
+	runtimeOperations = counter("kubelet_runtime_operations_total", "Calls to the container runtime.", "operation_type")
+	runtimeErrors     = counter("kubelet_runtime_operations_errors_total", "Calls to the container runtime that failed.", "operation_type")
+	runtimeDuration   = histogram("kubelet_runtime_operations_duration_seconds",
+		"Time taken by calls to the container runtime.", slow, "operation_type")
+	// ImagesCollected is counted with age or space.
+	ImagesCollected = counter("kubelet_image_garbage_collected_total", "Unused images removed.", "reason")
+)
+
+// RuntimeCall records a finished call to the runtime. The operation is in snake case, such as create_container.
+func RuntimeCall(operation string, began time.Time, err error) {
+	runtimeOperations.WithLabelValues(operation).Inc()
+	runtimeDuration.WithLabelValues(operation).Observe(time.Since(began).Seconds())
+	if err != nil {
+		runtimeErrors.WithLabelValues(operation).Inc()
+	}
+}
+
+// The API server.
+var (
+	// RESTRequests has the HTTP status as its code, or <error> if there was no answer.
+	RESTRequests = counter("rest_client_requests_total", "Requests to the API server.", "code", "method", "host")
+	RESTDuration = histogram("rest_client_request_duration_seconds", "Time taken by requests to the API server.", quick, "verb", "host")
+)
+
+// Certificates.
+var (
+	ClientRenewErrors = counter("kubelet_certificate_manager_client_expiration_renew_errors",
+		"Failed renewals of the client certificate.").WithLabelValues()
+	ServerRenewErrors = counter("kubelet_server_expiration_renew_errors",
+		"Failed renewals of the serving certificate.").WithLabelValues()
+	// ClientExpiry and ServerExpiry give the seconds that a certificate has left.
+	ClientExpiry = countdown("kubelet_certificate_manager_client_ttl_seconds", "Time until the client certificate expires.")
+	ServerExpiry = countdown("kubelet_certificate_manager_server_ttl_seconds", "Time until the serving certificate expires.")
+)
+
+// StorageOperations is observed with a plugin such as kubernetes.io/csi, an operation such as volume_mount or
+// volume_unmount, and success or fail-unknown.
+var StorageOperations = histogram("storage_operation_duration_seconds",
+	"Time taken to mount or unmount a volume.", slow, "volume_plugin", "operation_name", "status")
+
+// Device plugins.
+var (
+	DeviceRegistrations = counter("kubelet_device_plugin_registration_total", "Registrations of device plugins.", "resource_name")
+	DeviceAllocations   = histogram("kubelet_device_plugin_alloc_duration_seconds",
+		"Time taken by a device plugin to allocate.", quick, "resource_name")
+)
+
+// ProbeResults has Liveness, Readiness or Startup as its type, and successful, failed or unknown as its result.
+var ProbeResults = promauto.With(Probes).NewCounterVec(prometheus.CounterOpts{Name: "prober_probe_total", Help: "Probes run."},
+	[]string{"probe_type", "result", "container", "pod", "namespace", "pod_uid"})
+
+func counter(name, help string, labels ...string) *prometheus.CounterVec {
+	return promauto.With(Main).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+}
+
+func histogram(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
+	return promauto.With(Main).NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labels)
+}
