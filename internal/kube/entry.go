@@ -1,0 +1,144 @@
+package kube
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// entry is one counted watch. The lock of Objects guards it.
+type entry struct {
+	holders map[*holder]struct{}
+	stop    context.CancelFunc // nil while no watch runs
+	pending chan struct{}      // closed, and then nil, at the watch's first answer
+	failure error
+	missed  bool // a reader left with an error
+
+	known   bool
+	objects []Object // sorted by name; replaced, never changed
+}
+
+func (o *Objects) join(ref reference, h *holder) {
+	e := o.entries[ref]
+	if e == nil {
+		e = &entry{holders: map[*holder]struct{}{}}
+		o.entries[ref] = e
+	}
+	e.holders[h] = struct{}{}
+	// An immutable object has no watch, but may have been deleted and made anew: each new pod reads it again.
+	if e.stop == nil {
+		var ctx context.Context
+		ctx, e.stop = context.WithCancel(context.Background())
+		e.pending = make(chan struct{})
+		go o.follow(ctx, ref, e)
+	}
+}
+
+func (o *Objects) leave(ref reference, h *holder) {
+	e := o.entries[ref]
+	if delete(e.holders, h); len(e.holders) > 0 {
+		return
+	}
+	if e.stop != nil {
+		e.stop()
+	}
+	delete(o.entries, ref)
+}
+
+func (o *Objects) selection(ref reference) Selection {
+	what := Selection{Group: o.client.Core(), Resource: ref.resource, Namespace: ref.namespace, Name: ref.name}
+	if ref.resource == runtimeClasses {
+		what.Group = o.client.Node()
+	}
+	return what
+}
+
+func (o *Objects) follow(ctx context.Context, ref reference, e *entry) {
+	var current []Object
+	publish := func(objects []Object) {
+		slices.SortFunc(objects, func(a, b Object) int { return strings.Compare(a.GetName(), b.GetName()) })
+		current = objects
+		o.update(ctx, ref, e, objects)
+	}
+	without := func(gone Object) []Object {
+		return slices.DeleteFunc(slices.Clone(current), func(object Object) bool { return object.GetName() == gone.GetName() })
+	}
+	Follow(ctx, o.client, o.selection(ref), Handler[Object]{
+		Listed: func(all []Object) {
+			for i := range all {
+				all[i] = shrink(all[i])
+			}
+			publish(all)
+		},
+		Changed: func(object Object) { publish(append(without(object), shrink(object))) },
+		Deleted: func(object Object) { publish(without(object)) },
+		Failed: func(err error) {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			e.failure = err
+		},
+	})
+}
+
+func (o *Objects) update(ctx context.Context, ref reference, e *entry, objects []Object) {
+	var notify []func()
+	o.mu.Lock()
+	if ctx.Err() != nil {
+		o.mu.Unlock()
+		return
+	}
+	differs := !slices.EqualFunc(e.objects, objects, func(a, b Object) bool {
+		return a.GetUID() == b.GetUID() && a.GetResourceVersion() == b.GetResourceVersion()
+	})
+	if e.missed || e.known && differs && (ref.resource == configMaps || ref.resource == secrets) {
+		for h := range e.holders {
+			notify = append(notify, h.changed)
+		}
+	}
+	e.objects, e.known, e.missed, e.failure = objects, true, false, nil
+	if e.pending != nil {
+		close(e.pending)
+		e.pending = nil
+	}
+	if len(objects) == 1 && immutable(objects[0]) {
+		e.stop()
+		e.stop = nil
+	}
+	o.mu.Unlock()
+
+	for _, changed := range notify {
+		changed()
+	}
+}
+
+func immutable(object Object) bool {
+	switch object := object.(type) {
+	case *v1.ConfigMap:
+		return object.Immutable != nil && *object.Immutable
+	case *v1.Secret:
+		return object.Immutable != nil && *object.Immutable
+	}
+	return false
+}
+
+// shrink drops what no pod can see. kubectl's last-applied annotation alone repeats the whole object.
+func shrink(object Object) Object {
+	object.SetAnnotations(nil)
+	object.SetLabels(nil)
+	object.SetOwnerReferences(nil)
+	service, ok := object.(*v1.Service)
+	if !ok {
+		return object
+	}
+	small := &v1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: service.Name, Namespace: service.Namespace, ResourceVersion: service.ResourceVersion},
+		Spec:       v1.ServiceSpec{ClusterIP: service.Spec.ClusterIP},
+	}
+	for _, port := range service.Spec.Ports {
+		small.Spec.Ports = append(small.Spec.Ports, v1.ServicePort{Name: port.Name, Protocol: port.Protocol, Port: port.Port})
+	}
+	return small
+}

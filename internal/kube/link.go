@@ -1,0 +1,194 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	dialTimeout = 10 * time.Second
+	// A request that timed out after this long, while no byte at all arrived, shows that the connection is dead.
+	silenceLimit = 2 * time.Second
+	// While the server is away, one watch tries it about this often, on behalf of all.
+	scoutPeriod = 2 * time.Second
+)
+
+// State is what is known of the connection to the API server.
+type State struct {
+	Server string
+	// Reachable means that the latest request got an answer, of whatever kind. Since is when that last changed.
+	Reachable bool
+	Since     time.Time
+	// LastAnswer is zero if the server has never answered.
+	LastAnswer time.Time
+	// Failure is why the server counts as unreachable.
+	Failure string
+	Watches int
+}
+
+type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+
+// link carries every request. It knows whether the server is there, and drops a connection that has gone silent:
+// HTTP/2 pings alone would take 45 s, which is nearly all the time that the node controller allows.
+type link struct {
+	transport http.RoundTripper
+	dialer    dialFunc
+	reads     atomic.Uint64 // on any connection
+	watches   atomic.Int32
+	connected atomic.Bool
+	dialing   chan struct{} // held by the request that opens the first connection
+	scouting  chan struct{} // held by the watch that will try an absent server next
+
+	mu    sync.Mutex
+	conns map[*conn]struct{}
+	state State
+	back  chan struct{} // nil unless the server is away; closed on its return
+}
+
+func newLink(server string, dialer dialFunc) *link {
+	if dialer == nil {
+		dialer = (&net.Dialer{Timeout: dialTimeout, KeepAlive: 30 * time.Second}).DialContext
+	}
+	return &link{
+		dialer: dialer, dialing: make(chan struct{}, 1), scouting: make(chan struct{}, 1), conns: map[*conn]struct{}{},
+		state: State{Server: server, Since: time.Now(), Failure: "not contacted yet"},
+	}
+}
+
+func (l *link) RoundTrip(request *http.Request) (*http.Response, error) {
+	ctx := request.Context()
+	if !l.connected.Load() {
+		// Left alone, each of a hundred waiting requests would do a TLS handshake of its own.
+		select {
+		case l.dialing <- struct{}{}:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		release := sync.OnceFunc(func() { <-l.dialing })
+		defer release()
+		request = request.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+			GotConn: func(httptrace.GotConnInfo) { l.connected.Store(true); release() },
+		}))
+	}
+
+	began, reads := time.Now(), l.reads.Load()
+	response, err := l.transport.RoundTrip(request)
+	switch {
+	case ctx.Err() == nil || err == nil:
+		l.record(err)
+	case errors.Is(ctx.Err(), context.DeadlineExceeded) && l.reads.Load() == reads && time.Since(began) >= silenceLimit:
+		l.record(errors.New("the server has gone silent"))
+		l.hangUp()
+	}
+	return response, err
+}
+
+// record notes whether a request got an answer.
+func (l *link) record(err error) {
+	now := time.Now()
+	l.mu.Lock()
+	wasAway := l.back != nil
+	if l.state.Reachable != (err == nil) {
+		l.state.Reachable, l.state.Since = err == nil, now
+	}
+	if err == nil {
+		l.state.LastAnswer, l.state.Failure = now, ""
+		if wasAway {
+			close(l.back)
+			l.back = nil
+		}
+	} else {
+		l.state.Failure = err.Error()
+		if !wasAway {
+			l.back = make(chan struct{})
+		}
+	}
+	l.mu.Unlock()
+
+	if err == nil && wasAway {
+		slog.Info("The API server answers again")
+	} else if err != nil && !wasAway {
+		slog.Warn("Cannot reach the API server", "error", err)
+	}
+}
+
+// awaitTurn holds a watch back while the server is away, so that an outage costs the same with one watch as with
+// a thousand. It reports whether it did wait.
+func (l *link) awaitTurn(ctx context.Context) bool {
+	l.mu.Lock()
+	back := l.back
+	l.mu.Unlock()
+	if back == nil {
+		return false
+	}
+	select {
+	case <-ctx.Done():
+	case <-back:
+		Sleep(ctx, Jitter(scoutPeriod/2))
+	case l.scouting <- struct{}{}:
+		Sleep(ctx, Jitter(scoutPeriod))
+		<-l.scouting
+	}
+	return true
+}
+
+func (l *link) snapshot() State {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	state := l.state
+	state.Watches = int(l.watches.Load())
+	return state
+}
+
+func (l *link) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	raw, err := l.dialer(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{Conn: raw, link: l}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.conns[c] = struct{}{}
+	return c, nil
+}
+
+func (l *link) hangUp() {
+	l.mu.Lock()
+	open := slices.Collect(maps.Keys(l.conns))
+	l.mu.Unlock()
+	for _, c := range open {
+		_ = c.Close()
+	}
+}
+
+type conn struct {
+	net.Conn
+	link *link
+}
+
+func (c *conn) Read(buffer []byte) (int, error) {
+	n, err := c.Conn.Read(buffer)
+	if n > 0 {
+		c.link.reads.Add(1)
+	}
+	return n, err
+}
+
+func (c *conn) Close() error {
+	c.link.mu.Lock()
+	delete(c.link.conns, c)
+	if len(c.link.conns) == 0 {
+		c.link.connected.Store(false)
+	}
+	c.link.mu.Unlock()
+	return c.Conn.Close()
+}

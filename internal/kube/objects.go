@@ -1,0 +1,205 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// patience is how long a reader waits for a first answer before it gets an error to show.
+const patience = 5 * time.Second
+
+// ErrNoServer is what a read returns on a node that has no kubeconfig.
+var ErrNoServer = errors.New("this node has no API server")
+
+// Objects has what the node's pods refer to. Each object is watched once, for as long as some pod holds it.
+// What it returns is shared and must not be changed.
+type Objects struct {
+	client *Client
+
+	mu      sync.Mutex
+	pods    map[types.UID]*holder
+	entries map[reference]*entry
+}
+
+type holder struct {
+	references map[reference]bool
+	changed    func()
+	tokens     map[tokenKey]token
+}
+
+// NewObjects takes nil for a node without an API server.
+func NewObjects(client *Client) *Objects {
+	return &Objects{client: client, pods: map[types.UID]*holder{}, entries: map[reference]*entry{}}
+}
+
+// Hold starts to watch what the pod names, and returns at once. Call it again when the spec changes.
+// It calls changed, which must not block, when one of the pod's ConfigMaps or Secrets changes, and when an answer
+// comes that a reader had given up on.
+func (o *Objects) Hold(pod *v1.Pod, changed func()) {
+	if o.client == nil {
+		return
+	}
+	wanted := references(pod)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	h := o.pods[pod.UID]
+	if h == nil {
+		h = &holder{}
+		o.pods[pod.UID] = h
+	}
+	for ref := range wanted {
+		if !h.references[ref] {
+			o.join(ref, h)
+		}
+	}
+	for ref := range h.references {
+		if !wanted[ref] {
+			o.leave(ref, h)
+		}
+	}
+	h.references, h.changed = wanted, changed
+}
+
+// Release forgets the pod's tokens, and ends the watches that no other pod needs.
+func (o *Objects) Release(uid types.UID) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if h := o.pods[uid]; h != nil {
+		for ref := range h.references {
+			o.leave(ref, h)
+		}
+		delete(o.pods, uid)
+	}
+}
+
+// ConfigMap returns the object, or the API's NotFound error. One that no pod holds is read from the server.
+func (o *Objects) ConfigMap(ctx context.Context, namespace, name string) (*v1.ConfigMap, error) {
+	return get[*v1.ConfigMap](ctx, o, reference{configMaps, namespace, name})
+}
+
+// Secret is like ConfigMap.
+func (o *Objects) Secret(ctx context.Context, namespace, name string) (*v1.Secret, error) {
+	return get[*v1.Secret](ctx, o, reference{secrets, namespace, name})
+}
+
+// RuntimeClass is like ConfigMap.
+func (o *Objects) RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
+	return get[*nodev1.RuntimeClass](ctx, o, reference{runtimeClasses, "", name})
+}
+
+func get[T Object](ctx context.Context, o *Objects, ref reference) (T, error) {
+	object, err := o.get(ctx, ref)
+	typed, ok := object.(T)
+	if err == nil && !ok {
+		err = errWrongType
+	}
+	return typed, err
+}
+
+func (o *Objects) get(ctx context.Context, ref reference) (Object, error) {
+	if o.client == nil {
+		return nil, fmt.Errorf("cannot read %s: %w", ref, ErrNoServer)
+	}
+	if ref.name != "" {
+		objects, held, err := o.await(ctx, ref)
+		switch {
+		case err != nil:
+			return nil, err
+		case !held:
+			return o.fetch(ctx, ref)
+		case len(objects) > 0:
+			return objects[0], nil
+		}
+	}
+	return nil, apierrors.NewNotFound(schema.GroupResource{Resource: ref.resource}, ref.name)
+}
+
+func (o *Objects) fetch(ctx context.Context, ref reference) (Object, error) {
+	what := o.selection(ref)
+	result, err := what.Group.Get().NamespaceIfScoped(ref.namespace, ref.namespace != "").Resource(ref.resource).Name(ref.name).Do(ctx).Get()
+	object, _ := result.(Object)
+	return object, err
+}
+
+// Services returns default/kubernetes and, if a held pod there wants service links, the namespace's other Services.
+// They have only their names, cluster IPs and ports. Headless ones are left out.
+func (o *Objects) Services(ctx context.Context, namespace string) ([]*v1.Service, error) {
+	if o.client == nil {
+		return nil, fmt.Errorf("cannot read services: %w", ErrNoServer)
+	}
+	for _, ref := range []reference{apiService, {services, namespace, ""}} {
+		if _, _, err := o.await(ctx, ref); err != nil {
+			return nil, err
+		}
+	}
+	return o.KnownServices(namespace), nil
+}
+
+// KnownServices is Services without the wait, for static pods, which may have to start the API server.
+func (o *Objects) KnownServices(namespace string) []*v1.Service {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	var found []*v1.Service
+	for _, ref := range []reference{apiService, {services, namespace, ""}} {
+		e := o.entries[ref]
+		if e == nil {
+			continue
+		}
+		for _, object := range e.objects {
+			service, ok := object.(*v1.Service)
+			if !ok || service.Spec.ClusterIP == "" || service.Spec.ClusterIP == v1.ClusterIPNone {
+				continue
+			}
+			if len(found) == 0 || found[0].Name != service.Name || found[0].Namespace != service.Namespace {
+				found = append(found, service)
+			}
+		}
+	}
+	return found
+}
+
+// await returns what the watch has, once it has answered or, failing that, what was known before.
+func (o *Objects) await(ctx context.Context, ref reference) (objects []Object, held bool, err error) {
+	o.mu.Lock()
+	e := o.entries[ref]
+	if e == nil {
+		o.mu.Unlock()
+		return nil, false, nil
+	}
+	pending, known := e.pending, e.known
+	o.mu.Unlock()
+
+	if pending != nil && (!known || o.client.State().Reachable) {
+		timer := time.NewTimer(patience)
+		defer timer.Stop()
+		select {
+		case <-ctx.Done():
+		case <-pending:
+		case <-timer.C:
+		}
+	}
+
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if e.known {
+		return e.objects, true, nil
+	}
+	e.missed = true
+	switch {
+	case e.failure != nil:
+		// Not wrapped: a 404 for the request must not pass for the absence of an optional object.
+		return nil, true, fmt.Errorf("cannot read %s: %s", ref, e.failure.Error())
+	case ctx.Err() != nil:
+		return nil, true, fmt.Errorf("cannot read %s: %w", ref, ctx.Err())
+	}
+	return nil, true, fmt.Errorf("cannot read %s: the API server has not answered yet", ref)
+}

@@ -1,0 +1,92 @@
+package kube
+
+import (
+	"path"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cleat/internal/podspec"
+)
+
+const (
+	configMaps     = "configmaps"
+	secrets        = "secrets"
+	services       = "services"
+	runtimeClasses = "runtimeclasses"
+)
+
+// reference names one object or, without a name, all those of a namespace.
+type reference struct{ resource, namespace, name string }
+
+func (r reference) String() string { return path.Join(r.resource, r.namespace, r.name) }
+
+// apiService is in every container's environment.
+var apiService = reference{services, metav1.NamespaceDefault, "kubernetes"}
+
+// references lists all that a pod needs from the API server in order to start its containers.
+func references(pod *v1.Pod) map[reference]bool {
+	found := map[reference]bool{apiService: true}
+	add := func(resource, name string) {
+		if name != "" {
+			found[reference{resource, pod.Namespace, name}] = true
+		}
+	}
+	if links := pod.Spec.EnableServiceLinks; links == nil || *links {
+		found[reference{services, pod.Namespace, ""}] = true
+	}
+	if class := pod.Spec.RuntimeClassName; class != nil && *class != "" {
+		found[reference{runtimeClasses, "", *class}] = true
+	}
+	if podspec.IsStatic(pod) {
+		return found // the server grants a node no Secret or ConfigMap for the sake of a static pod
+	}
+	for _, secret := range pod.Spec.ImagePullSecrets {
+		add(secrets, secret.Name)
+	}
+	for c := range podspec.Containers(pod) {
+		environmentReferences(c, add)
+	}
+	for i := range pod.Spec.Volumes {
+		volumeReferences(&pod.Spec.Volumes[i], add)
+	}
+	return found
+}
+
+func environmentReferences(c *v1.Container, add func(resource, name string)) {
+	for _, source := range c.EnvFrom {
+		if source.ConfigMapRef != nil {
+			add(configMaps, source.ConfigMapRef.Name)
+		}
+		if source.SecretRef != nil {
+			add(secrets, source.SecretRef.Name)
+		}
+	}
+	for _, variable := range c.Env {
+		if source := variable.ValueFrom; source != nil && source.ConfigMapKeyRef != nil {
+			add(configMaps, source.ConfigMapKeyRef.Name)
+		} else if source != nil && source.SecretKeyRef != nil {
+			add(secrets, source.SecretKeyRef.Name)
+		}
+	}
+}
+
+func volumeReferences(volume *v1.Volume, add func(resource, name string)) {
+	switch {
+	case volume.ConfigMap != nil:
+		add(configMaps, volume.ConfigMap.Name)
+	case volume.Secret != nil:
+		add(secrets, volume.Secret.SecretName)
+	case volume.CSI != nil && volume.CSI.NodePublishSecretRef != nil:
+		add(secrets, volume.CSI.NodePublishSecretRef.Name)
+	case volume.Projected != nil:
+		for _, source := range volume.Projected.Sources {
+			if source.ConfigMap != nil {
+				add(configMaps, source.ConfigMap.Name)
+			}
+			if source.Secret != nil {
+				add(secrets, source.Secret.Name)
+			}
+		}
+	}
+}

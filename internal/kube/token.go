@@ -1,0 +1,103 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+const (
+	longestTokenAge = 24 * time.Hour
+	tokenRetry      = 20 * time.Second
+	// So many quick retries take about 1.5 s, in which the server's caches learn of a pod that was just bound.
+	tokenAttempts = 7
+)
+
+type tokenKey struct {
+	audience string
+	seconds  int64 // 0 for the server's default
+}
+
+type token struct {
+	value              string
+	refreshAt, expires time.Time
+}
+
+// Token returns a token of the pod's service account, bound to the pod, and when to ask again. An empty audience
+// means the API server. If a refresh fails, the old token is returned for as long as it is valid.
+func (o *Objects) Token(ctx context.Context, pod *v1.Pod, audience string, expirationSeconds *int64) (string, time.Time, error) {
+	if o.client == nil {
+		return "", time.Time{}, fmt.Errorf("cannot get a service account token: %w", ErrNoServer)
+	}
+	key := tokenKey{audience: audience}
+	if expirationSeconds != nil {
+		key.seconds = *expirationSeconds
+	}
+	var old token
+	o.mu.Lock()
+	h := o.pods[pod.UID]
+	if h != nil {
+		old = h.tokens[key]
+	}
+	o.mu.Unlock()
+	if time.Now().Before(old.refreshAt) {
+		return old.value, old.refreshAt, nil
+	}
+
+	fresh, err := o.requestToken(ctx, pod, key)
+	if err != nil {
+		if now := time.Now(); now.Before(old.expires) {
+			return old.value, now.Add(Jitter(tokenRetry)), nil
+		}
+		return "", time.Time{}, fmt.Errorf("cannot get a token for service account %s/%s: %w", pod.Namespace, pod.Spec.ServiceAccountName, err)
+	}
+	if h != nil {
+		o.mu.Lock()
+		if h.tokens == nil {
+			h.tokens = map[tokenKey]token{}
+		}
+		h.tokens[key] = fresh
+		o.mu.Unlock()
+	}
+	return fresh.value, fresh.refreshAt, nil
+}
+
+func (o *Objects) requestToken(ctx context.Context, pod *v1.Pod, key tokenKey) (token, error) {
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
+		BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
+	}}
+	if key.audience != "" {
+		request.Spec.Audiences = []string{key.audience}
+	}
+	if key.seconds != 0 {
+		request.Spec.ExpirationSeconds = &key.seconds
+	}
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	for attempt := 1; ; attempt++ {
+		var reply authenticationv1.TokenRequest
+		err := o.client.Core().Post().Namespace(pod.Namespace).Resource("serviceaccounts").Name(pod.Spec.ServiceAccountName).
+			SubResource("token").Body(request).Do(ctx).Into(&reply)
+		if err == nil {
+			return newToken(&reply, time.Now()), nil
+		}
+		transient := apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
+		if !transient || attempt == tokenAttempts || !Sleep(ctx, Jitter(Backoff(attempt, firstRetry, quickRetry))) {
+			return token{}, err
+		}
+	}
+}
+
+// newToken counts from the lifetime that the server granted, so a node whose clock is off still refreshes in time.
+func newToken(reply *authenticationv1.TokenRequest, now time.Time) token {
+	life := reply.Status.ExpirationTimestamp.Sub(now)
+	if reply.Spec.ExpirationSeconds != nil {
+		life = time.Duration(*reply.Spec.ExpirationSeconds) * time.Second
+	}
+	age := min(life/5*4, longestTokenAge)
+	return token{value: reply.Status.Token, refreshAt: now.Add(age - Jitter(age/100)), expires: now.Add(life)}
+}
