@@ -1,0 +1,26 @@
+# `make help` lists the targets. Each topic keeps its own in make/.
+
+export CGO_ENABLED := 0
+# Programs that are built or installed for tests and for the demo. Nothing else is kept outside the checkout.
+export CLEAT_CACHE ?= /var/cache/cleat
+export PATH := $(CLEAT_CACHE)/go/bin:$(PATH):/usr/local/go/bin:/usr/sbin:/sbin
+# Under sudo, git refuses to describe a checkout that another user owns.
+export GOFLAGS ?= -buildvcs=false
+
+MAKEFLAGS += --no-print-directory
+RELEASE_FLAGS := -tags grpcnotrace -ldflags '-s -w'
+
+.PHONY: build go help clean
+build: go ## Build bin/cleat, static and stripped
+	go build $(RELEASE_FLAGS) -o bin/cleat ./cmd/cleat
+
+go:
+	@test/harness/setup go
+
+help: ## List the targets
+	@sed -nE 's/^([a-z0-9-]+):.*## (.*)/\1\t\2/p' $(MAKEFILE_LIST) | expand -t 16
+
+clean: ## Remove what was built in the checkout
+	rm -rf bin dist
+
+include $(wildcard make/*.mk)
