@@ -67,8 +67,16 @@ type Step struct {
 	SandboxID string           // CreateContainer
 	Streak    int32            // CreateContainer
 	At        time.Time        // StopContainer: when to kill. A probe: when to begin.
+	Kill      bool             // StopContainer: give no grace at all
+	Revision  int              // Store, ResizeContainer: the record's. MountVolumes: that of what the files are made from.
 	Passing   bool             // ProbeReadiness: the answer that holds until the step ends
 	Envelope  podspec.Envelope // SetCgroup
+}
+
+// Same reports whether two steps ask for the same thing, whatever their reasons.
+func (s Step) Same(other Step) bool {
+	s.Why = other.Why
+	return s == other
 }
 
 // Cause is a kind of wait. The values are shown to operators.
