@@ -1,8 +1,10 @@
-// Package config reads the kubelet's flags and KubeletConfiguration files.
+// Package config reads the kubelet's flags and KubeletConfiguration files. One table, in settings.go, says what
+// cleat does with each setting; the flags, the defaults, most checks and the reference page all come from it.
 package config
 
 import (
 	"net/netip"
+	"path/filepath"
 
 	"k8s.io/kubelet/config/v1beta1"
 
@@ -10,6 +12,7 @@ import (
 )
 
 // Config is the agent's whole configuration, with defaults applied: a pointer field that has a default is never nil.
+// Two defaults differ from upstream's: SerializeImagePulls and FailCgroupV1 are true only if someone said so.
 type Config struct {
 	v1beta1.KubeletConfiguration
 
@@ -24,6 +27,11 @@ type Config struct {
 	CertDir             string
 	ExternalCloud       bool // --cloud-provider=external
 
+	// AllocatableIgnoresEviction leaves the hard eviction thresholds out of the node's allocatable resources.
+	AllocatableIgnoresEviction bool
+	// RuntimeCgroups names the runtime's cgroup, for statistics.
+	RuntimeCgroups string
+
 	CredentialProviderConfig string
 	CredentialProviderBinDir string
 
@@ -34,4 +42,39 @@ type Config struct {
 
 	// Flags holds the flags as given, for /flagz. Secret values are masked.
 	Flags map[string]string
+
+	// These flags only serve to work out the fields above.
+	File, DropInDir, CloudProvider string
+}
+
+// Default is the configuration of a file that sets nothing.
+func Default(nodeName string, paths layout.Layout) *Config {
+	c := &Config{Layout: paths, NodeName: nodeName, CertDir: filepath.Join(paths.Root, "pki")}
+	c.PodLogsDir = paths.PodLogs
+	c.EvictionHard = defaultEvictionHard()
+	c.applyDefaults()
+	return c
+}
+
+func (c *Config) applyDefaults() {
+	c.APIVersion, c.Kind = v1beta1.SchemeGroupVersion.String(), kind
+	if c.NodeStatusReportFrequency.Duration == 0 {
+		c.NodeStatusReportFrequency = c.NodeStatusUpdateFrequency
+	}
+	for _, s := range settings {
+		if field := s.in(c); s.initial != "" && field.IsZero() {
+			_ = parse(field, []string{s.initial}) // a test parses every default
+		}
+	}
+	if *c.PodPidsLimit < 0 {
+		*c.PodPidsLimit = -1
+	}
+}
+
+func defaultEvictionHard() map[string]string {
+	return map[string]string{
+		"memory.available": "100Mi",
+		"nodefs.available": "10%", "nodefs.inodesFree": "5%",
+		"imagefs.available": "15%", "imagefs.inodesFree": "5%",
+	}
 }
