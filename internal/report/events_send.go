@@ -1,0 +1,77 @@
+package report
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"cleat/internal/kube"
+)
+
+const (
+	slowEventRetry = 15 * time.Second
+	// eventAttempts bounds the tries of an event that the server answers with an error of its own.
+	eventAttempts = 5
+)
+
+// Run sends events, one at a time and in order, until the context ends.
+func (e *Events) Run(ctx context.Context) {
+	for ctx.Err() == nil {
+		if s, event := e.take(); s != nil {
+			e.deliver(ctx, s, event)
+			continue
+		}
+		select {
+		case <-ctx.Done():
+		case <-e.wake:
+		}
+	}
+}
+
+// deliver outwaits an outage, but gives up on an event that the server refuses.
+func (e *Events) deliver(ctx context.Context, s *series, event *v1.Event) {
+	for failures, answers := 1, 0; ; failures++ {
+		err := e.send(ctx, s, event)
+		if err == nil {
+			return
+		}
+		if status := apierrors.APIStatus(nil); errors.As(err, &status) {
+			code := status.Status().Code
+			passing := code >= http.StatusInternalServerError || code == http.StatusTooManyRequests || code == http.StatusUnauthorized
+			if answers++; !passing || answers == eventAttempts {
+				slog.Debug("The API server refused an event", "event", event.Name, "error", err)
+				return
+			}
+		}
+		if !kube.Sleep(ctx, kube.Jitter(kube.Backoff(failures, time.Second, slowEventRetry))) {
+			return
+		}
+	}
+}
+
+func (e *Events) send(ctx context.Context, s *series, event *v1.Event) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	do := func(request *rest.Request) error {
+		return request.Namespace(event.Namespace).Resource("events").Throttle(e.limiter).MaxRetries(0).Do(ctx).Error()
+	}
+	if s.created {
+		patch := kube.Patch{"count": event.Count, "lastTimestamp": event.LastTimestamp, "message": event.Message}
+		if err := do(e.client.Core().Patch(types.MergePatchType).Name(event.Name).Body(patch.JSON())); !apierrors.IsNotFound(err) {
+			return err
+		}
+		// The server lets events expire after an hour.
+	}
+	err := do(e.client.Core().Post().Body(event))
+	if s.created = err == nil || apierrors.IsAlreadyExists(err); s.created {
+		return nil
+	}
+	return err
+}
