@@ -1,0 +1,164 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Memory is a group's use of memory in bytes, with that of the groups below it.
+type Memory struct {
+	Usage int64
+	// WorkingSet leaves out the file pages that the kernel would drop first.
+	WorkingSet              int64
+	RSS, Cache              int64
+	PageFaults, MajorFaults int64 // counts
+}
+
+// Memory reads the group's use of memory.
+func (g Group) Memory() (Memory, error) {
+	text, err := g.read("memory.stat")
+	if err != nil {
+		return Memory{}, err
+	}
+	stat := counters(text)
+	m := Memory{
+		RSS: stat.get(g.pick("total_rss", "anon")), Cache: stat.get(g.pick("total_cache", "file")),
+		PageFaults: stat.get(g.pick("total_pgfault", "pgfault")), MajorFaults: stat.get(g.pick("total_pgmajfault", "pgmajfault")),
+	}
+	m.Usage, err = g.number(g.pick("memory.usage_in_bytes", "memory.current"))
+	if g.path == "/" && errors.Is(err, fs.ErrNotExist) { // v2 has no such file in a machine's root; v1 has this sum there
+		m.Usage, err = m.RSS+m.Cache, nil
+	}
+	m.WorkingSet = max(0, m.Usage-stat.get(g.pick("total_inactive_file", "inactive_file")))
+	return m, err
+}
+
+// MemoryLimit is the group's own limit, or zero.
+func (g Group) MemoryLimit() int64 {
+	const none = 1 << 62 // v1 shows the highest number that it can
+	if limit, err := g.number(g.pick("memory.limit_in_bytes", "memory.max")); err == nil && limit < none {
+		return limit
+	}
+	return 0
+}
+
+// Swap reads how many of the group's bytes are swapped out.
+func (g Group) Swap() (int64, error) {
+	if g.h.v2 {
+		return g.number("memory.swap.current")
+	}
+	text, err := g.read("memory.stat")
+	return counters(text).get("total_swap"), err
+}
+
+// CPU reads the time that the group has run for.
+func (g Group) CPU() (time.Duration, error) {
+	if !g.h.v2 {
+		nanoseconds, err := g.number("cpuacct.usage")
+		return time.Duration(nanoseconds), err
+	}
+	text, err := g.read("cpu.stat")
+	return time.Duration(counters(text).get("usage_usec")) * time.Microsecond, err
+}
+
+// Throttling is how a CPU quota has held a group back. Periods is zero without a quota.
+type Throttling struct {
+	Periods, ThrottledPeriods int64
+	Time                      time.Duration
+}
+
+// Throttling reads the effect of the group's CPU quota.
+func (g Group) Throttling() (Throttling, error) {
+	text, err := g.read("cpu.stat")
+	stat := counters(text)
+	t := Throttling{Periods: stat.get("nr_periods"), ThrottledPeriods: stat.get("nr_throttled"), Time: time.Duration(stat.get("throttled_time"))}
+	if g.h.v2 {
+		t.Time = time.Duration(stat.get("throttled_usec")) * time.Microsecond
+	}
+	return t, err
+}
+
+// Tasks counts the group's processes and threads, each of which takes a process ID.
+func (g Group) Tasks() (int64, error) { return g.number("pids.current") }
+
+// IO is what a group has asked of one block device.
+type IO struct{ Reads, Writes, ReadBytes, WriteBytes int64 }
+
+// IO reads the group's block traffic, by device number as in 8:0.
+func (g Group) IO() (map[string]IO, error) {
+	if g.h.v2 {
+		text, err := g.read("io.stat")
+		return parseIO(text), err
+	}
+	calls, err := g.read("blkio.throttle.io_serviced_recursive")
+	if err != nil {
+		return nil, err
+	}
+	bytes, err := g.read("blkio.throttle.io_service_bytes_recursive")
+	devices := map[string]IO{}
+	for line := range strings.Lines(calls) {
+		if device, _, ok := strings.Cut(line, " Read "); ok {
+			devices[device] = IO{
+				Reads: counters(calls).get(device + " Read"), Writes: counters(calls).get(device + " Write"),
+				ReadBytes: counters(bytes).get(device + " Read"), WriteBytes: counters(bytes).get(device + " Write"),
+			}
+		}
+	}
+	return devices, err
+}
+
+func parseIO(text string) map[string]IO {
+	devices := map[string]IO{}
+	for line := range strings.Lines(text) {
+		if device, rest, ok := strings.Cut(line, " "); ok {
+			stat := counters(strings.NewReplacer(" ", "\n", "=", " ").Replace(rest))
+			devices[device] = IO{Reads: stat.get("rios"), Writes: stat.get("wios"), ReadBytes: stat.get("rbytes"), WriteBytes: stat.get("wbytes")}
+		}
+	}
+	return devices
+}
+
+// Stall is the time that tasks have waited for a resource: as a percentage of the last seconds, and in all.
+type Stall struct {
+	Avg10, Avg60, Avg300 float64
+	Microseconds         uint64
+}
+
+// Pressure reads how long some, and all, of the group's tasks have waited for cpu, memory or io. Only v2 has it.
+func (g Group) Pressure(resource string) (some, full Stall, err error) {
+	if !g.h.v2 {
+		return some, full, errors.ErrUnsupported
+	}
+	text, err := g.read(resource + ".pressure")
+	for line := range strings.Lines(text) {
+		var kind string
+		var s Stall
+		if _, err := fmt.Sscanf(line, "%s avg10=%f avg60=%f avg300=%f total=%d", &kind, &s.Avg10, &s.Avg60, &s.Avg300, &s.Microseconds); err != nil {
+			return some, full, fmt.Errorf("%s: %w", g.file(resource+".pressure"), err)
+		}
+		if kind == "some" {
+			some = s
+		} else {
+			full = s
+		}
+	}
+	return some, full, err
+}
+
+// counters is a file with a key and a number on each line.
+type counters string
+
+// get returns zero for a key that this kernel lacks.
+func (c counters) get(key string) int64 {
+	for line := range strings.Lines(string(c)) {
+		if rest, ok := strings.CutPrefix(line, key); ok && strings.HasPrefix(rest, " ") {
+			number, _ := strconv.ParseInt(strings.TrimSpace(rest), 10, 64)
+			return number
+		}
+	}
+	return 0
+}
