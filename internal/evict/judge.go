@@ -1,0 +1,127 @@
+package evict
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/machine"
+	"cleat/internal/stats"
+)
+
+const slowestSample = 10 * time.Second
+
+// kind is what signals about one resource have in common.
+type kind struct {
+	resource  v1.ResourceName
+	condition v1.NodeConditionType
+	// perSecond is how fast a busy pod could use the resource up. It sets how soon the sampler must look again.
+	perSecond     float64
+	fastestSample time.Duration
+}
+
+var (
+	memory = kind{v1.ResourceMemory, v1.NodeMemoryPressure, 4 << 30, 100 * time.Millisecond}
+	pids   = kind{"pids", v1.NodePIDPressure, 10_000, 100 * time.Millisecond}
+	bytes  = kind{v1.ResourceEphemeralStorage, v1.NodeDiskPressure, 500 << 20, time.Second}
+	inodes = kind{"inodes", v1.NodeDiskPressure, 20_000, time.Second}
+
+	kinds = map[machine.Signal]kind{
+		machine.MemoryAvailable: memory, machine.AllocatableMemoryAvailable: memory, machine.PIDAvailable: pids,
+		machine.NodeFSAvailable: bytes, machine.ImageFSAvailable: bytes,
+		machine.NodeFSInodesFree: inodes, machine.ImageFSInodesFree: inodes,
+	}
+)
+
+func onDisk(signal machine.Signal) bool { return kinds[signal].condition == v1.NodeDiskPressure }
+
+// Gauge is one threshold, and where its signal stood at the latest sample.
+type Gauge struct {
+	machine.Threshold
+	stats.Level
+	// Known is false if the signal could not be read. Nothing is evicted on ignorance.
+	Known bool
+	// CrossedAt is when the signal fell below the threshold. It is zero again once the signal has recovered.
+	CrossedAt time.Time
+	// Acting means that the threshold calls for eviction: it is crossed, and any grace is over.
+	Acting bool
+}
+
+// Limit is the threshold as a number.
+func (g Gauge) Limit() int64 { return g.Below.Of(g.Capacity) }
+
+// Headroom is how far the signal is above the point at which the gauge changes its mind. It is negative below it.
+func (g Gauge) Headroom() int64 {
+	if g.Acting {
+		return g.Available - g.Limit() - g.MinReclaim.Of(g.Capacity)
+	}
+	return g.Available - g.Limit()
+}
+
+// judge turns samples into pressure. It does no I/O and reads no clock.
+type judge struct {
+	gauges     []Gauge // most urgent first
+	transition time.Duration
+	// lastPressed is when each condition that is still true last had a crossed threshold.
+	lastPressed map[v1.NodeConditionType]time.Time
+}
+
+func newJudge(thresholds []machine.Threshold, transition time.Duration) *judge {
+	j := &judge{transition: transition, lastPressed: map[v1.NodeConditionType]time.Time{}}
+	for _, threshold := range thresholds {
+		j.gauges = append(j.gauges, Gauge{Threshold: threshold})
+	}
+	return j
+}
+
+// observe takes a sample, and returns how long the next one can wait.
+func (j *judge) observe(now time.Time, levels map[machine.Signal]stats.Level) time.Duration {
+	wait := slowestSample
+	for condition, last := range j.lastPressed {
+		if now.Sub(last) >= j.transition {
+			delete(j.lastPressed, condition)
+		}
+	}
+	for i := range j.gauges {
+		g := &j.gauges[i]
+		g.Level, g.Known = levels[g.Signal]
+		kind := kinds[g.Signal]
+		if !g.Known || g.Headroom() >= 0 {
+			g.CrossedAt, g.Acting = time.Time{}, false
+		} else {
+			if g.CrossedAt.IsZero() {
+				g.CrossedAt = now
+			}
+			g.Acting, j.lastPressed[kind.condition] = now.Sub(g.CrossedAt) >= g.Grace, now
+		}
+		switch {
+		case !g.CrossedAt.IsZero():
+			wait = min(wait, time.Second) // the end of an eviction also brings a sample
+		case g.Known:
+			seconds := min(float64(g.Headroom())/kind.perSecond, slowestSample.Seconds())
+			wait = min(wait, max(kind.fastestSample, time.Duration(seconds*float64(time.Second))))
+		}
+	}
+	return wait
+}
+
+// pressure lists the node conditions that are true, in a fixed order.
+func (j *judge) pressure() []v1.NodeConditionType {
+	var conditions []v1.NodeConditionType
+	for condition := range j.lastPressed {
+		conditions = append(conditions, condition)
+	}
+	slices.Sort(conditions)
+	return conditions
+}
+
+// urgent finds the threshold to act on first, among those about disks or among the others.
+func (j *judge) urgent(disk bool) (Gauge, bool) {
+	for _, g := range j.gauges {
+		if g.Acting && onDisk(g.Signal) == disk {
+			return g, true
+		}
+	}
+	return Gauge{}, false
+}

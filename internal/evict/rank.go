@@ -1,0 +1,78 @@
+package evict
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"cleat/internal/machine"
+	"cleat/internal/podspec"
+	"cleat/internal/podview"
+	"cleat/internal/stats"
+)
+
+// Candidate is a pod that could be evicted, with its use of the scarce resource and its request for it.
+type Candidate struct {
+	Pod     *v1.Pod
+	Use     stats.Use
+	Request int64
+}
+
+func evictable(pod *podview.Pod) bool { return pod.Active && !podspec.IsProtected(pod.Pod) }
+
+func candidate(pod *v1.Pod, use stats.Use, signal machine.Signal) Candidate {
+	request := podspec.Requests(pod)[kinds[signal].resource]
+	return Candidate{Pod: pod, Use: use, Request: request.Value()}
+}
+
+// rank sorts pods as Kubernetes documents: those that use more than they requested come first, then those of lower
+// priority, then those further beyond their request. Inodes and process IDs cannot be requested, so priority leads there.
+func rank(candidates []Candidate, signal machine.Signal) {
+	requestable := kinds[signal] == memory || kinds[signal] == bytes
+	within := func(c Candidate) int {
+		if requestable && c.Use.Total <= c.Request {
+			return 1
+		}
+		return 0
+	}
+	slices.SortFunc(candidates, func(a, b Candidate) int {
+		return cmp.Or(
+			cmp.Compare(within(a), within(b)),
+			cmp.Compare(podspec.Priority(a.Pod), podspec.Priority(b.Pod)),
+			cmp.Compare(b.Use.Total-b.Request, a.Use.Total-a.Request),
+			cmp.Compare(a.Pod.UID, b.Pod.UID),
+		)
+	})
+}
+
+// verdict says why the pod goes, in the words that tools match on. A negative softGrace leaves the pod its own.
+func (c Candidate) verdict(g Gauge, softGrace int64) podspec.Verdict {
+	name := kinds[g.Signal].resource
+	var message strings.Builder
+	fmt.Fprintf(&message, "The node was low on resource: %s. Threshold quantity: %s, available: %s. ",
+		name, quantity(g.Limit(), name), quantity(g.Available, name))
+	for container := range podspec.Containers(c.Pod) {
+		if use, request := c.Use.Containers[container.Name], container.Resources.Requests[name]; use > request.Value() {
+			fmt.Fprintf(&message, "Container %s was using %s, request is %s, has larger consumption of %s. ",
+				container.Name, quantity(use, name), &request, name)
+		}
+	}
+	verdict := podspec.Verdict{Reason: podspec.ReasonEvicted, Message: message.String(), Disruption: true}
+	if g.Hard {
+		verdict.Grace = new(int64(0))
+	} else if softGrace >= 0 {
+		verdict.Grace = &softGrace
+	}
+	return verdict
+}
+
+func quantity(amount int64, name v1.ResourceName) *resource.Quantity {
+	if name == memory.resource || name == bytes.resource {
+		return resource.NewQuantity(amount, resource.BinarySI)
+	}
+	return resource.NewQuantity(amount, resource.DecimalSI)
+}

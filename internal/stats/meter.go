@@ -1,0 +1,221 @@
+// Package stats measures the node and its pods when someone asks: the evictor, or a client of the statistics routes.
+// It reads cgroups and the kernel's counters directly, and samples nothing in the background.
+package stats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync/atomic"
+
+	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/cgroup"
+	"cleat/internal/config"
+	"cleat/internal/machine"
+	"cleat/internal/podview"
+)
+
+// ErrUnknown means that a signal has no value here, or none yet.
+var ErrUnknown = errors.New("not measured on this node")
+
+// Meter takes measurements. All its methods may be called at once.
+type Meter struct {
+	cfg     *config.Config
+	machine *machine.Info
+	cgroups *cgroup.Manager
+	runtime runtimeapi.RuntimeServiceClient
+	images  runtimeapi.ImageServiceClient
+	stores  atomic.Pointer[stores]
+}
+
+// stores is where the runtime keeps images, and containers' writable layers.
+type stores struct{ images, layers string }
+
+// NewMeter does no I/O.
+func NewMeter(cfg *config.Config, info *machine.Info, cgroups *cgroup.Manager,
+	runtime runtimeapi.RuntimeServiceClient, images runtimeapi.ImageServiceClient,
+) *Meter {
+	return &Meter{cfg: cfg, machine: info, cgroups: cgroups, runtime: runtime, images: images}
+}
+
+// FindImages asks the runtime where it keeps images. The imagefs signals are unknown until this has succeeded.
+func (m *Meter) FindImages(ctx context.Context) error {
+	_, err := m.imageInfo(ctx)
+	return err
+}
+
+func (m *Meter) imageInfo(ctx context.Context) (*runtimeapi.ImageFsInfoResponse, error) {
+	info, err := m.images.ImageFsInfo(ctx, &runtimeapi.ImageFsInfoRequest{})
+	if err != nil {
+		return nil, err
+	}
+	if len(info.GetImageFilesystems()) == 0 {
+		return nil, errors.New("the runtime names no file system for images")
+	}
+	if len(info.GetContainerFilesystems()) == 0 {
+		info.ContainerFilesystems = info.GetImageFilesystems()
+	}
+	m.stores.Store(&stores{
+		images: info.GetImageFilesystems()[0].GetFsId().GetMountpoint(),
+		layers: info.GetContainerFilesystems()[0].GetFsId().GetMountpoint(),
+	})
+	return info, nil
+}
+
+// Level is how much is left of something.
+type Level struct{ Available, Capacity int64 }
+
+// Level reads a signal from the kernel's counters. It never waits for the runtime.
+func (m *Meter) Level(signal machine.Signal) (Level, error) {
+	switch signal {
+	case machine.MemoryAvailable:
+		memory, err := m.cgroups.Group("/").Memory()
+		return m.nodeMemory(memory), err
+	case machine.AllocatableMemoryAvailable:
+		pods, ok := m.cgroups.AllPods()
+		if !ok {
+			return Level{}, ErrUnknown
+		}
+		memory, err := pods.Memory()
+		return m.podsMemory(memory), err
+	case machine.PIDAvailable:
+		tasks, err := m.tasks()
+		return Level{max(0, m.machine.MaxPIDs-tasks), m.machine.MaxPIDs}, err
+	default:
+		path := m.diskOf(signal)
+		if path == "" {
+			return Level{}, ErrUnknown
+		}
+		disk, err := machine.StatDisk(path)
+		if !countsInodes(signal) {
+			return Level{disk.Available, disk.Capacity}, err
+		}
+		if err == nil && disk.Inodes == 0 {
+			err = ErrUnknown
+		}
+		return Level{disk.InodesFree, disk.Inodes}, err
+	}
+}
+
+// nodeMemory leaves out huge pages, which no cgroup counts as used and no ordinary allocation can have.
+func (m *Meter) nodeMemory(used cgroup.Memory) Level {
+	capacity := m.machine.Capacity.Memory().Value()
+	return Level{max(0, capacity-m.machine.HugePageBytes()-used.WorkingSet), capacity}
+}
+
+func (m *Meter) podsMemory(used cgroup.Memory) Level {
+	capacity := m.machine.ForPods.Memory().Value()
+	return Level{max(0, capacity-used.WorkingSet), capacity}
+}
+
+// tasks counts what takes process IDs on the node. Only a node that is a container has the count in its root cgroup.
+func (m *Meter) tasks() (int64, error) {
+	tasks, err := m.cgroups.Group("/").Tasks()
+	if !errors.Is(err, fs.ErrNotExist) {
+		return tasks, err
+	}
+	load, err := os.ReadFile("/proc/loadavg")
+	if err != nil {
+		return 0, err
+	}
+	var average float64
+	var running int64
+	_, err = fmt.Sscanf(string(load), "%f %f %f %d/%d", &average, &average, &average, &running, &tasks)
+	return tasks, err
+}
+
+func countsInodes(signal machine.Signal) bool {
+	return signal == machine.NodeFSInodesFree || signal == machine.ImageFSInodesFree
+}
+
+// diskOf is a path on the file system that a signal is about, or empty while that is unknown.
+func (m *Meter) diskOf(signal machine.Signal) string {
+	if signal == machine.NodeFSAvailable || signal == machine.NodeFSInodesFree {
+		return m.cfg.Layout.Root
+	}
+	if found := m.stores.Load(); found != nil {
+		return found.images
+	}
+	return ""
+}
+
+// HoldsImages reports whether removing images would raise a disk signal.
+func (m *Meter) HoldsImages(signal machine.Signal) bool {
+	return sameDisk(m.diskOf(signal), m.diskOf(machine.ImageFSAvailable))
+}
+
+// Use is how much a pod takes of what a signal measures, in all and by container.
+type Use struct {
+	Total      int64
+	Containers map[string]int64
+}
+
+// Use measures a pod. For a disk signal that means a scan of its files. What cannot be read counts as nothing.
+func (m *Meter) Use(ctx context.Context, pod *podview.Pod, signal machine.Signal) Use {
+	switch signal {
+	case machine.MemoryAvailable, machine.AllocatableMemoryAvailable:
+		return m.cgroupUse(pod, func(g cgroup.Group) (int64, error) {
+			memory, err := g.Memory()
+			return memory.WorkingSet, err
+		})
+	case machine.PIDAvailable:
+		return m.cgroupUse(pod, cgroup.Group.Tasks)
+	default:
+		return m.diskUse(m.Storage(ctx, pod), signal)
+	}
+}
+
+func (m *Meter) cgroupUse(pod *podview.Pod, read func(cgroup.Group) (int64, error)) Use {
+	use := Use{Containers: map[string]int64{}}
+	for i := range pod.Runtime.Instances {
+		if instance := &pod.Runtime.Instances[i]; instance.Live() {
+			if g, ok := m.cgroups.Container(pod.Pod, instance.ID); ok {
+				amount, _ := read(g)
+				use.Containers[instance.Name] += amount
+				use.Total += amount
+			}
+		}
+	}
+	// The pod's own group also counts its sandbox, and files in memory that outlived a container.
+	if g, ok := m.cgroups.Pod(pod.Pod); ok {
+		if amount, err := read(g); err == nil {
+			use.Total = amount
+		}
+	}
+	return use
+}
+
+// diskUse counts the parts of a pod's storage that lie on the signal's file system.
+func (m *Meter) diskUse(storage Storage, signal machine.Signal) Use {
+	disk, found := m.diskOf(signal), m.stores.Load()
+	on := func(path string, size Size) int64 {
+		switch {
+		case !sameDisk(path, disk):
+			return 0
+		case countsInodes(signal):
+			return size.Inodes
+		}
+		return size.Bytes
+	}
+	use := Use{Containers: map[string]int64{}, Total: on(m.cfg.Layout.Root, storage.inPodDir())}
+	for name, container := range storage.Containers {
+		use.Containers[name] = on(m.cfg.Layout.PodLogs, container.Logs)
+		if found != nil {
+			use.Containers[name] += on(found.layers, container.Layer)
+		}
+		use.Total += use.Containers[name]
+	}
+	return use
+}
+
+// onDisk reports whether a volume is part of the pod's ephemeral storage, and names its folder's kind if so.
+func onDisk(volume *v1.Volume) (kind string, ok bool) {
+	if volume.ConfigMap != nil {
+		return "configmap", true
+	}
+	return "empty-dir", volume.EmptyDir != nil && volume.EmptyDir.Medium == v1.StorageMediumDefault
+}

@@ -1,0 +1,101 @@
+package stats
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	kubelettypes "k8s.io/kubelet/pkg/types"
+
+	"cleat/internal/podspec"
+	"cleat/internal/podview"
+)
+
+// runtimeTimeout keeps a hung runtime from holding up an eviction or a scrape.
+const runtimeTimeout = 5 * time.Second
+
+// Storage is a pod's ephemeral storage: every file on the node's disks that the pod can cause to grow.
+type Storage struct {
+	Containers map[string]ContainerStorage
+	Volumes    map[string]Size
+	// Other is the hosts file and the termination logs.
+	Other Size
+	// TooDeep names the volumes whose folders are nested beyond MaxDepth. Their sizes are too low.
+	TooDeep []string
+}
+
+// ContainerStorage is a container's part of Storage.
+type ContainerStorage struct{ Layer, Logs Size }
+
+// Total sums all parts.
+func (s Storage) Total() Size {
+	total := s.inPodDir()
+	for _, container := range s.Containers {
+		total = total.plus(container.Layer).plus(container.Logs)
+	}
+	return total
+}
+
+func (s Storage) inPodDir() Size {
+	total := s.Other
+	for _, volume := range s.Volumes {
+		total = total.plus(volume)
+	}
+	return total
+}
+
+// Storage scans a pod's files, and asks the runtime about its writable layers. What cannot be read counts as nothing.
+func (m *Meter) Storage(ctx context.Context, view *podview.Pod) Storage {
+	pod, paths := view.Pod, m.cfg.Layout
+	storage := Storage{Containers: map[string]ContainerStorage{}, Volumes: map[string]Size{}}
+	measure := func(path string) (size Size, tooDeep bool) {
+		size, err := scan(ctx, path)
+		if err != nil && ctx.Err() == nil {
+			slog.Debug("Could not measure all of a pod's files", "pod", podspec.FullName(pod), "path", path, "error", err)
+		}
+		return size, errors.Is(err, errTooDeep)
+	}
+	for i := range pod.Spec.Volumes {
+		volume := &pod.Spec.Volumes[i]
+		if kind, ok := onDisk(volume); ok {
+			size, tooDeep := measure(paths.Volume(pod.UID, kind, volume.Name))
+			if storage.Volumes[volume.Name] = size; tooDeep {
+				storage.TooDeep = append(storage.TooDeep, volume.Name)
+			}
+		}
+	}
+	storage.Other, _ = measure(paths.HostsFile(pod.UID))
+	layers := m.layers(ctx, view)
+	for c := range podspec.Containers(pod) {
+		logs, _ := measure(filepath.Join(paths.PodLog(pod.Namespace, pod.Name, pod.UID), c.Name))
+		messages, _ := measure(paths.Container(pod.UID, c.Name))
+		storage.Containers[c.Name], storage.Other = ContainerStorage{Layer: layers[c.Name], Logs: logs}, storage.Other.plus(messages)
+	}
+	return storage
+}
+
+// layers gives the size of each container's newest writable layer. The runtime measures these on its own schedule.
+func (m *Meter) layers(ctx context.Context, pod *podview.Pod) map[string]Size {
+	if len(pod.Runtime.Instances) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
+	defer cancel()
+	reply, err := m.runtime.ListContainerStats(ctx, &runtimeapi.ListContainerStatsRequest{Filter: &runtimeapi.ContainerStatsFilter{
+		LabelSelector: map[string]string{kubelettypes.KubernetesPodUIDLabel: string(pod.Pod.UID)},
+	}})
+	if err != nil {
+		slog.Debug("Could not measure a pod's writable layers", "pod", podspec.FullName(pod.Pod), "error", err)
+	}
+	sizes := map[string]Size{}
+	for _, container := range reply.GetStats() {
+		name, layer := container.GetAttributes().GetMetadata().GetName(), container.GetWritableLayer()
+		if newest := pod.Runtime.Newest(name); newest != nil && newest.ID == container.GetAttributes().GetId() {
+			sizes[name] = Size{int64(layer.GetUsedBytes().GetValue()), int64(layer.GetInodesUsed().GetValue())}
+		}
+	}
+	return sizes
+}
