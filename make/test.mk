@@ -1,0 +1,35 @@
+# Tests. All but unit-test and lint need root. docs/testing.md describes them.
+
+AGENT ?= $(CURDIR)/bin/cleat
+
+.PHONY: test unit-test cluster-test checks conformance bench soak lint
+test: build ## Run the unit tests, then the cluster tests
+	@test/harness/setup
+	@$(MAKE) unit-test
+	@$(MAKE) cluster-test
+
+unit-test: go ## Run the unit tests
+	go test ./...
+
+# One package at a time: each starts a control plane.
+cluster-test: build ## Run the cluster tests; RUN=pattern picks some
+	@test/harness/setup
+	CLEAT_AGENT=$(AGENT) go -C test test -p 1 -parallel 8 -count 1 -vet off -run '$(RUN)' ./...
+
+checks: build ## Run the black-box checks; CHECKS='static-*' picks some
+	@test/harness/setup
+	test/harness/check $(AGENT) test/checks/$(or $(CHECKS),*).sh
+
+conformance: build ## Run Kubernetes' own tests; FOCUS=pattern picks some
+	@test/harness/setup runtime cluster suite
+	test/harness/conform $(AGENT) '$(value FOCUS)'
+
+bench: build ## Measure speed and footprint beside the upstream kubelet
+	@test/harness/setup
+	go -C test build -o $(CLEAT_CACHE)/bin/ ./measure
+	test/harness/compare $(AGENT) $(BENCH)
+
+lint: ## Run the linters on both modules
+	@test/harness/setup lint
+	$(CLEAT_CACHE)/bin/golangci-lint run ./...
+	cd test && $(CLEAT_CACHE)/bin/golangci-lint run ./...

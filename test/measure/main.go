@@ -1,0 +1,266 @@
+// Measure times whichever node agent runs in a box, as an API client sees it.
+// It prints one "name value unit" line per figure: box in NAME measure [-pods N] [STEP...]
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	core "k8s.io/api/core/v1"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+const (
+	pause   = "registry.k8s.io/pause:3.10.2"
+	busybox = "registry.k8s.io/e2e-test-images/busybox:1.37.0-2"
+)
+
+var (
+	runs    = flag.Int("runs", 15, "samples per latency")
+	density = flag.Int("pods", 100, "pods in the burst and in the loaded idle window")
+	window  = flag.Duration("window", time.Minute, "length of an idle window")
+	ctx     = context.Background()
+	api     *client.CoreV1Client
+	runtime cri.RuntimeServiceClient
+	prefix  = fmt.Sprintf("m%d-", time.Now().Unix()%1e5)
+
+	mu   sync.Mutex
+	seen = map[string]*core.Pod{}
+)
+
+func must[T any](v T, err error) T {
+	check(err)
+	return v
+}
+
+func check(err error) {
+	if err != nil {
+		fmt.Println("measure:", err)
+		os.Exit(1)
+	}
+}
+
+func main() {
+	flag.Parse()
+	config := must(clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG")))
+	config.QPS = -1
+	api = must(client.NewForConfig(config))
+	runtime = cri.NewRuntimeServiceClient(must(grpc.NewClient("unix:///run/containerd/containerd.sock",
+		grpc.WithTransportCredentials(insecure.NewCredentials()))))
+	go follow(must(api.Pods("default").Watch(ctx, meta.ListOptions{})))
+
+	create("warm", busybox, nil, "true")
+	until("warm", succeeded)
+	remove("warm")
+	steps := flag.Args()
+	if len(steps) == 0 {
+		steps = []string{"idle", "start", "job", "config", "dense"}
+	}
+	for _, step := range steps {
+		map[string]func(){"idle": func() { idle("idle0") }, "start": start,
+			"job": job, "config": reconfigure, "dense": dense}[step]()
+	}
+}
+
+func follow(w watch.Interface) {
+	for event := range w.ResultChan() {
+		pod := event.Object.(*core.Pod)
+		mu.Lock()
+		if seen[pod.Name] = pod; event.Type == watch.Deleted {
+			delete(seen, pod.Name)
+		}
+		mu.Unlock()
+	}
+}
+
+func poll(what string, done func() bool) {
+	for deadline := time.Now().Add(5 * time.Minute); !done(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			check(fmt.Errorf("gave up on %s", what))
+		}
+	}
+}
+
+func until(name string, holds func(*core.Pod) bool) (pod *core.Pod) {
+	poll(name, func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		pod = seen[prefix+name]
+		return holds(pod)
+	})
+	return pod
+}
+
+func succeeded(p *core.Pod) bool { return p != nil && p.Status.Phase == core.PodSucceeded }
+func absent(p *core.Pod) bool    { return p == nil }
+func ready(p *core.Pod) bool {
+	return p != nil && slices.ContainsFunc(p.Status.Conditions, func(c core.PodCondition) bool {
+		return c.Type == core.PodReady && c.Status == core.ConditionTrue
+	})
+}
+
+// create binds an ordinary pod, service account token included, to the node. One with a command runs once.
+func create(name, image string, volume *core.VolumeSource, command ...string) {
+	spec := core.PodSpec{NodeName: "node1", Containers: []core.Container{{Name: "c", Image: image, Command: command}}}
+	if command != nil {
+		spec.RestartPolicy = core.RestartPolicyNever
+	}
+	if volume != nil {
+		spec.Volumes = []core.Volume{{Name: "v", VolumeSource: *volume}}
+		spec.Containers[0].VolumeMounts = []core.VolumeMount{{Name: "v", MountPath: "/v"}}
+	}
+	must(api.Pods("default").Create(ctx, &core.Pod{ObjectMeta: meta.ObjectMeta{Name: prefix + name}, Spec: spec}, meta.CreateOptions{}))
+}
+
+func remove(names ...string) {
+	for _, name := range names {
+		check(api.Pods("default").Delete(ctx, prefix+name, meta.DeleteOptions{}))
+	}
+	for _, name := range names {
+		until(name, absent)
+	}
+}
+
+// timed pauses first, for a varying time, so that samples do not lock onto an agent's polling period.
+func timed(samples *[]time.Duration, work func()) {
+	time.Sleep(time.Duration(200+len(*samples)*379%1000) * time.Millisecond)
+	began := time.Now()
+	work()
+	*samples = append(*samples, time.Since(began))
+}
+
+func report(name string, samples []time.Duration) {
+	slices.Sort(samples)
+	fmt.Printf("%s.median %d ms\n%s.max %d ms\n", name, samples[len(samples)/2].Milliseconds(), name, samples[len(samples)-1].Milliseconds())
+}
+
+// served counts the requests that the API server has answered, of those that carry all the labels.
+func served(labels ...string) (total float64) {
+	for line := range strings.Lines(string(must(api.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)))) {
+		if strings.HasPrefix(line, "apiserver_request_total{") &&
+			!slices.ContainsFunc(labels, func(label string) bool { return !strings.Contains(line, label) }) {
+			total += must(strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64))
+		}
+	}
+	return total
+}
+
+func podReads() float64     { return served(`,resource="pods"`, `subresource=""`, `verb="GET"`) }
+func statusWrites() float64 { return served(`,resource="pods"`, `subresource="status"`) }
+
+// start takes each sample next to one of the floor, so that both meet the same noise.
+func start() {
+	var starts, restarts, deletes, bareStarts, bareDeletes []time.Duration
+	for i := range *runs {
+		name := fmt.Sprint("start", i)
+		var pod *core.Pod
+		timed(&starts, func() { create(name, pause, nil); pod = until(name, ready) })
+		timed(&restarts, func() {
+			_, id, _ := strings.Cut(pod.Status.ContainerStatuses[0].ContainerID, "://")
+			must(runtime.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: id}))
+			until(name, func(p *core.Pod) bool { return ready(p) && p.Status.ContainerStatuses[0].RestartCount == 1 })
+		})
+		timed(&deletes, func() { remove(name) })
+		withoutAgent(func() {
+			var bare barePod
+			timed(&bareStarts, func() { bare = runBare(fmt.Sprint("one", i)) })
+			timed(&bareDeletes, bare.stop)
+			bare.remove()
+		})
+	}
+	report("start", starts)
+	report("restart", restarts)
+	report("delete", deletes)
+	report("floor.start", bareStarts)
+	report("floor.delete", bareDeletes)
+}
+
+func job() {
+	var samples []time.Duration
+	for i := range *runs {
+		name := fmt.Sprint("job", i)
+		timed(&samples, func() { create(name, busybox, nil, "true"); until(name, succeeded) })
+		remove(name)
+	}
+	report("job", samples)
+}
+
+func reconfigure() {
+	settings := &core.ConfigMap{ObjectMeta: meta.ObjectMeta{Name: prefix + "settings"}, Data: map[string]string{"k": "first"}}
+	must(api.ConfigMaps("default").Create(ctx, settings, meta.CreateOptions{}))
+	create("config", pause, &core.VolumeSource{ConfigMap: &core.ConfigMapVolumeSource{LocalObjectReference: core.LocalObjectReference{Name: settings.Name}}})
+	file := fmt.Sprintf("/var/lib/kubelet/pods/%s/volumes/kubernetes.io~configmap/v/k", until("config", ready).UID)
+	time.Sleep(3 * time.Second)
+	var samples []time.Duration
+	for i := range 3 {
+		settings.Data["k"] = strconv.Itoa(i)
+		timed(&samples, func() {
+			must(api.ConfigMaps("default").Update(ctx, settings, meta.UpdateOptions{}))
+			poll(file, func() bool { got, _ := os.ReadFile(file); return string(got) == settings.Data["k"] })
+		})
+	}
+	report("config", samples)
+	remove("config")
+}
+
+// dense ends the agent, so it comes last.
+func dense() {
+	var names []string
+	reads, writes := podReads(), statusWrites()
+	began, cpu := time.Now(), cpuTime("agent")
+	for i := range *density {
+		names = append(names, fmt.Sprint("dense", i))
+		create(names[i], pause, nil)
+	}
+	for _, name := range names {
+		until(name, ready)
+	}
+	fmt.Printf("burst.wall %d ms\nburst.agent-cpu %d ms\n", time.Since(began).Milliseconds(), (cpuTime("agent") - cpu).Milliseconds())
+	pods := float64(*density)
+	fmt.Printf("burst.pod-gets %.2f per-pod\nburst.status-writes %.2f per-pod\n", (podReads()-reads)/pods, (statusWrites()-writes)/pods)
+	idle("loaded")
+	began = time.Now()
+	remove(names...)
+	fmt.Printf("drain.wall %d ms\n", time.Since(began).Milliseconds())
+	floorBurst()
+}
+
+func idle(name string) {
+	time.Sleep(*window / 3)
+	agent, containerd := cpuTime("agent"), cpuTime("containerd")
+	time.Sleep(*window)
+	fmt.Printf("%s.agent-cpu %.2f millicores\n", name, 1000*(cpuTime("agent")-agent).Seconds()/window.Seconds())
+	fmt.Printf("%s.containerd-cpu %.2f millicores\n", name, 1000*(cpuTime("containerd")-containerd).Seconds()/window.Seconds())
+	for line := range strings.Lines(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid("agent")))))) {
+		if f := strings.Fields(line); f[0] == "VmRSS:" || f[0] == "RssAnon:" {
+			fmt.Printf("%s.agent-%s %.1f MiB\n", name, strings.ToLower(strings.Trim(f[0], "Vm:")), float64(must(strconv.Atoi(f[1])))/1024)
+		}
+	}
+}
+
+func pid(program string) int {
+	return must(strconv.Atoi(strings.TrimSpace(string(must(os.ReadFile(os.Getenv("BOX") + "/" + program + ".pid"))))))
+}
+
+func cpuTime(program string) (total time.Duration) {
+	for _, thread := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid(program)))) {
+		if stat, err := os.ReadFile(thread); err == nil {
+			total += time.Duration(must(strconv.Atoi(strings.Fields(string(stat))[0])))
+		}
+	}
+	return total
+}
