@@ -1,0 +1,80 @@
+package volume
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strconv"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cleat/internal/crispec"
+	"cleat/internal/volume/safefs"
+)
+
+// Source says where a container's mount comes from. SubPath is already expanded.
+//
+// The runtime would follow a subPath's links wherever the pod has pointed them. So it is resolved here, once,
+// and the file that was found is mounted at a place that the pod cannot reach.
+func (m *Manager) Source(_ context.Context, pod *v1.Pod, container string, mountIndex int, mount *v1.VolumeMount, subPath string) (crispec.VolumeSource, error) {
+	state, err := m.usable(pod, mount.Name)
+	if err != nil {
+		return crispec.VolumeSource{}, err
+	}
+	source := crispec.VolumeSource{HostPath: state.Path, ReadOnly: state.readOnly, Relabel: state.relabel}
+	if subPath == "" {
+		return source, nil
+	}
+	source.HostPath = filepath.Join(m.subPaths(pod.UID), state.folder, container, strconv.Itoa(mountIndex))
+	if err := bindSubPath(state.Path, subPath, source.HostPath); err != nil {
+		return crispec.VolumeSource{}, fmt.Errorf("failed to prepare subPath for volumeMount %q of container %q: %w", mount.Name, container, err)
+	}
+	return source, nil
+}
+
+func (m *Manager) subPaths(uid types.UID) string {
+	return filepath.Join(m.options.Layout.Pod(uid), "volume-subpaths")
+}
+
+func bindSubPath(volume, subPath, target string) error {
+	if err := safefs.CheckRelative(subPath); err != nil {
+		return err
+	}
+	mode, err := safefs.Mode(volume) // a new folder must be as writable to the pod as the volume is
+	if err != nil {
+		return err
+	}
+	found, err := safefs.OpenOrMake(volume, subPath, mode)
+	if err != nil {
+		return err
+	}
+	defer found.Close()
+	return found.Bind(target)
+}
+
+// Device returns the node's path of a raw block volume.
+func (m *Manager) Device(pod *v1.Pod, volumeName string) (hostPath string, err error) {
+	if _, err := m.usable(pod, volumeName); err != nil {
+		return "", err
+	}
+	return "", fmt.Errorf("volume %q is not a block device", volumeName)
+}
+
+// ReadFile reads a regular file of at most limit bytes beneath a volume. A missing one is fs.ErrNotExist.
+func (m *Manager) ReadFile(pod *v1.Pod, volumeName, path string, limit int64) ([]byte, error) {
+	state, err := m.usable(pod, volumeName)
+	if err != nil {
+		return nil, err
+	}
+	return safefs.ReadFile(state.Path, path, limit)
+}
+
+func (m *Manager) usable(pod *v1.Pod, name string) (ready, error) {
+	state, ok := m.lookup(pod.UID, name)
+	if !ok {
+		m.options.Changed(pod.UID) // an ephemeral container may be the first to use it
+		return state, fmt.Errorf("volume %q is not mounted", name)
+	}
+	return state, nil
+}
