@@ -57,6 +57,10 @@ type Options struct {
 	OldRuntime bool
 	// Services adds kube-proxy and DNS to the control plane.
 	Services bool
+	// Memory, in bytes, and PIDs limit the whole box. On node1 that includes the control plane.
+	Memory, PIDs int64
+	// Disk puts the agent's files, the runtime's and the logs on one tmpfs of that many bytes.
+	Disk int64
 }
 
 // Node is one box.
@@ -150,6 +154,11 @@ func (n *Node) boxCommand(ctx context.Context, verb string, args ...string) *exe
 	cmd.Env = append(os.Environ(), "AUDIT=1", fmt.Sprint("BOX_OWNER=", os.Getpid()))
 	if n.options.OldRuntime {
 		cmd.Env = append(cmd.Env, "CONTAINERD=debian")
+	}
+	for name, limit := range map[string]int64{"MEMORY": n.options.Memory, "PIDS": n.options.PIDs, "DISK": n.options.Disk} {
+		if limit > 0 {
+			cmd.Env = append(cmd.Env, fmt.Sprint(name, "=", limit))
+		}
 	}
 	// The command proper is a child of nsenter, so the whole group has to go.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
