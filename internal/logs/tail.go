@@ -1,0 +1,60 @@
+package logs
+
+// seekTail finds where the last lines begin. It counts the container's lines, not the records that they are split into.
+func (r *reader) seekTail(wanted int64) error {
+	sawRecord := false
+	for i := len(r.segments) - 1; i >= 0; i-- {
+		s := r.segments[i]
+		// Look at ever more of the file's end, so that a short tail of a large file is quick.
+		for distance := int64(bufferSize); ; distance *= 8 {
+			found, err := s.countLines(distance, r.buffer)
+			if err != nil {
+				return err
+			}
+			if !sawRecord && found.records > 0 {
+				sawRecord = true
+				if found.unfinished {
+					wanted-- // The log ends in a line without a newline, such as a prompt, and that counts too.
+				}
+			}
+			if found.lines > wanted {
+				closeSegments(r.segments[:i])
+				r.segments = r.segments[i:]
+				if r.skip = found.lines - wanted; wanted < 0 {
+					r.skip, s.offset = 0, found.end // Not even the unfinished line is wanted.
+				}
+				return nil
+			}
+			if s.offset == 0 {
+				wanted -= found.lines
+				break
+			}
+		}
+	}
+	return nil
+}
+
+type lineCount struct {
+	records, lines int64
+	unfinished     bool  // the last record is partial
+	end            int64 // the offset after it
+}
+
+// countLines counts from about the given distance before the end, and leaves the offset there.
+func (s *segment) countLines(distance int64, buffer []byte) (lineCount, error) {
+	var count lineCount
+	if err := s.rewind(distance, buffer); err != nil {
+		return count, err
+	}
+	consumed, err := s.scan(buffer, func(each record) error {
+		count.records++
+		if count.unfinished = each.partial; !each.partial {
+			count.lines++
+		}
+		return nil
+	})
+	if count.end = s.offset + consumed; s.gzipped {
+		count.end = s.size
+	}
+	return count, err
+}
