@@ -1,0 +1,148 @@
+// Package server is the kubelet API: port 10250, which the API server and monitoring call, and the two plain ports
+// for health checks and read-only access. On port 10250 no request is routed until it has been authorized.
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"runtime"
+	"strconv"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/config"
+	"cleat/internal/kube"
+	"cleat/internal/logs"
+	"cleat/internal/podview"
+)
+
+// The limits that docs/api.md states.
+const (
+	maxHeaderBytes = 1 << 20 // with the URL, which holds the whole command of an exec
+	maxBodyBytes   = 64 << 10
+	maxStreams     = 1024 // logs, exec, attach, port-forward and run together
+	requestTimeout = 30 * time.Second
+	idleTimeout    = 90 * time.Second
+)
+
+// Parts is what the server needs from the rest of the agent.
+type Parts struct {
+	Pods    podview.Lister
+	Runtime runtimeapi.RuntimeServiceClient
+	Logs    *logs.Manager
+	// Kube reviews tokens and permissions. It is nil without a kubeconfig, and then every review fails.
+	Kube *kube.Client
+
+	GetCertificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
+	// ClientCAs is asked on every request. If it is nil, or gives nil, client certificates count for nothing.
+	ClientCAs func() *x509.CertPool
+
+	// Health says why the agent should be restarted, if it should. It may be nil.
+	Health func() error
+	// LogLevel is what /debug/flags/v sets. It may be nil.
+	LogLevel *slog.LevelVar
+	// Routes adds handlers, by http.ServeMux pattern. The path decides who may call one: see subresources.
+	// Those under /metrics and /stats are also served on the read-only port.
+	Routes map[string]http.Handler
+}
+
+// Server serves the kubelet API.
+type Server struct {
+	Parts
+	cfg        *config.Config
+	tls        *tls.Config
+	gate       *gate
+	streams    chan struct{} // one slot for each open stream
+	systemLogs string
+	startedAt  time.Time
+}
+
+// New checks the configuration. It opens no port.
+func New(cfg *config.Config, parts Parts) (*Server, error) {
+	security, err := tlsConfig(cfg, parts.GetCertificate)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.EnableContentionProfiling && *cfg.EnableProfilingHandler {
+		runtime.SetBlockProfileRate(1)
+	}
+	return &Server{
+		Parts: parts, cfg: cfg, tls: security,
+		gate:       newGate(cfg, parts.Kube, parts.ClientCAs),
+		streams:    make(chan struct{}, maxStreams),
+		systemLogs: "/var/log",
+		startedAt:  time.Now(),
+	}, nil
+}
+
+// Run serves every configured port until the context ends. It returns early, with an error, if a port cannot be served.
+func (s *Server) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	open := func(setting, host string, port int32, security *tls.Config, handler func() http.Handler) {
+		if port <= 0 || s.cfg.Embedded {
+			return
+		}
+		group.Go(func() error {
+			listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
+			if err == nil {
+				err = serve(ctx, listener, security, handler())
+			}
+			if err != nil {
+				return fmt.Errorf("cannot serve %s %d: %w", setting, port, err)
+			}
+			return nil
+		})
+	}
+	if *s.cfg.EnableServer {
+		open("port", s.cfg.Address, s.cfg.Port, s.tls, s.secureHandler)
+	}
+	open("readOnlyPort", s.cfg.Address, s.cfg.ReadOnlyPort, nil, s.readOnlyHandler)
+	open("healthzPort", s.cfg.HealthzBindAddress, *s.cfg.HealthzPort, nil, s.healthHandler)
+	<-ctx.Done()
+	return group.Wait()
+}
+
+func serve(ctx context.Context, listener net.Listener, security *tls.Config, handler http.Handler) error {
+	server := &http.Server{
+		Handler:        limitBody(handler),
+		TLSConfig:      security,
+		MaxHeaderBytes: maxHeaderBytes,
+		ReadTimeout:    requestTimeout, // Responses have no limit, since logs and streams may last for days.
+		IdleTimeout:    idleTimeout,
+		BaseContext:    func(net.Listener) context.Context { return ctx },
+		// Every port scan and TCP health check is a failed handshake.
+		ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
+	}
+	stop := context.AfterFunc(ctx, func() { _ = server.Close() })
+	defer stop()
+	defer listener.Close()
+	var err error
+	if security != nil {
+		err = server.ServeTLS(listener, "", "")
+	} else {
+		err = server.Serve(listener)
+	}
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
+}
+
+func limitBody(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength > maxBodyBytes {
+			w.Header().Set("Connection", "close")
+			http.Error(w, fmt.Sprintf("a request's body may have %d KiB at most", maxBodyBytes>>10), http.StatusRequestEntityTooLarge)
+			return
+		}
+		http.MaxBytesHandler(next, maxBodyBytes).ServeHTTP(w, r)
+	})
+}
