@@ -1,0 +1,102 @@
+// Package plugin finds the CSI drivers, device plugins and DRA drivers that announce themselves with a socket in
+// plugins_registry, and hands each to the part of the agent that speaks its protocol.
+package plugin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+)
+
+// The types of plugin.
+const (
+	CSI    = registration.CSIPlugin
+	Device = registration.DevicePlugin
+	DRA    = registration.DRAPlugin
+)
+
+const (
+	callTimeout = 10 * time.Second
+	firstRetry  = 50 * time.Millisecond // a socket exists a moment before it is listened on
+	lastRetry   = 2 * time.Minute
+)
+
+// Info is what a plugin says of itself.
+type Info struct {
+	Name     string
+	Endpoint string // the socket of its own service
+	Versions []string
+	// Socket is where it registered. It tells apart two instances of one plugin, which overlap during an upgrade.
+	Socket string
+}
+
+// Handler takes the plugins of one type. Calls about one socket come in order; calls about others may overlap them.
+type Handler interface {
+	// Register accepts or refuses a plugin. A refusal is passed to the plugin, and tried again later.
+	// The context lasts until the socket goes or the agent stops, so calls under it need their own deadlines.
+	Register(ctx context.Context, plugin Info) error
+	// Deregister follows an accepted Register when the socket goes. It does not when the agent stops.
+	Deregister(ctx context.Context, plugin Info)
+}
+
+// attend registers the plugin behind a socket, and deregisters it when present ends.
+func (w *Watcher) attend(agent, present context.Context, socket string) {
+	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
+		handler, info, err := w.register(present, socket)
+		if err == nil {
+			slog.Info("Registered a plugin", "name", info.Name, "socket", socket)
+			if <-present.Done(); agent.Err() == nil {
+				slog.Info("A plugin has left", "name", info.Name, "socket", socket)
+				handler.Deregister(agent, info)
+			}
+			return
+		}
+		if delay > time.Second && delay < lastRetry && present.Err() == nil {
+			slog.Warn("Cannot register a plugin", "socket", socket, "err", err)
+		}
+		select {
+		case <-time.After(wait.Jitter(delay, 0.2)):
+		case <-present.Done():
+			return
+		}
+	}
+}
+
+func (w *Watcher) register(ctx context.Context, socket string) (Handler, Info, error) {
+	conn, err := Dial(socket)
+	if err != nil {
+		return nil, Info{}, err
+	}
+	defer conn.Close()
+	client := registration.NewRegistrationClient(conn)
+
+	asking, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	reply, err := client.GetInfo(asking, &registration.InfoRequest{})
+	if err != nil {
+		return nil, Info{}, err
+	}
+	info := Info{Name: reply.GetName(), Endpoint: cmp.Or(reply.GetEndpoint(), socket), Versions: reply.GetSupportedVersions(), Socket: socket}
+	handler, known := w.handlers[reply.GetType()]
+	if known {
+		err = handler.Register(ctx, info)
+	} else {
+		err = fmt.Errorf("this node takes no plugins of type %.64q", reply.GetType())
+	}
+
+	status := &registration.RegistrationStatus{PluginRegistered: err == nil}
+	if err != nil {
+		status.Error = err.Error()
+	}
+	telling, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if _, notifyErr := client.NotifyRegistrationStatus(telling, status); notifyErr != nil && err == nil {
+		slog.Warn("Cannot tell a plugin that it is registered", "name", info.Name, "err", notifyErr)
+	}
+	return handler, info, err
+}
