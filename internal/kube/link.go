@@ -9,9 +9,12 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"cleat/internal/metrics"
 )
 
 const (
@@ -82,6 +85,12 @@ func (l *link) RoundTrip(request *http.Request) (*http.Response, error) {
 
 	began, reads := time.Now(), l.reads.Load()
 	response, err := l.transport.RoundTrip(request)
+	code := "<error>"
+	if err == nil {
+		code = strconv.Itoa(response.StatusCode)
+	}
+	metrics.RESTRequests.WithLabelValues(code, request.Method, request.URL.Host).Inc()
+	metrics.RESTDuration.WithLabelValues(request.Method, request.URL.Host).Observe(time.Since(began).Seconds())
 	switch {
 	case ctx.Err() == nil || err == nil:
 		l.record(err)

@@ -1,0 +1,100 @@
+package node
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// ownConditions are the only ones that the agent writes. Ready comes last, where kubectl's users look for it.
+var ownConditions = []v1.NodeConditionType{v1.NodeMemoryPressure, v1.NodeDiskPressure, v1.NodePIDPressure, v1.NodeReady}
+
+// conditions returns the stored ones with the agent's own brought up to date.
+func (f *facts) conditions(stored []v1.NodeCondition, now metav1.Time) []v1.NodeCondition {
+	all := slices.Clone(stored)
+	for _, kind := range ownConditions {
+		c := v1.NodeCondition{Type: kind, Status: v1.ConditionFalse, LastHeartbeatTime: now, LastTransitionTime: now}
+		var holds bool
+		if holds, c.Reason, c.Message = f.judge(kind); holds {
+			c.Status = v1.ConditionTrue
+		}
+		before := condition(all, kind)
+		if before == nil {
+			all = append(all, c)
+			continue
+		}
+		if before.Status == c.Status && !before.LastTransitionTime.IsZero() {
+			c.LastTransitionTime = before.LastTransitionTime
+		}
+		*before = c
+	}
+	return all
+}
+
+// judge words each condition as the upstream kubelet does, because alerts match on that.
+func (f *facts) judge(kind v1.NodeConditionType) (holds bool, reason, message string) {
+	switch {
+	case kind == v1.NodeMemoryPressure && f.memoryPressure:
+		return true, "KubeletHasInsufficientMemory", "kubelet has insufficient memory available"
+	case kind == v1.NodeMemoryPressure:
+		return false, "KubeletHasSufficientMemory", "kubelet has sufficient memory available"
+	case kind == v1.NodeDiskPressure && f.diskPressure:
+		return true, "KubeletHasDiskPressure", "kubelet has disk pressure"
+	case kind == v1.NodeDiskPressure:
+		return false, "KubeletHasNoDiskPressure", "kubelet has no disk pressure"
+	case kind == v1.NodePIDPressure && f.pidPressure:
+		return true, "KubeletHasInsufficientPID", "kubelet has insufficient PID available"
+	case kind == v1.NodePIDPressure:
+		return false, "KubeletHasSufficientPID", "kubelet has sufficient PID available"
+	}
+	var troubles []string
+	if !f.runtimeKnown {
+		troubles = append(troubles, "container runtime has not answered yet")
+	} else if f.runtimeTrouble != "" {
+		troubles = append(troubles, f.runtimeTrouble)
+	}
+	if f.shuttingDown {
+		troubles = append(troubles, "node is shutting down")
+	}
+	if len(troubles) > 0 {
+		return false, "KubeletNotReady", strings.Join(troubles, "; ")
+	}
+	return true, "KubeletReady", "kubelet is posting ready status"
+}
+
+func condition(all []v1.NodeCondition, kind v1.NodeConditionType) *v1.NodeCondition {
+	if i := slices.IndexFunc(all, func(c v1.NodeCondition) bool { return c.Type == kind }); i >= 0 {
+		return &all[i]
+	}
+	return nil
+}
+
+func sameConditions(want, have []v1.NodeCondition) bool {
+	return !slices.ContainsFunc(ownConditions, func(kind v1.NodeConditionType) bool {
+		a, b := condition(want, kind), condition(have, kind)
+		return a == nil || b == nil || a.Status != b.Status || a.Reason != b.Reason || a.Message != b.Message
+	})
+}
+
+// announce records the events for a write that turned before, which may be nil, into after.
+func (m *Manager) announce(before, after *v1.Node) {
+	if before == nil {
+		before = &v1.Node{}
+	}
+	if boot := after.Status.NodeInfo.BootID; before.Status.NodeInfo.BootID != "" && before.Status.NodeInfo.BootID != boot {
+		m.Recorder.Node(v1.EventTypeWarning, "Rebooted", fmt.Sprintf("Node %s has been rebooted, boot id: %s", after.Name, boot))
+	}
+	for _, kind := range ownConditions {
+		was, is := condition(before.Status.Conditions, kind), condition(after.Status.Conditions, kind)
+		if is != nil && (was == nil || was.Status != is.Status) {
+			m.announceState(strings.Replace(is.Reason, "Kubelet", "Node", 1))
+		}
+	}
+}
+
+func (m *Manager) announceState(reason string) {
+	m.Recorder.Node(v1.EventTypeNormal, reason, fmt.Sprintf("Node %s status is now: %s", m.Config.NodeName, reason))
+}

@@ -1,0 +1,156 @@
+package node
+
+import (
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	attachAnnotation     = "volumes.kubernetes.io/controller-managed-attach-detach"
+	providedIPAnnotation = "alpha.kubernetes.io/provided-node-ip"
+	cloudTaint           = "node.cloudprovider.kubernetes.io/uninitialized"
+)
+
+// declaredFeatures are those that the control plane keeps from nodes which do not list them. They must be sorted.
+var declaredFeatures = []string{
+	"InPlacePodLevelResourcesVerticalScaling", "InPlacePodVerticalScalingInitContainers", "RestartAllContainersOnContainerExits",
+}
+
+// machineLabels describe the machine, so each start of the agent sets them. Other labels from the configuration
+// are set only at registration, and are the administrator's from then on.
+var machineLabels = []string{
+	v1.LabelHostname, v1.LabelTopologyZone, v1.LabelTopologyRegion, v1.LabelInstanceTypeStable,
+	v1.LabelFailureDomainBetaZone, v1.LabelFailureDomainBetaRegion, v1.LabelInstanceType,
+	"beta.kubernetes.io/os", "beta.kubernetes.io/arch",
+}
+
+// blank is the Node to register, before its status.
+func (m *Manager) blank() *v1.Node {
+	cfg := m.Config
+	node := &v1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: cfg.NodeName, Labels: map[string]string{
+			v1.LabelHostname: cfg.NodeName, "beta.kubernetes.io/os": runtime.GOOS, "beta.kubernetes.io/arch": runtime.GOARCH,
+		}},
+		Spec: v1.NodeSpec{ProviderID: cfg.ProviderID, Taints: slices.Clone(cfg.RegisterWithTaints)},
+	}
+	maps.Copy(node.Labels, cfg.NodeLabels)
+	if cfg.ExternalCloud && !slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudTaint }) {
+		node.Spec.Taints = append(node.Spec.Taints, v1.Taint{Key: cloudTaint, Value: "true", Effect: v1.TaintEffectNoSchedule})
+	}
+	return node
+}
+
+// desire returns the stored Node as it should be, sharing what stays the same. The caller holds the lock.
+func (m *Manager) desire(stored *v1.Node, now time.Time) *v1.Node {
+	if stored == nil {
+		stored = m.blank()
+	}
+	node, f := *stored, &m.facts
+	m.desireMetadata(&node)
+
+	status := &node.Status
+	status.Capacity, status.Allocatable = m.resources(&stored.Status)
+	status.Conditions = f.conditions(stored.Status.Conditions, metav1.NewTime(now.Truncate(time.Second)))
+	status.DaemonEndpoints.KubeletEndpoint.Port = m.Config.Port
+	status.DeclaredFeatures = declaredFeatures
+	status.NodeInfo = m.System
+	if status.NodeInfo.ContainerRuntimeVersion = f.runtimeVersion; f.runtimeVersion == "" {
+		status.NodeInfo.ContainerRuntimeVersion = stored.Status.NodeInfo.ContainerRuntimeVersion
+	}
+	// With an external cloud provider the addresses are its own, once it has written any.
+	if len(status.Addresses) == 0 || !m.Config.ExternalCloud && len(f.ips) > 0 {
+		status.Addresses = nil
+		for _, ip := range f.ips {
+			status.Addresses = append(status.Addresses, v1.NodeAddress{Type: v1.NodeInternalIP, Address: ip.String()})
+		}
+		status.Addresses = append(status.Addresses, v1.NodeAddress{Type: v1.NodeHostName, Address: m.Config.NodeName})
+	}
+	if f.runtimeStatus != nil {
+		f.describeRuntime(status)
+	}
+	if f.imagesKnown {
+		status.Images = f.images
+	}
+	if f.volumesKnown {
+		status.VolumesInUse = f.volumesInUse
+	}
+	return &node
+}
+
+func (m *Manager) desireMetadata(node *v1.Node) {
+	labels := map[string]string{v1.LabelOSStable: runtime.GOOS, v1.LabelArchStable: runtime.GOARCH}
+	if m.facts.starting {
+		for key, value := range m.blank().Labels {
+			if slices.Contains(machineLabels, key) {
+				labels[key] = value
+			}
+		}
+	}
+	annotations := map[string]string{attachAnnotation: "", providedIPAnnotation: ""}
+	if attach := m.Config.EnableControllerAttachDetach; attach == nil || *attach {
+		annotations[attachAnnotation] = "true"
+	}
+	if m.Config.ExternalCloud {
+		var given []string
+		for _, ip := range givenAddresses(m.Config) {
+			given = append(given, ip.String())
+		}
+		annotations[providedIPAnnotation] = strings.Join(given, ",")
+	}
+	node.Labels = overlay(node.Labels, labels, m.facts.labels)
+	node.Annotations = overlay(node.Annotations, annotations, m.facts.annotations)
+}
+
+// overlay returns a changed copy of base. An empty value in a layer removes the key.
+func overlay(base map[string]string, layers ...map[string]string) map[string]string {
+	result := make(map[string]string, len(base))
+	maps.Copy(result, base)
+	for _, layer := range layers {
+		for key, value := range layer {
+			if result[key] = value; value == "" {
+				delete(result, key)
+			}
+		}
+	}
+	return result
+}
+
+// resources keeps the capacity that others have added, and makes all of it allocatable.
+func (m *Manager) resources(stored *v1.NodeStatus) (capacity, allocatable v1.ResourceList) {
+	capacity = v1.ResourceList{}
+	for name, amount := range stored.Capacity {
+		if name != v1.ResourceEphemeralStorage && !strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix) {
+			capacity[name] = amount
+		}
+	}
+	allocatable = maps.Clone(capacity)
+	maps.Copy(capacity, m.Capacity)
+	maps.Copy(allocatable, m.Allocatable)
+	for name, amount := range m.facts.deviceCapacity {
+		capacity[name], allocatable[name] = amount, m.facts.deviceAllocatable[name]
+	}
+	return capacity, allocatable
+}
+
+func (f *facts) describeRuntime(status *v1.NodeStatus) {
+	status.RuntimeHandlers, status.Features = nil, nil
+	for _, handler := range f.runtimeStatus.GetRuntimeHandlers() {
+		status.RuntimeHandlers = append(status.RuntimeHandlers, v1.NodeRuntimeHandler{
+			Name: handler.GetName(),
+			Features: &v1.NodeRuntimeHandlerFeatures{
+				RecursiveReadOnlyMounts: new(handler.GetFeatures().GetRecursiveReadOnlyMounts()),
+				UserNamespaces:          new(handler.GetFeatures().GetUserNamespaces()),
+			},
+		})
+	}
+	slices.SortFunc(status.RuntimeHandlers, func(a, b v1.NodeRuntimeHandler) int { return strings.Compare(a.Name, b.Name) })
+	if features := f.runtimeStatus.GetFeatures(); features != nil {
+		status.Features = &v1.NodeFeatures{SupplementalGroupsPolicy: new(features.GetSupplementalGroupsPolicy())}
+	}
+}

@@ -1,0 +1,141 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// facts are what the rest of the agent has said. Until a fact is known, the Node keeps what it has, so that a
+// restart of the agent shows nowhere.
+type facts struct {
+	starting bool // the first write has not been made
+	ips      []netip.Addr
+
+	runtimeKnown   bool
+	runtimeTrouble string // empty if the runtime and its network are ready
+	runtimeDown    bool
+	runtimeReturns int // counts its comebacks
+	runtimeVersion string
+	runtimeStatus  *runtimeapi.StatusResponse // the last that it gave
+
+	memoryPressure, diskPressure, pidPressure bool
+	shuttingDown                              bool
+
+	deviceCapacity, deviceAllocatable v1.ResourceList
+	labels, annotations               map[string]string // an empty value means that the key must be absent
+
+	images                    []v1.ContainerImage
+	volumesInUse              []v1.UniqueVolumeName
+	imagesKnown, volumesKnown bool
+}
+
+// SetRuntime takes the outcome of asking the runtime for its status and version. An error makes the node NotReady.
+func (m *Manager) SetRuntime(status *runtimeapi.StatusResponse, version *runtimeapi.VersionResponse, err error) {
+	trouble := runtimeTrouble(status, err)
+	m.edit(func() {
+		f := &m.facts
+		if err == nil && (f.runtimeDown || !f.runtimeKnown) {
+			f.runtimeReturns++
+			m.imageWake.raise()
+			m.netWake.raise()
+		}
+		f.runtimeKnown, f.runtimeDown, f.runtimeTrouble = true, err != nil, trouble
+		if err == nil && status != nil {
+			f.runtimeStatus = &runtimeapi.StatusResponse{RuntimeHandlers: status.GetRuntimeHandlers(), Features: status.GetFeatures()}
+		}
+		if version != nil {
+			f.runtimeVersion = version.GetRuntimeName() + "://" + strings.TrimPrefix(version.GetRuntimeVersion(), "v")
+		}
+	})
+}
+
+func runtimeTrouble(status *runtimeapi.StatusResponse, err error) string {
+	if err != nil {
+		return "container runtime is down: " + err.Error()
+	}
+	// Other conditions, such as containerd's on deprecations, may be false on a healthy node.
+	for _, required := range []struct{ kind, failure string }{
+		{runtimeapi.RuntimeReady, "container runtime not ready"},
+		{runtimeapi.NetworkReady, "container runtime network not ready"},
+	} {
+		var found *runtimeapi.RuntimeCondition
+		for _, c := range status.GetStatus().GetConditions() {
+			if c.GetType() == required.kind {
+				found = c
+			}
+		}
+		if !found.GetStatus() {
+			return fmt.Sprintf("%s: %s=false reason:%s message:%s", required.failure, required.kind, found.GetReason(), found.GetMessage())
+		}
+	}
+	return ""
+}
+
+// SetPressure says which resources the node is short of.
+func (m *Manager) SetPressure(memory, disk, pids bool) {
+	m.edit(func() { m.facts.memoryPressure, m.facts.diskPressure, m.facts.pidPressure = memory, disk, pids })
+}
+
+// SetShutdown makes the node NotReady while the machine shuts down.
+func (m *Manager) SetShutdown(shuttingDown bool) {
+	m.edit(func() { m.facts.shuttingDown = shuttingDown })
+}
+
+// SetDevices replaces what device plugins offer. A resource that is no longer named stays on the Node as zero.
+// Name the resources of an earlier run before Run, or they pass for another writer's and stay allocatable.
+func (m *Manager) SetDevices(capacity, allocatable v1.ResourceList) {
+	m.edit(func() {
+		f := &m.facts
+		all := v1.ResourceList{}
+		for name := range f.deviceCapacity {
+			all[name] = resource.Quantity{Format: resource.DecimalSI}
+		}
+		maps.Copy(all, capacity)
+		f.deviceCapacity, f.deviceAllocatable = all, maps.Clone(allocatable)
+	})
+}
+
+// SetMetadata keeps labels and annotations on the Node, such as a CSI driver's topology, beside those of earlier
+// calls. An empty value removes the key.
+func (m *Manager) SetMetadata(labels, annotations map[string]string) {
+	m.edit(func() {
+		maps.Copy(m.facts.labels, labels)
+		maps.Copy(m.facts.annotations, annotations)
+	})
+}
+
+// ImagesChanged has the list of images read again soon.
+func (m *Manager) ImagesChanged() { m.imageWake.raise() }
+
+// SetVolumesInUse replaces the volumes that must not be detached. Until the first call the Node keeps its list.
+func (m *Manager) SetVolumesInUse(names []v1.UniqueVolumeName) {
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	m.edit(func() { m.facts.volumesInUse, m.facts.volumesKnown = names, true })
+}
+
+// AwaitVolumeInUse returns once the API server has the volume in volumesInUse, from when it is safe to mount.
+func (m *Manager) AwaitVolumeInUse(ctx context.Context, name v1.UniqueVolumeName) error {
+	for {
+		m.mu.Lock()
+		// The stored copy alone will not do: a write that removes the volume may be on its way.
+		reported := m.stored != nil && slices.Contains(m.stored.Status.VolumesInUse, name) && slices.Contains(m.reported, name)
+		changed := m.changed
+		m.mu.Unlock()
+		if reported || m.Client == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("the Node does not yet list volume %s as in use: %w", name, ctx.Err())
+		case <-changed:
+		}
+	}
+}

@@ -1,0 +1,142 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"cleat/internal/kube"
+)
+
+const (
+	requestTimeout = 10 * time.Second
+	firstRetry     = 200 * time.Millisecond
+	slowRetry      = 5 * time.Second
+	// runtimeGrace is how long a starting agent waits for the runtime's word before it calls the node NotReady.
+	runtimeGrace = 10 * time.Second
+	// Writes come at once, but a flapping fact or a rival writer gets only one a second beyond this many.
+	writeBurst = 10
+)
+
+// writer is the state of the goroutine that writes the Node.
+type writer struct {
+	*Manager
+	pace      *rate.Limiter
+	graceEnds time.Time
+	reportAt  time.Time // of the next write that is only a heartbeat
+	last      exchange
+	cordoned  bool
+}
+
+func (m *Manager) keepStatus(ctx context.Context) {
+	w := writer{Manager: m, pace: rate.NewLimiter(1, writeBurst), graceEnds: time.Now().Add(runtimeGrace)}
+	timer := time.NewTimer(runtimeGrace)
+	defer timer.Stop()
+	for failures := 0; ctx.Err() == nil; {
+		wakeAt, err := w.step(ctx)
+		if err != nil {
+			if failures++; ctx.Err() == nil && m.Client.State().Reachable && failures%20 == 1 {
+				slog.Warn("Cannot write the Node", "error", err)
+			}
+			kube.Sleep(ctx, kube.Jitter(kube.Backoff(failures, firstRetry, slowRetry)))
+			continue
+		}
+		failures = 0
+		if timer.Stop(); !wakeAt.IsZero() {
+			timer.Reset(time.Until(wakeAt))
+		}
+		select {
+		case <-ctx.Done():
+		case <-m.statusWake:
+		case <-timer.C:
+		}
+	}
+}
+
+// step makes at most one write. It returns when to look again if nothing happens, or zero for never.
+func (w *writer) step(ctx context.Context) (wakeAt time.Time, err error) {
+	now := time.Now()
+	w.mu.Lock()
+	stored, absent, f := w.stored, w.absent, w.facts
+	want := w.desire(stored, now)
+	// Names that this write drops stop counting as reported now; those that it adds count once it is done.
+	w.reported = slices.DeleteFunc(slices.Clone(w.reported), func(name v1.UniqueVolumeName) bool {
+		return !slices.Contains(want.Status.VolumesInUse, name)
+	})
+	w.mu.Unlock()
+
+	register := absent && !f.shuttingDown && (w.Config.RegisterNode == nil || *w.Config.RegisterNode)
+	switch {
+	case stored == nil && !register:
+		return time.Time{}, nil
+	case !f.runtimeKnown && now.Before(w.graceEnds):
+		return w.graceEnds, nil
+	case stored == nil:
+		err = w.write(ctx, nil, want, w.Client.Core().Post().Body(want))
+		if apierrors.IsAlreadyExists(err) {
+			_, err = w.Refresh(ctx)
+		} else if err == nil {
+			slog.Info("Registered the Node", "name", want.Name)
+		}
+		return w.reportAt, err
+	}
+
+	if stored.Spec.Unschedulable != w.cordoned {
+		w.cordoned = stored.Spec.Unschedulable
+		w.announceState(map[bool]string{true: "NodeNotSchedulable", false: "NodeSchedulable"}[w.cordoned])
+	}
+	if patch, differs := diff(want, stored, w.last); differs || !now.Before(w.reportAt) {
+		request := w.Client.Core().Patch(types.StrategicMergePatchType).Name(want.Name).SubResource("status").Body(patch.JSON())
+		err = w.write(ctx, stored, want, request)
+		return w.reportAt, err
+	}
+	w.confirm(want)
+	return w.reportAt, nil
+}
+
+func (w *writer) write(ctx context.Context, before, want *v1.Node, request *rest.Request) error {
+	if err := w.pace.Wait(ctx); err != nil {
+		return err
+	}
+	reply, err := w.call(ctx, request)
+	if err != nil {
+		w.reportAt = time.Time{} // it may have taken effect all the same, so the stored copy is not to be trusted
+		return err
+	}
+	period := w.Config.NodeStatusReportFrequency.Duration
+	w.last, w.reportAt = exchange{want, reply}, time.Now().Add(period*9/10+kube.Jitter(period/10))
+	w.confirm(want)
+	w.announce(before, want)
+	return nil
+}
+
+// confirm notes that the server has all of want.
+func (w *writer) confirm(want *v1.Node) {
+	w.mu.Lock()
+	news := w.facts.starting || !slices.Equal(w.reported, want.Status.VolumesInUse)
+	w.mu.Unlock()
+	if news {
+		w.edit(func() { w.facts.starting, w.reported = false, want.Status.VolumesInUse })
+	}
+}
+
+// call sends a request about the Node, past the client's rate limit, and takes in the reply.
+func (m *Manager) call(ctx context.Context, request *rest.Request) (*v1.Node, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	node := &v1.Node{}
+	if err := request.Resource("nodes").Throttle(nil).MaxRetries(0).Do(ctx).Into(node); err != nil {
+		return nil, fmt.Errorf("node %s: %w", m.Config.NodeName, err)
+	}
+	node.ManagedFields = nil
+	m.saw(node)
+	return node, nil
+}
