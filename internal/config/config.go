@@ -3,6 +3,7 @@
 package config
 
 import (
+	"log/slog"
 	"net/netip"
 	"path/filepath"
 
@@ -42,6 +43,9 @@ type Config struct {
 
 	// Flags holds the flags as given, for /flagz. Secret values are masked.
 	Flags map[string]string
+
+	// LogLevel, if set, is the level of the default logger, which /debug/flags/v may change.
+	LogLevel *slog.LevelVar
 
 	// These flags only serve to work out the fields above.
 	File, DropInDir, CloudProvider string

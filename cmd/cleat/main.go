@@ -1,0 +1,55 @@
+// Cleat is a Kubernetes node agent that takes the kubelet's place. With no subcommand it is that agent.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+)
+
+// command is one subcommand. Its run gets the arguments after its name, and a context that a signal ends.
+type command struct {
+	name, arguments, summary string
+	run                      func(ctx context.Context, args []string) error
+}
+
+func commands() []command {
+	return []command{
+		{"version", "", "Print cleat's release, and the Kubernetes release that it stands in for.", runVersion},
+		{"completion", "bash|zsh|fish", "Print a completion script for the shell.", runCompletion},
+		{"help", "", "Print this text.", runHelp},
+	}
+}
+
+// exitCode is the error of a command that has already said all that there is to say.
+type exitCode int
+
+func (code exitCode) Error() string { return fmt.Sprintf("exit status %d", int(code)) }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills at once
+	err := dispatch(ctx, os.Args[1:])
+	if code, ok := errors.AsType[exitCode](err); ok {
+		os.Exit(int(code))
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "cleat:", err)
+		os.Exit(1)
+	}
+}
+
+func dispatch(ctx context.Context, args []string) error {
+	if len(args) == 0 || args[0] == "" || args[0][0] == '-' {
+		return runAgent(ctx, args)
+	}
+	for _, c := range commands() {
+		if c.name == args[0] {
+			return c.run(ctx, args[1:])
+		}
+	}
+	return fmt.Errorf("there is no command %q; `cleat --help` lists them", args[0])
+}
