@@ -22,7 +22,7 @@ type Observed struct {
 	// Reported is the status that the API server holds, if any.
 	Reported *v1.PodStatus
 	// ObjectChanges counts changes to the API objects that the pod uses, MetadataChanges those to its own
-	// labels, annotations and resources.
+	// spec, labels, annotations and allocation.
 	ObjectChanges, MetadataChanges int
 
 	Grant Grant
@@ -51,6 +51,8 @@ type Grant struct {
 	// Allocation is nil until the pod is admitted. Waiting then says why.
 	Allocation *Allocation
 	Waiting    string
+	// Queued means that an older static pod still has the name, and with it the mirror.
+	Queued bool
 	// Verdict rejects or ends the pod.
 	Verdict *podspec.Verdict
 	// ResizeReason is Deferred or Infeasible while the spec asks for other resources than Allocation gives.

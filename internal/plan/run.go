@@ -14,7 +14,8 @@ func (p *planner) run() {
 	if p.restartAll() {
 		return
 	}
-	cleared := p.clearLostSandboxes()
+	// The runtime lists a sandbox that it is still making as not ready.
+	cleared := p.underWay(RunSandbox) || p.clearLostSandboxes()
 	if p.sandbox == nil {
 		if !cleared || !prepared {
 			return

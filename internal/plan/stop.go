@@ -74,12 +74,17 @@ func (p *planner) podGrace() time.Duration {
 	return seconds(int32(v1.DefaultTerminationGracePeriodSeconds))
 }
 
+// verdicts are the one that gives the reason, and the latest, which may be in more of a hurry. Either may be nil.
+func (p *planner) verdicts() []*podspec.Verdict {
+	return []*podspec.Verdict{p.Memory.Record.Verdict, p.seen.Grant.Verdict}
+}
+
 func (p *planner) endGrace() time.Duration {
 	grace := p.podGrace()
 	if deletion := p.Pod.DeletionGracePeriodSeconds; deletion != nil {
 		grace = seconds(*deletion)
 	}
-	for _, verdict := range []*podspec.Verdict{p.Memory.Record.Verdict, p.seen.Grant.Verdict} {
+	for _, verdict := range p.verdicts() {
 		if verdict != nil && verdict.Grace != nil {
 			grace = min(grace, seconds(*verdict.Grace))
 		}
@@ -157,7 +162,8 @@ func (p *planner) stop(instance *Instance, why string, by time.Time, itsTurn boo
 		}
 	}
 	// A node that is out of a resource cannot spare even the least grace.
-	verdict := p.Memory.Record.Verdict
-	urgent := verdict != nil && verdict.Reason == podspec.ReasonEvicted && verdict.Grace != nil && *verdict.Grace == 0
+	urgent := slices.ContainsFunc(p.verdicts(), func(verdict *podspec.Verdict) bool {
+		return verdict != nil && verdict.Reason == podspec.ReasonEvicted && verdict.Grace != nil && *verdict.Grace == 0
+	})
 	p.want(Step{Key: key, At: by, Kill: urgent, Why: why})
 }

@@ -40,6 +40,9 @@ func (p *planner) tend(c *container) {
 	}
 }
 
+// ReasonHookError is a postStart hook that failed, which costs the instance its life.
+const ReasonHookError = "PostStartHookError"
+
 // whyStop says why a live instance has to go while its pod goes on, or is empty.
 func (p *planner) whyStop(c *container) (why string, grace time.Duration) {
 	grace = p.podGrace()
@@ -53,11 +56,11 @@ func (p *planner) whyStop(c *container) (why string, grace time.Duration) {
 		}
 		return true
 	}
-	again := p.policy(c) != v1.RestartPolicyNever
+	again, hook := p.policy(c) != v1.RestartPolicyNever, p.progress(c.key(PostStart)).Failed
 	switch {
 	case c.last.State == Unknown:
 		why = "is in an unknown state"
-	case p.progress(c.key(PostStart)).Failed != nil:
+	case hook != nil && hook.Reason == ReasonHookError:
 		why = "failed its postStart hook"
 	case failed(ProbeStartup, c.StartupProbe):
 		why = "failed startup probe"

@@ -89,3 +89,22 @@ type Logs interface {
 	// TerminationMessage reads what an exited container left, by the policy in its annotations, within limit bytes.
 	TerminationMessage(status *runtimeapi.ContainerStatus, limit int) string
 }
+
+// Ledger owns what pods share.
+type Ledger interface {
+	Grant(uid types.UID) plan.Grant
+	End(uid types.UID)
+	Release(uid types.UID)
+}
+
+// Records keeps each pod's decisions on disk, by UID.
+type Records interface {
+	Put(key string, record plan.Record) error
+	Delete(key string) error
+}
+
+// Objects watches the API objects that pods refer to. Neither method does I/O.
+type Objects interface {
+	Hold(pod *v1.Pod, changed func())
+	Release(uid types.UID)
+}
