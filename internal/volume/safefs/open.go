@@ -119,7 +119,8 @@ func openByHostPath(root int, volume, path string) (int, error) {
 func OpenOrMake(volume, path string, mode uint32) (*Handle, error) {
 	path = filepath.Clean(path)
 	found, err := Open(volume, path)
-	if !errors.Is(err, fs.ErrNotExist) || path == "." {
+	// Behind an absolute link, a missing file looks like an escape. A true escape fails again below.
+	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrEscapes) || path == "." || !filepath.IsLocal(path) {
 		return found, err
 	}
 	parent, err := OpenOrMake(volume, filepath.Dir(path), mode)

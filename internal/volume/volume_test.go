@@ -1,0 +1,263 @@
+package volume
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+
+	mt "cleat/internal/volume/mounttest"
+	"cleat/internal/volume/safefs"
+)
+
+func TestEveryKindFromStartToRemoval(t *testing.T) {
+	n := newNode(t)
+	n.data["object"] = map[string]string{"key": "value"}
+	pod := podWith(sources{
+		"disk": emptyDir(""), "memory": emptyDir(v1.StorageMediumMemory),
+		"config": configMap("object"), "secret": secret("object", v1.KeyToPath{Key: "key", Path: "a/b", Mode: new(int32(0o400))}),
+		"labels": {DownwardAPI: &v1.DownwardAPIVolumeSource{Items: []v1.DownwardAPIVolumeFile{
+			{Path: "name", FieldRef: &v1.ObjectFieldSelector{FieldPath: "metadata.name"}},
+		}}},
+		"token": {Projected: &v1.ProjectedVolumeSource{Sources: []v1.VolumeProjection{
+			{ServiceAccountToken: &v1.ServiceAccountTokenProjection{Path: "token", Audience: "vault"}},
+		}}},
+		"image": {Image: &v1.ImageVolumeSource{}},
+	})
+	pod.Spec.Volumes = append(pod.Spec.Volumes, v1.Volume{Name: "unused", VolumeSource: secret("absent")})
+	if refreshAt := n.start(pod); !refreshAt.Equal(tokenRefresh) {
+		t.Errorf("refresh at %v", refreshAt)
+	}
+	volumes := n.layout.Pod(pod.UID) + "/volumes/kubernetes.io~"
+	mt.Owned(t, volumes+"empty-dir/disk", 0o777, 0, 0)
+	mt.Holds(t, volumes+"configmap/config/key", "value")
+	mt.Owned(t, volumes+"secret/secret/a/b", 0o400, 0, 0)
+	mt.Holds(t, volumes+"downward-api/labels/name", "pod")
+	mt.Holds(t, volumes+"projected/token/token", "token for vault")
+	mt.Holds(t, n.layout.Pod(pod.UID)+"/plugins/kubernetes.io~empty-dir/wrapped_secret/ready", "")
+	for _, info := range n.Volumes(pod.UID) {
+		source, _ := n.Source(t.Context(), pod, "main", 0, &v1.VolumeMount{Name: info.Name}, "")
+		inMemory, _ := safefs.IsMount(info.Path)
+		if onDisk := info.Name == "disk" || info.Name == "config"; inMemory == onDisk || info.OnDisk != onDisk {
+			t.Errorf("%+v: in memory is %t", info, inMemory)
+		}
+		if source.ReadOnly == (info.Kind == KindEmptyDir) {
+			t.Errorf("%s: read-only is %t", info.Name, source.ReadOnly)
+		}
+	}
+	mt.Holds(t, n.path(pod, "secret", "a/b"), "value")
+	mt.Write(t, n.path(pod, "memory", "new/folder")+"/file", "x")
+
+	n.restart()
+	if n.RemovePodDir(pod.UID) == nil {
+		t.Error("the folder went with its mounts in it")
+	}
+	mt.Must(t, n.Unmount(t.Context(), pod.UID))
+	mt.Must(t, n.RemovePodDir(pod.UID))
+	if left, _ := os.ReadDir(n.layout.Pods()); len(left) > 0 {
+		t.Errorf("left: %v", left)
+	}
+	mt.Must(t, errors.Join(n.Unmount(t.Context(), pod.UID), n.RemovePodDir(pod.UID)))
+}
+
+func TestAcquireSaysWhatIsWrong(t *testing.T) {
+	n := newNode(t)
+	n.data["object"] = map[string]string{"key": "value"}
+	for want, source := range map[string]v1.VolumeSource{
+		`volume "v" : configmap "absent" not found`:       configMap("absent"),
+		`volume "v" : secret "object" has no key "other"`: secret("object", v1.KeyToPath{Key: "other", Path: "p"}),
+		`"../p" must not contain '..'`:                    secret("object", v1.KeyToPath{Key: "key", Path: "../p"}),
+		"/dev/null is not a block device":                 hostPath("/dev/null", v1.HostPathBlockDev),
+		"/absent is not a directory":                      hostPath(n.layout.Root+"/absent", v1.HostPathDirectory),
+		"is not a file":                                   hostPath(n.layout.Root, v1.HostPathFileOrCreate),
+		"must not contain '..'":                           hostPath("/tmp/../etc", ""),
+		"does not support":                                {GitRepo: &v1.GitRepoVolumeSource{}}, //nolint:staticcheck // it has to be refused
+	} {
+		wantProblem(t, n.Acquire(t.Context(), podWith(sources{"v": source}), nil), want)
+	}
+}
+
+func TestHostPathsAreMadeAndNeverRemoved(t *testing.T) {
+	n := newNode(t)
+	dir, file := n.layout.Root+"/host/dir", n.layout.Root+"/file"
+	pod := podWith(sources{
+		"dir": hostPath(dir, v1.HostPathDirectoryOrCreate), "file": hostPath(file, v1.HostPathFileOrCreate),
+		"device": hostPath("/dev/null", v1.HostPathCharDev),
+	})
+	pod.Spec.SecurityContext = &v1.PodSecurityContext{FSGroup: new(int64(7))}
+	n.start(pod)
+	mt.Write(t, n.path(pod, "dir", "sub")+"/data", "precious")
+	mt.Must(t, errors.Join(n.Unmount(t.Context(), pod.UID), n.RemovePodDir(pod.UID)))
+	mt.Holds(t, dir+"/sub/data", "precious")
+	mt.Owned(t, dir, 0o755, 0, 0)
+	mt.Holds(t, file, "")
+}
+
+func TestRefreshAndAdoption(t *testing.T) {
+	n := newNode(t)
+	n.data["a"], n.data["b"] = map[string]string{"key": "1"}, map[string]string{"key": "1"}
+	optional := configMap("c")
+	optional.ConfigMap.Optional = new(true)
+	pod := podWith(sources{"a": secret("a"), "b": secret("b"), "c": optional, "scratch": emptyDir(v1.StorageMediumMemory)})
+	n.start(pod)
+	a, b, scratch := n.path(pod, "a", ""), n.path(pod, "b", ""), n.path(pod, "scratch", "")
+	mt.Must(t, os.Chmod(scratch, 0o700))
+	version, _ := os.Readlink(a + "/..data")
+	mounts := len(mt.Mounts(t, n.layout.Root))
+
+	n.restart()
+	n.start(pod)
+	if now, _ := os.Readlink(a + "/..data"); now != version || len(mt.Mounts(t, n.layout.Root)) != mounts {
+		t.Error("adopting swapped or mounted something")
+	}
+	mt.Owned(t, scratch, 0o700, 0, 0)
+
+	delete(n.data, "a")
+	n.data["b"], n.data["c"] = map[string]string{"key": "2"}, map[string]string{"key": "2"}
+	n.restart()
+	if n.start(pod).IsZero() {
+		t.Error("the failed refresh is never tried again")
+	}
+	mt.Holds(t, n.path(pod, "a", "key"), "1")
+	mt.Holds(t, b+"/key", "2")
+	mt.Holds(t, n.path(pod, "c", "")+"/key", "2")
+	if len(n.events) != 1 || !strings.Contains(n.events[0], `secret "a" not found`) {
+		t.Errorf("events: %q", n.events)
+	}
+
+	mt.Must(t, safefs.UnmountTree(n.layout.Pods())) // as a reboot does
+	n.restart()
+	wantProblem(t, n.Acquire(t.Context(), pod, nil), `secret "a" not found`)
+	n.data["a"] = map[string]string{"key": "3"}
+	n.start(pod)
+	mt.Holds(t, n.path(pod, "a", "key"), "3")
+	if mounted, _ := safefs.IsMount(b); !mounted {
+		t.Error("a secret was written to the disk")
+	}
+}
+
+func TestOwnership(t *testing.T) {
+	for name, test := range map[string]struct {
+		context                 v1.PodSecurityContext
+		folder, file, token     uint32
+		tokenUser, anyFileGroup uint32
+	}{
+		"nobody named": {folder: 0o777, file: 0o400, token: 0o644},
+		"one user":     {context: v1.PodSecurityContext{RunAsUser: new(int64(5))}, folder: 0o777, file: 0o400, token: 0o600, tokenUser: 5},
+		"fsGroup":      {context: v1.PodSecurityContext{FSGroup: new(int64(7))}, folder: 0o2777, file: 0o440, token: 0o640, anyFileGroup: 7},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t)
+			n.data["object"] = map[string]string{"key": "value"}
+			pod := podWith(sources{
+				"disk": emptyDir(""), "secret": secret("object", v1.KeyToPath{Key: "key", Path: "file", Mode: new(int32(0o400))}),
+				"token": {Projected: &v1.ProjectedVolumeSource{Sources: []v1.VolumeProjection{
+					{ServiceAccountToken: &v1.ServiceAccountTokenProjection{Path: "token"}},
+				}}},
+			})
+			pod.Spec.SecurityContext = &test.context
+			n.start(pod)
+			mt.Owned(t, n.path(pod, "disk", "new/sub"), test.folder, 0, test.anyFileGroup)
+			mt.Owned(t, n.path(pod, "secret", "")+"/file", test.file, 0, test.anyFileGroup)
+			mt.Owned(t, n.path(pod, "token", "")+"/token", test.token, test.tokenUser, test.anyFileGroup)
+		})
+	}
+}
+
+func TestMemorySize(t *testing.T) {
+	for _, test := range []struct{ podLimit, sizeLimit, want string }{
+		{"0", "0", "1Gi"}, {"64Mi", "0", "64Mi"}, {"64Mi", "8Mi", "8Mi"}, {"64Mi", "128Mi", "64Mi"}, {"4Gi", "2Gi", "1Gi"},
+	} {
+		n := newNode(t)
+		pod := podWith(sources{"v": {EmptyDir: &v1.EmptyDirVolumeSource{Medium: v1.StorageMediumMemory, SizeLimit: new(resource.MustParse(test.sizeLimit))}}})
+		pod.Spec.Containers[0].Resources.Limits = v1.ResourceList{v1.ResourceMemory: resource.MustParse(test.podLimit)}
+		n.start(pod)
+		var stat unix.Statfs_t
+		mt.Must(t, unix.Statfs(n.path(pod, "v", ""), &stat))
+		if want := resource.MustParse(test.want); int64(stat.Blocks)*stat.Bsize != want.Value() {
+			t.Errorf("%+v: %d blocks", test, stat.Blocks)
+		}
+	}
+}
+
+func TestHugePageSize(t *testing.T) {
+	for _, test := range []struct {
+		medium    v1.StorageMedium
+		requested string
+		want      int64
+	}{
+		{"HugePages", "2Mi", 2 << 20}, {"HugePages-1Gi", "2Mi 1Gi", 1 << 30},
+		{"HugePages", "2Mi 1Gi", 0}, {"HugePages", "", 0}, {"HugePages-1Gi", "2Mi", 0}, {"Tape", "2Mi", 0},
+	} {
+		pod, requests := podWith(nil), v1.ResourceList{}
+		for size := range strings.FieldsSeq(test.requested) {
+			requests[v1.ResourceName("hugepages-"+size)] = resource.MustParse("1Gi")
+		}
+		pod.Spec.Containers[0].Resources.Requests = requests
+		if got, err := hugePageSize(pod, test.medium); got != test.want || (err == nil) != (test.want > 0) {
+			t.Errorf("%+v: got %d, %v", test, got, err)
+		}
+	}
+}
+
+func TestNestedMountPoints(t *testing.T) {
+	pod := podWith(sources{"v": configMap("object")})
+	for _, path := range []string{"/v/a", "/v/a/deeper", "/v/a-b/c/", "/vv", "/v/../etc"} {
+		pod.Spec.Containers[0].VolumeMounts = append(pod.Spec.Containers[0].VolumeMounts, v1.VolumeMount{Name: "other", MountPath: path})
+	}
+	if got := nestedMountPoints(pod, "v"); !slices.Equal(got, []string{"a", "a-b/c"}) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestSubPathsAndEnvFilesStayInTheVolume(t *testing.T) {
+	n := newNode(t)
+	pod := podWith(sources{"v": emptyDir("")})
+	n.start(pod)
+	mt.Write(t, n.layout.Root+"/outside/file", "secret")
+	mt.Must(t, os.Symlink(n.layout.Root+"/outside", n.path(pod, "v", "")+"/link"))
+	for _, path := range []string{"link", "link/file", "link/new", "..", "a/../b", "/etc"} {
+		if source, err := n.Source(t.Context(), pod, "main", 0, &v1.VolumeMount{Name: "v"}, path); err == nil {
+			t.Errorf("subPath %q gave %s", path, source.HostPath)
+		}
+		if content, err := n.ReadFile(pod, "v", path, 100); err == nil {
+			t.Errorf("file %q gave %q", path, content)
+		}
+	}
+	if _, err := n.ReadFile(pod, "v", "absent", 100); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("a missing file gave %v", err)
+	}
+}
+
+func TestTeardownDeletesNothingThatIsNotThePods(t *testing.T) {
+	n := newNode(t)
+	pod := podWith(sources{"disk": emptyDir(""), "memory": emptyDir(v1.StorageMediumMemory)})
+	n.start(pod)
+	data := n.layout.Root + "/data"
+	mt.Write(t, data+"/file", "precious")
+	mt.Bind(t, data, n.path(pod, "disk", "")+"/left/behind")
+	mt.Bind(t, data, n.path(pod, "memory", "")+"/left/behind")
+	mt.Bind(t, data, n.layout.Volume(pod.UID, "iscsi", "mounted"))
+	unmounted := filepath.Join(n.layout.Volume(pod.UID, "iscsi", "unmounted"), "file")
+	mt.Write(t, unmounted, "written while nothing was mounted")
+
+	if n.Unmount(t.Context(), pod.UID) == nil || n.RemovePodDir(pod.UID) == nil {
+		t.Error("a persistent volume's files were no obstacle")
+	}
+	mt.Must(t, os.Remove(unmounted))
+	mt.Must(t, errors.Join(n.Unmount(t.Context(), pod.UID), n.RemovePodDir(pod.UID)))
+	for _, uid := range []types.UID{"", ".", "..", "../data"} {
+		if n.Unmount(t.Context(), uid) == nil || n.RemovePodDir(uid) == nil {
+			t.Errorf("%q passed for a UID", uid)
+		}
+	}
+	mt.Holds(t, data+"/file", "precious")
+}
