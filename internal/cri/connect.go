@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -82,3 +83,19 @@ func operation(method string) string {
 
 // Describe gives the runtime's own words for an error, without gRPC's wrapping.
 func Describe(err error) string { return status.Convert(err).Message() }
+
+// CgroupDriver asks the runtime, since the two must agree. One that is too old to say gets the configured driver.
+func CgroupDriver(ctx context.Context, client runtimeapi.RuntimeServiceClient, configured string) (string, error) {
+	reply, err := within(ctx, func(ctx context.Context) (*runtimeapi.RuntimeConfigResponse, error) {
+		return client.RuntimeConfig(ctx, &runtimeapi.RuntimeConfigRequest{})
+	})
+	switch {
+	case err != nil && status.Code(err) != codes.Unimplemented:
+		return "", err
+	case reply.GetLinux() == nil:
+		return configured, nil
+	case reply.Linux.CgroupDriver == runtimeapi.CgroupDriver_SYSTEMD:
+		return "systemd", nil
+	}
+	return "cgroupfs", nil
+}

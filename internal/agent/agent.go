@@ -1,0 +1,142 @@
+// Package agent builds the parts of the node agent and joins them. It is the only package that knows them all.
+package agent
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/certs"
+	"cleat/internal/cgroup"
+	"cleat/internal/config"
+	"cleat/internal/evict"
+	"cleat/internal/fleet"
+	"cleat/internal/image"
+	"cleat/internal/kube"
+	"cleat/internal/ledger"
+	"cleat/internal/logs"
+	"cleat/internal/machine"
+	"cleat/internal/node"
+	"cleat/internal/report"
+	"cleat/internal/sched"
+	"cleat/internal/source"
+	"cleat/internal/stats"
+	"cleat/internal/version"
+	"cleat/internal/volume"
+)
+
+// agent holds the parts, in the order in which they are built.
+type agent struct {
+	cfg *config.Config
+	// ctx ends when the agent is told to stop, or fail is called.
+	ctx     context.Context
+	fail    context.CancelCauseFunc
+	running sync.WaitGroup
+	closers []func()
+	routes  map[string]http.Handler // for the kubelet API
+
+	machine   *machine.Info
+	identity  *certs.Client // nil without a kubeconfig, like client
+	client    *kube.Client
+	objects   *kube.Objects
+	events    *report.Events
+	runtime   runtimeapi.RuntimeServiceClient
+	imageAPI  runtimeapi.ImageServiceClient
+	pods      *fleet.Index
+	ledger    *ledger.Ledger
+	facts     facts
+	node      *node.Manager
+	cgroups   *cgroup.Manager
+	volumes   *volume.Manager
+	logs      *logs.Manager
+	images    *image.Manager
+	static    *source.Static
+	scheduler *sched.Real
+	fleet     *fleet.Fleet
+	meter     *stats.Meter
+	evictor   *evict.Evictor
+}
+
+// stages is the whole start order. Each stage may use what the earlier ones built.
+func (a *agent) stages() []func() error {
+	return []func() error{
+		a.prepareHost,
+		a.connectAPI,
+		a.connectRuntime,
+		a.openLedger,
+		a.startNode,
+		a.prepareCgroups, // waits for the runtime, which names the driver
+		a.buildCapabilities,
+		a.startFleet, // waits until all that is on the node is known
+		a.protectNode,
+		a.serve,
+		a.followSources,
+	}
+}
+
+// Run is the node agent. It returns when the context ends, and leaves every pod running.
+func Run(ctx context.Context, cfg *config.Config) error {
+	a := newAgent(ctx, cfg)
+	return a.run(a.stages())
+}
+
+func newAgent(ctx context.Context, cfg *config.Config) *agent {
+	a := &agent{cfg: cfg, pods: fleet.NewIndex(), routes: map[string]http.Handler{}}
+	a.ctx, a.fail = context.WithCancelCause(ctx)
+	a.scheduler = sched.NewReal(a.ctx)
+	return a
+}
+
+// stopPatience is how long a stopping agent waits for calls that must not be cut off, such as a container's start.
+const stopPatience = 5 * time.Second
+
+func (a *agent) run(stages []func() error) error {
+	slog.Info("Starting cleat", "version", version.Kubernetes, "node", a.cfg.NodeName)
+	for _, stage := range stages {
+		if err := stage(); err != nil {
+			a.fail(err)
+			break
+		}
+	}
+	<-a.ctx.Done()
+
+	stopped := make(chan struct{})
+	go func() {
+		a.running.Wait()
+		a.scheduler.Wait()
+		close(stopped)
+	}()
+	select {
+	case <-stopped:
+	case <-time.After(stopPatience):
+		slog.Warn("Stopping with calls still under way")
+	}
+	for _, closer := range slices.Backward(a.closers) {
+		closer()
+	}
+	if err := context.Cause(a.ctx); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
+
+// background runs a part until the agent stops.
+func (a *agent) background(run func(context.Context)) { a.running.Go(func() { run(a.ctx) }) }
+
+// essential is background for a part whose failure stops the agent.
+func (a *agent) essential(run func(context.Context) error) {
+	a.background(func(ctx context.Context) {
+		if err := run(ctx); err != nil {
+			a.fail(err)
+		}
+	})
+}
+
+// atExit runs after every part has stopped.
+func (a *agent) atExit(closer func()) { a.closers = append(a.closers, closer) }

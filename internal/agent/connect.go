@@ -1,0 +1,99 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"google.golang.org/grpc"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/certs"
+	"cleat/internal/cgroup"
+	"cleat/internal/cri"
+	"cleat/internal/host"
+	"cleat/internal/kube"
+	"cleat/internal/machine"
+	"cleat/internal/report"
+)
+
+func (a *agent) prepareHost() (err error) {
+	if a.machine, err = machine.Read(a.cfg); err != nil {
+		return err
+	}
+	if err := host.Prepare(a.cfg); err != nil {
+		return err
+	}
+	a.background(func(ctx context.Context) { host.KeepFirewall(ctx, a.cfg) })
+	return nil
+}
+
+// connectAPI does not wait for the API server, which may be one of this node's static pods.
+func (a *agent) connectAPI() (err error) {
+	if a.cfg.Kubeconfig != "" {
+		if a.identity, err = certs.NewClient(a.cfg); err != nil {
+			return err
+		}
+		if a.client, err = kube.New(a.identity.Config()); err != nil {
+			return err
+		}
+		a.background(func(ctx context.Context) { a.identity.Run(ctx, a.client) })
+	}
+	a.objects = kube.NewObjects(a.client)
+	a.events = report.NewEvents(a.client, a.cfg.NodeName, float32(*a.cfg.EventRecordQPS), int(a.cfg.EventBurst))
+	a.background(a.events.Run)
+	return nil
+}
+
+func (a *agent) connectRuntime() error {
+	dial := func(endpoint string) (*grpc.ClientConn, error) {
+		conn, err := cri.Dial(endpoint, a.cfg.RuntimeRequestTimeout.Duration)
+		if err != nil {
+			return nil, fmt.Errorf("container runtime endpoint %q: %w", endpoint, err)
+		}
+		a.atExit(func() { _ = conn.Close() })
+		return conn, nil
+	}
+	conn, err := dial(a.cfg.ContainerRuntimeEndpoint)
+	if err != nil {
+		return err
+	}
+	a.runtime = runtimeapi.NewRuntimeServiceClient(conn)
+	if endpoint := a.cfg.ImageServiceEndpoint; endpoint != "" && endpoint != a.cfg.ContainerRuntimeEndpoint {
+		if conn, err = dial(endpoint); err != nil {
+			return err
+		}
+	}
+	a.imageAPI = runtimeapi.NewImageServiceClient(conn)
+	return nil
+}
+
+func (a *agent) prepareCgroups() error {
+	driver, err := a.awaitCgroupDriver()
+	if err != nil {
+		return err
+	}
+	if a.cgroups, err = cgroup.New(a.ctx, a.cfg, a.machine, driver); err != nil {
+		return err
+	}
+	a.atExit(a.cgroups.Close)
+	return nil
+}
+
+// awaitCgroupDriver waits for the runtime. The node is NotReady meanwhile.
+func (a *agent) awaitCgroupDriver() (string, error) {
+	for attempt := 1; ; attempt++ {
+		driver, err := cri.CgroupDriver(a.ctx, a.runtime, a.cfg.CgroupDriver)
+		if err == nil {
+			return driver, nil
+		}
+		if attempt == 1 {
+			slog.Warn("Waiting for the container runtime", "endpoint", a.cfg.ContainerRuntimeEndpoint, "error", cri.Describe(err))
+		}
+		a.node.SetRuntime(nil, nil, err)
+		if !kube.Sleep(a.ctx, kube.Jitter(kube.Backoff(attempt, 50*time.Millisecond, time.Second))) {
+			return "", a.ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,134 @@
+package agent
+
+import (
+	"context"
+	"log/slog"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/admit"
+	"cleat/internal/cri"
+	"cleat/internal/hostfacts"
+	"cleat/internal/ledger"
+	"cleat/internal/node"
+	"cleat/internal/plan"
+	"cleat/internal/userns"
+)
+
+// facts is what admission and planning know of the node. Its sources change it through agent.learn.
+type facts struct {
+	mu        sync.Mutex // keeps the ledger from getting two updates out of order
+	admission admit.Node
+	health    cri.Health // the latest answer, never an error
+
+	// These are read on every pod's path, without the lock.
+	planning      atomic.Pointer[plan.Node]
+	runtimeStatus atomic.Pointer[runtimeapi.StatusResponse]
+}
+
+// learn changes the facts, and passes them on to the ledger and, if they bear on plans, to every worker.
+func (a *agent) learn(change func(*facts)) {
+	f := &a.facts
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	change(f)
+	f.admission.Object, f.admission.Runtime = a.node.Current(), f.health.Status
+	f.runtimeStatus.Store(f.health.Status)
+	a.ledger.SetNode(f.admission)
+
+	planning := &plan.Node{
+		RuntimeName: f.health.Version.GetRuntimeName(), IPs: a.node.HostIPs(), NetworkError: f.health.NetworkError(),
+		DiskPressure: slices.Contains(f.admission.Pressure, v1.NodeDiskPressure),
+		MaxBackOff:   a.cfg.CrashLoopBackOff.MaxContainerRestartPeriod.Duration,
+		RecursiveReadOnly: slices.ContainsFunc(f.health.Status.GetRuntimeHandlers(), func(handler *runtimeapi.RuntimeHandler) bool {
+			return handler.Name == "" && handler.GetFeatures().GetRecursiveReadOnlyMounts()
+		}),
+	}
+	if !reflect.DeepEqual(f.planning.Swap(planning), planning) {
+		a.pods.WakeAll()
+	}
+}
+
+func (a *agent) learnNode() { a.learn(func(*facts) {}) }
+
+func (a *agent) learnRuntime(health cri.Health) {
+	a.node.SetRuntime(health.Status, health.Version, health.Err)
+	if health.Err == nil {
+		a.learn(func(f *facts) { f.health = health })
+	}
+}
+
+func (a *agent) learnPressure(conditions []v1.NodeConditionType) {
+	a.learn(func(f *facts) { f.admission.Pressure = conditions })
+	a.node.SetPressure(slices.Contains(conditions, v1.NodeMemoryPressure), slices.Contains(conditions, v1.NodeDiskPressure),
+		slices.Contains(conditions, v1.NodePIDPressure))
+}
+
+func (a *agent) openLedger() error {
+	pool, err := userns.Pool("/etc/subuid")
+	if err != nil {
+		return err
+	}
+	perPod := uint32(1 << 16)
+	if given := a.cfg.UserNamespaces; given != nil && given.IDsPerPod != nil {
+		perPod = uint32(*given.IDsPerPod)
+	}
+	a.facts.admission.Host = hostfacts.Read(a.cfg)
+	a.ledger = ledger.New(ledger.Options{
+		Wake:    a.pods.Wake,
+		UserIDs: ledger.UserIDPool{First: pool.First, PerPod: perPod, Ranges: pool.Length / perPod},
+		Refresh: func(done func()) {
+			a.background(func(ctx context.Context) {
+				if _, err := a.node.Refresh(ctx); err != nil {
+					slog.Warn("Judging a pod by the Node as last seen", "error", err)
+				}
+				a.learnNode()
+				done()
+			})
+		},
+	})
+	return nil
+}
+
+func (a *agent) startNode() error {
+	changed := make(chan struct{}, 1)
+	a.node = node.New(a.ctx, node.Options{
+		Config: a.cfg, Client: a.client, Recorder: a.events,
+		Capacity: a.machine.Capacity, Allocatable: a.machine.Allocatable, System: a.machine.System,
+		ListImages: func(ctx context.Context) ([]*runtimeapi.Image, error) {
+			reply, err := a.imageAPI.ListImages(ctx, &runtimeapi.ListImagesRequest{})
+			return reply.GetImages(), err
+		},
+		SetPodCIDRs: func(ctx context.Context, cidrs []string) error {
+			_, err := a.runtime.UpdateRuntimeConfig(ctx, &runtimeapi.UpdateRuntimeConfigRequest{
+				RuntimeConfig: &runtimeapi.RuntimeConfig{NetworkConfig: &runtimeapi.NetworkConfig{PodCidr: strings.Join(cidrs, ",")}},
+			})
+			return err
+		},
+		OnChange: func() {
+			select {
+			case changed <- struct{}{}:
+			default:
+			}
+		},
+	})
+	a.learnNode()
+	a.background(a.node.Run)
+	a.background(func(ctx context.Context) {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-changed:
+				a.learnNode()
+			}
+		}
+	})
+	return nil
+}

@@ -1,0 +1,152 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cleat/internal/cri"
+	"cleat/internal/fleet"
+	"cleat/internal/image"
+	"cleat/internal/launch"
+	"cleat/internal/layout"
+	"cleat/internal/logs"
+	"cleat/internal/plan"
+	"cleat/internal/podspec"
+	"cleat/internal/probe"
+	"cleat/internal/report"
+	"cleat/internal/store"
+	"cleat/internal/userns"
+	"cleat/internal/volume"
+	"cleat/internal/worker"
+)
+
+func (a *agent) buildCapabilities() (err error) {
+	a.volumes = volume.New(volume.Options{
+		Layout: a.cfg.Layout, NodeName: a.cfg.NodeName, Client: a.client, Objects: a.objects, Recorder: a.events,
+		Allocatable: a.machine.Allocatable, Changed: a.pods.SourcesChanged,
+	})
+	a.atExit(a.volumes.Close)
+	if a.logs, err = logs.New(a.cfg, a.runtime); err != nil {
+		return err
+	}
+	a.background(a.logs.Run)
+	if a.images, err = image.New(a.cfg, a.imageAPI, image.API{Objects: a.objects, Client: a.client}, a.events, a.node.ImagesChanged); err != nil {
+		return err
+	}
+	return a.openStaticSource()
+}
+
+func (a *agent) workerEnv(records worker.Records) *worker.Env {
+	env := &worker.Env{
+		Context: a.ctx, Scheduler: a.scheduler, Node: func() plan.Node { return *a.facts.planning.Load() },
+		Runtime: a.runtime, Events: a.events, Ledger: a.ledger, Records: records, Objects: a.objects,
+		Volumes: notingUserIDs{a.volumes, a.cfg.Layout}, Hardware: noHardware{}, Cgroups: a.cgroups, Images: a.images,
+		Prober: probe.New(a.runtime, a.events), Logs: a.logs,
+		Launcher: launch.New(launch.Options{
+			Config: a.cfg, Objects: a.objects, Volumes: a.volumes, Recorder: a.events,
+			Capacity: a.machine.Capacity, SwapBytes: a.machine.SwapBytes,
+			Allocatable:   func() v1.ResourceList { return a.node.Current().Status.Allocatable },
+			HostIPs:       a.node.HostIPs,
+			CgroupParent:  a.cgroups.Parent,
+			RuntimeStatus: a.facts.runtimeStatus.Load,
+		}),
+	}
+	if a.client != nil {
+		env.API = report.NewAPI(a.client)
+	}
+	return env
+}
+
+// notingUserIDs leaves a pod's user ID range in its folder, where an upstream kubelet that takes over looks for it.
+type notingUserIDs struct {
+	worker.Volumes
+	paths layout.Layout
+}
+
+func (n notingUserIDs) Acquire(ctx context.Context, pod *v1.Pod, ids *podspec.IDRange) error {
+	if ids != nil {
+		if err := userns.Write(n.paths, pod.UID, *ids); err != nil {
+			return err
+		}
+	}
+	return n.Volumes.Acquire(ctx, pod, ids)
+}
+
+type noHardware struct{}
+
+func (noHardware) Needed(*v1.Pod) bool                             { return false }
+func (noHardware) Assign(context.Context, *v1.Pod, bool) error     { return nil }
+func (noHardware) Release(context.Context, types.UID) error        { return nil }
+func (noHardware) Health(types.UID) map[string][]v1.ResourceStatus { return nil }
+
+// startFleet tells the fleet all that is on the node, so that no source's answer can find it ignorant.
+func (a *agent) startFleet() error {
+	table, err := store.Open[plan.Record](filepath.Join(a.cfg.Layout.State(), "pods"), plan.RecordVersion)
+	if err != nil {
+		return err
+	}
+	records, damaged, err := table.Load()
+	if err != nil {
+		return err
+	}
+	for _, problem := range damaged {
+		slog.Warn("Set a damaged record aside; the runtime and the API server stand in for it", "error", problem)
+	}
+	a.fleet = fleet.New(a.workerEnv(table), a.pods, a.ledger, fleet.Past{
+		Records: records, Spared: a.static.Spared,
+		UserIDs: func(uid types.UID) *podspec.IDRange { return userns.Read(a.cfg.Layout, uid) },
+	})
+	traces, err := a.traces()
+	if err != nil {
+		return err
+	}
+	a.fleet.Found(traces)
+
+	answered := make(chan struct{})
+	answer := sync.OnceFunc(func() { close(answered) })
+	watcher := cri.Watcher{Client: a.runtime, Hinted: a.fleet.Hinted, Listed: a.fleet.Listed, Health: func(health cri.Health) {
+		a.learnRuntime(health)
+		if health.Err == nil { // a listing has gone before
+			answer()
+		}
+	}}
+	a.background(watcher.Run)
+	select {
+	case <-answered:
+		return nil
+	case <-a.ctx.Done():
+		return a.ctx.Err()
+	}
+}
+
+// traces finds the pods that have a folder, logs or a cgroup.
+func (a *agent) traces() (traces []fleet.Trace, err error) {
+	if err := os.MkdirAll(a.cfg.Layout.Pods(), 0o750); err != nil {
+		return nil, err
+	}
+	folders, foldersErr := os.ReadDir(a.cfg.Layout.Pods())
+	for _, folder := range folders {
+		if folder.IsDir() {
+			traces = append(traces, fleet.Trace{UID: types.UID(folder.Name())})
+		}
+	}
+	logged, logsErr := a.logs.Pods()
+	for _, folder := range logged {
+		traces = append(traces, fleet.Trace{UID: folder.UID, Namespace: folder.Namespace, Name: folder.Name})
+	}
+	grouped, cgroupsErr := a.cgroups.Pods()
+	for _, uid := range grouped {
+		traces = append(traces, fleet.Trace{UID: uid})
+	}
+	if err := a.logs.RemoveDanglingLinks(); err != nil {
+		slog.Warn("Cannot remove dangling log links", "error", err)
+	}
+	return traces, errors.Join(foldersErr, logsErr, cgroupsErr)
+}

@@ -1,0 +1,26 @@
+package agent
+
+import (
+	"context"
+
+	"cleat/internal/certs"
+	"cleat/internal/server"
+)
+
+func (a *agent) serve() error {
+	parts := server.Parts{Pods: a.pods, Runtime: a.runtime, Logs: a.logs, Kube: a.client, LogLevel: a.cfg.LogLevel, Routes: a.routes}
+	if *a.cfg.EnableServer && !a.cfg.Embedded {
+		serving, err := certs.NewServing(a.cfg)
+		if err != nil {
+			return err
+		}
+		a.background(func(ctx context.Context) { serving.Run(ctx, a.client) })
+		parts.GetCertificate, parts.ClientCAs = serving.GetCertificate, serving.ClientCAs
+	}
+	api, err := server.New(a.cfg, parts)
+	if err != nil {
+		return err
+	}
+	a.essential(api.Run)
+	return nil
+}

@@ -1,0 +1,71 @@
+package agent
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/kube"
+	"cleat/internal/podspec"
+	"cleat/internal/source"
+)
+
+func (a *agent) openStaticSource() (err error) {
+	a.static, err = source.New(a.cfg, a.previousStaticPods())
+	return err
+}
+
+// previousStaticPods lets manifests keep the UIDs that another agent gave them.
+func (a *agent) previousStaticPods() source.Previous {
+	previous := source.Previous{Sandboxes: func(ctx context.Context) ([]*runtimeapi.PodSandbox, error) {
+		reply, err := a.runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
+		return reply.GetItems(), err
+	}}
+	if a.client != nil {
+		previous.Mirror = func(ctx context.Context, namespace, name string) (*v1.Pod, error) {
+			mirror := &v1.Pod{}
+			return mirror, a.client.Core().Get().Namespace(namespace).Resource("pods").Name(name).Do(ctx).Into(mirror)
+		}
+	}
+	return previous
+}
+
+func (a *agent) followSources() error {
+	a.background(func(ctx context.Context) { a.static.Run(ctx, a.fleet.SetPods) })
+	if a.client == nil {
+		a.fleet.SetPods(podspec.SourceAPI, nil)
+		return nil
+	}
+	a.background(func(ctx context.Context) {
+		// Admission needs the Node's labels, so pods are asked for only once that is known.
+		following := false
+		for {
+			changed := a.node.Changed()
+			if uid := a.node.Current().UID; uid != "" {
+				a.fleet.SetNode(uid)
+				if !following {
+					following = true
+					a.learnNode()
+					a.background(a.followPods)
+				}
+			}
+			select {
+			case <-ctx.Done():
+				return
+			case <-changed:
+			}
+		}
+	})
+	return nil
+}
+
+func (a *agent) followPods(ctx context.Context) {
+	bound := kube.Selection{Resource: "pods", Fields: fields.OneTermEqualSelector("spec.nodeName", a.cfg.NodeName).String(), Fresh: true}
+	kube.Follow(ctx, a.client, bound, kube.Handler[*v1.Pod]{
+		Listed:  func(pods []*v1.Pod) { a.fleet.SetPods(podspec.SourceAPI, pods) },
+		Changed: a.fleet.PodChanged,
+		Deleted: a.fleet.PodDeleted,
+	})
+}
