@@ -21,6 +21,6 @@ help: ## List the targets
 	@sed -nE 's/^([a-z0-9-]+):.*## (.*)/\1\t\2/p' $(MAKEFILE_LIST) | expand -t 16
 
 clean: ## Remove what was built in the checkout
-	rm -rf bin dist
+	rm -rf bin dist examples/images
 
 include $(wildcard make/*.mk)

@@ -18,6 +18,7 @@ type command struct {
 
 func commands() []command {
 	return []command{
+		{"run", "FILE...", "Run pods from manifests, with no cluster and no config.", runPods},
 		{"version", "", "Print cleat's release, and the Kubernetes release that it stands in for.", runVersion},
 		{"completion", "bash|zsh|fish", "Print a completion script for the shell.", runCompletion},
 		{"help", "", "Print this text.", runHelp},
