@@ -42,8 +42,14 @@ func (s setting) in(c *Config) reflect.Value {
 
 func child(parent reflect.Value, name string) reflect.Value {
 	for i := range parent.NumField() {
-		if field := parent.Type().Field(i); field.Name == name || (name != "" && jsonName(field) == name) {
+		switch field := parent.Type().Field(i); {
+		case name == "":
+		case field.Name == name || jsonName(field) == name:
 			return parent.Field(i)
+		case field.Anonymous:
+			if inner := child(parent.Field(i), name); inner.IsValid() {
+				return inner
+			}
 		}
 	}
 	return reflect.Value{}

@@ -95,7 +95,7 @@ func (c *Collector) excess(ctx context.Context) (uint64, error) {
 func statDisk(path string) (capacity, available uint64, err error) {
 	var stat unix.Statfs_t
 	err = unix.Statfs(path, &stat)
-	block := uint64(stat.Bsize) //nolint:gosec // never negative
+	block := uint64(stat.Bsize) // never negative
 	return stat.Blocks * block, stat.Bavail * block, err
 }
 

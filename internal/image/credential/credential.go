@@ -46,7 +46,7 @@ type Owner struct {
 
 // Hash identifies a login as the upstream kubelet's pull records do.
 func (l Login) Hash() string {
-	encoded, _ := json.Marshal(l) //nolint:errchkjson,gosec // strings always encode, and only the digest leaves
+	encoded, _ := json.Marshal(l) //nolint:errchkjson // strings always encode, and only the digest leaves
 	sum := sha256.Sum256(encoded)
 	return hex.EncodeToString(sum[:])
 }

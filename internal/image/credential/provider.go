@@ -168,7 +168,7 @@ func (p *provider) run(ctx context.Context, q *question) (*protocol.CredentialPr
 	ctx, cancel := context.WithTimeout(ctx, providerTimeout)
 	defer cancel()
 	var stdout, stderr capped
-	command := exec.CommandContext(ctx, p.program, p.Args...) //nolint:gosec // the node's administrator names the program
+	command := exec.CommandContext(ctx, p.program, p.Args...) // the node's administrator names the program
 	command.Stdin, command.Stdout, command.Stderr = bytes.NewReader(append(request, '\n')), &stdout, &stderr
 	command.Env, command.WaitDelay = os.Environ(), time.Second
 	for _, variable := range p.Env {
