@@ -45,9 +45,12 @@ func (k *checker) quantities(at *field.Path, list v1.ResourceList) {
 	}
 }
 
-// pageSize is zero for anything but a plain size such as 2Mi.
+// pageSize is zero for anything but a size such as 2Mi.
 func pageSize(size string) int64 {
-	quantity, err := resource.ParseQuantity(strings.NewReplacer("e", "?", "E", "?").Replace(size))
+	if isHuge(size) {
+		return 0
+	}
+	quantity, err := resource.ParseQuantity(size)
 	if err != nil {
 		return 0
 	}
