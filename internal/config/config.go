@@ -66,7 +66,7 @@ func (c *Config) applyDefaults() {
 		c.NodeStatusReportFrequency = c.NodeStatusUpdateFrequency
 	}
 	for _, s := range settings {
-		if field := s.in(c); s.initial != "" && field.IsZero() {
+		if field := s.in(c); s.initial != "" && field.IsValid() && field.IsZero() {
 			_ = parse(field, []string{s.initial}) // a test parses every default
 		}
 	}
