@@ -139,7 +139,6 @@ func serve(ctx context.Context, listener net.Listener, security *tls.Config, han
 func limitBody(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength > maxBodyBytes {
-			w.Header().Set("Connection", "close")
 			http.Error(w, fmt.Sprintf("a request's body may have %d KiB at most", maxBodyBytes>>10), http.StatusRequestEntityTooLarge)
 			return
 		}
