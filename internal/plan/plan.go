@@ -82,8 +82,8 @@ func Next(pod *v1.Pod, seen *Observed, now time.Time) Plan {
 	default:
 		p.run()
 	}
-	p.removeSpent()
 	p.describe()
+	p.removeSpent()
 	p.storeFirst()
 	return p.Plan
 }

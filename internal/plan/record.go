@@ -118,7 +118,11 @@ func (p *planner) acceptVerdict() {
 }
 
 // finalFailure rejects a pod whose preparation can never succeed, unless something of it has run.
+// A static pod has nowhere else to go, so it keeps trying.
 func (p *planner) finalFailure() *podspec.Verdict {
+	if podspec.IsStatic(p.Pod) {
+		return nil
+	}
 	for _, kind := range []Kind{AssignHardware, AcquireVolumes, MountVolumes, RunSandbox} {
 		if failed := p.progress(Key{Kind: kind}).Failed; failed != nil && failed.Final && !p.hasRun() {
 			return podspec.Rejection(failed.Reason, failed.Message)

@@ -15,6 +15,8 @@ func (p *planner) resize() {
 	for i := range p.containers {
 		c := &p.containers[i]
 		if !c.running() || c.role == podspec.Ephemeral {
+			// A resize by restart is complete when the new instance runs.
+			p.resizing = p.resizing || c.exited() && c.replaced() && holds(&p.Memory.Status, v1.PodResizeInProgress)
 			continue
 		}
 		p.noteResources(c)

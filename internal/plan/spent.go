@@ -56,7 +56,7 @@ func (p *planner) whyRemoveAll() (bool, string) {
 	verdict := p.Memory.Record.Verdict
 	reported := p.seen.Reported != nil && podspec.IsTerminal(p.seen.Reported.Phase)
 	switch {
-	case p.Stage < Released || !podspec.IsTerminal(p.Memory.Status.Phase):
+	case p.Stage < Released:
 		return false, ""
 	case p.seen.Withdrawn:
 		return true, "the pod is gone"

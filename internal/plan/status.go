@@ -18,7 +18,7 @@ func (p *planner) describe() {
 	status := v1.PodStatus{ObservedGeneration: p.Pod.Generation, Phase: p.phase(), QOSClass: podspec.QOS(p.Pod)}
 	terminal := podspec.IsTerminal(status.Phase)
 	// The outcome of a pod that is on its way out of the API is not worth a write.
-	if terminal && record.Outcome == "" && record.Revision > 0 && p.Pod.DeletionTimestamp == nil && !p.seen.Withdrawn {
+	if terminal && record.Outcome == "" && record.Allocation != nil && p.Pod.DeletionTimestamp == nil && !p.seen.Withdrawn {
 		p.decide().Outcome = status.Phase
 	}
 	switch {

@@ -113,10 +113,11 @@ func (w *Worker) Update(pod *v1.Pod) {
 	w.mailbox.Send(func() {
 		old := w.pod
 		w.pod = pod
-		if old.Generation != pod.Generation || !maps.Equal(old.Labels, pod.Labels) || !maps.Equal(old.Annotations, pod.Annotations) {
+		debugged := len(old.Spec.EphemeralContainers) != len(pod.Spec.EphemeralContainers) // it may mount a volume that none did
+		if debugged || !maps.Equal(old.Labels, pod.Labels) || !maps.Equal(old.Annotations, pod.Annotations) {
 			w.seen.MetadataChanges++
 		}
-		if (old == pod || old.Generation != pod.Generation) && w.plan.Stage < plan.Released && !podspec.IsTerminal(pod.Status.Phase) {
+		if (old == pod || debugged) && w.plan.Stage < plan.Released && !podspec.IsTerminal(pod.Status.Phase) {
 			w.seen.NeedsHardware = w.env.Hardware.Needed(pod)
 			w.env.Objects.Hold(pod, w.SourcesChanged)
 		}
