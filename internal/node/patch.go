@@ -39,12 +39,24 @@ func (f field) same(a, b *v1.Node) bool {
 	return equality.Semantic.DeepEqual(f.value(&a.Status), f.value(&b.Status))
 }
 
-// exchange is a write and the server's reply. What the reply lacked is a field that this server does not keep.
-type exchange struct{ sent, reply *v1.Node }
+// dropped holds, by name, the fields that were sent and came back otherwise, as from a server too old to know them.
+// Sending the same again would never end.
+type dropped map[string]struct{ sent, reply *v1.Node }
+
+func (d dropped) note(patch kube.Patch, sent, reply *v1.Node) {
+	status, _ := patch["status"].(kube.Patch)
+	for _, f := range fields {
+		if _, ok := status[f.name]; ok && !f.same(sent, reply) {
+			d[f.name] = struct{ sent, reply *v1.Node }{sent, reply}
+		} else if ok {
+			delete(d, f.name)
+		}
+	}
+}
 
 // diff returns the patch that turns have into want. It always has the agent's conditions, which are the
 // heartbeat; differs says whether it has anything else to tell.
-func diff(want, have *v1.Node, last exchange) (patch kube.Patch, differs bool) {
+func diff(want, have *v1.Node, futile dropped) (patch kube.Patch, differs bool) {
 	metadata, status := kube.Patch{}, kube.Patch{}
 	equal := func(a, b string) bool { return a == b }
 	diffMap(metadata, "labels", want.Labels, have.Labels, equal)
@@ -52,7 +64,7 @@ func diff(want, have *v1.Node, last exchange) (patch kube.Patch, differs bool) {
 	diffMap(status, "capacity", want.Status.Capacity, have.Status.Capacity, resource.Quantity.Equal)
 	diffMap(status, "allocatable", want.Status.Allocatable, have.Status.Allocatable, resource.Quantity.Equal)
 	for _, f := range fields {
-		if f.same(want, have) || last.sent != nil && f.same(want, last.sent) && !f.same(last.sent, last.reply) && f.same(have, last.reply) {
+		if last, ok := futile[f.name]; f.same(want, have) || ok && f.same(want, last.sent) && f.same(have, last.reply) {
 			continue
 		}
 		status[f.name] = f.value(&want.Status)

@@ -32,12 +32,12 @@ type writer struct {
 	pace      *rate.Limiter
 	graceEnds time.Time
 	reportAt  time.Time // of the next write that is only a heartbeat
-	last      exchange
+	dropped   dropped
 	cordoned  bool
 }
 
 func (m *Manager) keepStatus(ctx context.Context) {
-	w := writer{Manager: m, pace: rate.NewLimiter(1, writeBurst), graceEnds: time.Now().Add(runtimeGrace)}
+	w := writer{Manager: m, dropped: dropped{}, pace: rate.NewLimiter(1, writeBurst), graceEnds: time.Now().Add(runtimeGrace)}
 	timer := time.NewTimer(runtimeGrace)
 	defer timer.Stop()
 	for failures := 0; ctx.Err() == nil; {
@@ -80,7 +80,7 @@ func (w *writer) step(ctx context.Context) (wakeAt time.Time, err error) {
 	case !f.runtimeKnown && now.Before(w.graceEnds):
 		return w.graceEnds, nil
 	case stored == nil:
-		err = w.write(ctx, nil, want, w.Client.Core().Post().Body(want))
+		err = w.write(ctx, nil, want, nil)
 		if apierrors.IsAlreadyExists(err) {
 			_, err = w.Refresh(ctx)
 		} else if err == nil {
@@ -90,21 +90,28 @@ func (w *writer) step(ctx context.Context) (wakeAt time.Time, err error) {
 	}
 
 	if stored.Spec.Unschedulable != w.cordoned {
-		w.cordoned = stored.Spec.Unschedulable
-		w.announceState(map[bool]string{true: "NodeNotSchedulable", false: "NodeSchedulable"}[w.cordoned])
+		if w.cordoned = stored.Spec.Unschedulable; w.cordoned {
+			w.announceState("NodeNotSchedulable")
+		} else {
+			w.announceState("NodeSchedulable")
+		}
 	}
-	if patch, differs := diff(want, stored, w.last); differs || !now.Before(w.reportAt) {
-		request := w.Client.Core().Patch(types.StrategicMergePatchType).Name(want.Name).SubResource("status").Body(patch.JSON())
-		err = w.write(ctx, stored, want, request)
+	if patch, differs := diff(want, stored, w.dropped); differs || !now.Before(w.reportAt) {
+		err = w.write(ctx, stored, want, patch)
 		return w.reportAt, err
 	}
 	w.confirm(want)
 	return w.reportAt, nil
 }
 
-func (w *writer) write(ctx context.Context, before, want *v1.Node, request *rest.Request) error {
+// write patches the Node or, if there was none before, creates it.
+func (w *writer) write(ctx context.Context, before, want *v1.Node, patch kube.Patch) error {
 	if err := w.pace.Wait(ctx); err != nil {
 		return err
+	}
+	request := w.Client.Core().Patch(types.StrategicMergePatchType).Name(want.Name).SubResource("status").Body(patch.JSON())
+	if before == nil {
+		request = w.Client.Core().Post().Body(want)
 	}
 	reply, err := w.call(ctx, request)
 	if err != nil {
@@ -112,7 +119,8 @@ func (w *writer) write(ctx context.Context, before, want *v1.Node, request *rest
 		return err
 	}
 	period := w.Config.NodeStatusReportFrequency.Duration
-	w.last, w.reportAt = exchange{want, reply}, time.Now().Add(period*9/10+kube.Jitter(period/10))
+	w.reportAt = time.Now().Add(period*9/10 + kube.Jitter(period/10))
+	w.dropped.note(patch, want, reply)
 	w.confirm(want)
 	w.announce(before, want)
 	return nil

@@ -24,7 +24,7 @@ func (r *Pod) merge(wished *v1.PodStatus, now time.Time) *v1.PodStatus {
 		status.StartTime = old.StartTime
 	}
 	ended := podspec.IsTerminal(old.Phase)
-	if ended && (status.Phase != old.Phase || status.Reason == "") {
+	if ended && (status.Phase != old.Phase || status.Reason == "" && old.Reason != "") {
 		status.Phase, status.Reason, status.Message = old.Phase, old.Reason, old.Message
 	}
 	status.ObservedGeneration = r.generation(status.ObservedGeneration, old.ObservedGeneration)
