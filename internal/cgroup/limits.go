@@ -4,7 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"time"
+
+	"cleat/internal/crispec"
 )
 
 // knob is something that can be set on a group.
@@ -22,11 +23,9 @@ const (
 )
 
 const (
-	unlimited     = -1
-	minShares     = 2
-	maxShares     = 262144
-	minQuota      = 1000
-	defaultPeriod = 100 * time.Millisecond
+	unlimited = -1
+	minShares = 2
+	maxShares = 262144
 )
 
 type limit struct {
@@ -43,7 +42,7 @@ func orUnlimited(value int64) int64 {
 }
 
 func sharesFor(milliCPU int64) limit {
-	return limit{knob: cpuShares, value: max(minShares, min(milliCPU, maxShares*1000/1024)*1024/1000)}
+	return limit{knob: cpuShares, value: crispec.CPUShares(milliCPU)}
 }
 
 // weight is the v2 form of a number of shares.

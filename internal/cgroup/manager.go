@@ -115,7 +115,7 @@ func (m *Manager) named(name string) Group {
 
 func (m *Manager) check() error {
 	switch {
-	case !m.h.v2 && ptr.Deref(m.cfg.FailCgroupV1, true) && !m.cfg.Embedded:
+	case !m.h.v2 && ptr.Deref(m.cfg.FailCgroupV1, false) && !m.cfg.Embedded:
 		return errors.New("this machine runs cgroup v1: move it to v2, or set failCgroupV1 to false")
 	case len(m.cfg.QOSReserved) > 0:
 		return errors.New("qosReserved: cleat does not have this alpha feature")

@@ -15,6 +15,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
 
+	"cleat/internal/crispec"
 	"cleat/internal/metrics"
 	"cleat/internal/podspec"
 )
@@ -155,7 +156,7 @@ func (m *Manager) podLimits(pod *v1.Pod, envelope podspec.Envelope) []limit {
 }
 
 func (m *Manager) quota(pod *v1.Pod, milliCPU int64) limit {
-	l := limit{knob: cpuQuota, value: unlimited, unit: defaultPeriod.Microseconds()}
+	l := limit{knob: cpuQuota, value: unlimited, unit: crispec.DefaultCPUPeriod}
 	if period := m.cfg.CPUCFSQuotaPeriod; period != nil {
 		l.unit = period.Microseconds()
 	}
@@ -168,7 +169,7 @@ func (m *Manager) quota(pod *v1.Pod, milliCPU int64) limit {
 		// systemd keeps whole percents. The runtime rounds up for that reason, and v1 lets no child exceed its parent.
 		milliCPU = (milliCPU + 9) / 10 * 10
 	}
-	l.value = max(minQuota, milliCPU*l.unit/1000)
+	l.value = crispec.CPUQuota(milliCPU, l.unit)
 	return l
 }
 

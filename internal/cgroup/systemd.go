@@ -11,6 +11,8 @@ import (
 
 	systemd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
+
+	"cleat/internal/crispec"
 )
 
 const systemdTimeout = 30 * time.Second
@@ -137,7 +139,7 @@ func properties(limits []limit, v2 bool) []systemd.Property {
 			add("CPUQuotaPerSecUSec", unlimited)
 		case l.knob == cpuQuota:
 			add("CPUQuotaPerSecUSec", l.value*1e6/l.unit)
-			if l.unit != defaultPeriod.Microseconds() {
+			if l.unit != crispec.DefaultCPUPeriod {
 				add("CPUQuotaPeriodUSec", l.unit)
 			}
 		case l.knob == memoryMax && !v2:

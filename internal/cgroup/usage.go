@@ -55,6 +55,19 @@ func (g Group) Swap() (int64, error) {
 	return counters(text).get("total_swap"), err
 }
 
+// OOMKills counts the group's processes that the kernel killed for lack of memory.
+func (g Group) OOMKills() (int64, error) {
+	text, err := g.read(g.pick("memory.oom_control", "memory.events"))
+	return counters(text).get("oom_kill"), err
+}
+
+// SwapLimit is how many bytes the group may have swapped out, if it has a limit. Only v2 sets one.
+func (g Group) SwapLimit() (int64, bool) {
+	text, _ := g.read("memory.swap.max")
+	limit, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+	return limit, err == nil
+}
+
 // CPU reads the time that the group has run for.
 func (g Group) CPU() (time.Duration, error) {
 	if !g.h.v2 {

@@ -89,7 +89,6 @@ func (e *Evictor) evict(pod *v1.Pod, signal string, verdict podspec.Verdict) boo
 	}
 	slog.Info("Evicting a pod", "pod", podspec.FullName(pod), "signal", signal, "why", verdict.Message)
 	metrics.Evictions.WithLabelValues(signal).Inc()
-	e.parts.Recorder.Pod(pod, "", v1.EventTypeWarning, podspec.ReasonEvicted, verdict.Message)
 	return true
 }
 

@@ -50,7 +50,7 @@ func reservation(field string, given map[string]string) (v1.ResourceList, error)
 }
 
 // allocate takes reservations, hard eviction thresholds and huge pages from the capacity.
-func (i *Info) allocate() error {
+func (i *Info) allocate(withMargins bool) error {
 	i.ForPods = i.Capacity.DeepCopy()
 	i.ForPods[PIDs] = *resource.NewQuantity(i.MaxPIDs, resource.DecimalSI)
 	for _, reserved := range []v1.ResourceList{i.SystemReserved, i.KubeReserved} {
@@ -61,7 +61,7 @@ func (i *Info) allocate() error {
 	i.Allocatable = i.ForPods.DeepCopy()
 	margins := map[Signal]v1.ResourceName{MemoryAvailable: v1.ResourceMemory, NodeFSAvailable: v1.ResourceEphemeralStorage}
 	for _, threshold := range i.Thresholds {
-		if name, ok := margins[threshold.Signal]; ok && threshold.Hard {
+		if name, ok := margins[threshold.Signal]; ok && threshold.Hard && withMargins {
 			capacity := i.Capacity[name]
 			subtract(i.Allocatable, name, *resource.NewQuantity(threshold.Below.Of(capacity.Value()), resource.BinarySI))
 		}

@@ -93,7 +93,7 @@ func read(cfg *config.Config, root fs.FS, diskBytes int64) (*Info, error) {
 	if err := info.reserve(cfg, found.cpus); err != nil {
 		return nil, err
 	}
-	return info, info.allocate()
+	return info, info.allocate(!cfg.AllocatableIgnoresEviction)
 }
 
 // HugePageResource names the resource for pages of a size, such as hugepages-2Mi.

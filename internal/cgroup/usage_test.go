@@ -1,0 +1,72 @@
+package cgroup
+
+import (
+	"maps"
+	"slices"
+	"testing"
+	"time"
+)
+
+func TestBothVersionsReadAlike(t *testing.T) {
+	trees := map[string]*hierarchy{
+		"v1": plainTree(t, false, files{
+			"memory/a/memory.stat":           "rss 1\ninactive_file 1\ntotal_cache 40\ntotal_rss 60\ntotal_rss_huge 9\ntotal_pgfault 5\ntotal_pgmajfault 2\ntotal_inactive_file 30\n",
+			"memory/a/memory.usage_in_bytes": "110\n", "memory/a/memory.limit_in_bytes": "9223372036854771712\n",
+			"cpuacct/a/cpuacct.usage": "2000000\n", "cpu/a/cpu.stat": "nr_periods 4\nnr_throttled 3\nthrottled_time 1000000\n",
+			"blkio/a/blkio.throttle.io_serviced_recursive":      "8:0 Read 1\n8:0 Write 2\n8:0 Total 3\nTotal 3\n",
+			"blkio/a/blkio.throttle.io_service_bytes_recursive": "8:0 Read 512\n8:0 Write 1024\n8:0 Total 1536\nTotal 1536\n",
+			"memory/a/cgroup.procs":                             "0\n12\n",
+		}),
+		"v2": plainTree(t, true, files{
+			"a/memory.stat":    "anon_thp 9\nanon 60\nfile_dirty 9\nfile 40\ninactive_file 30\npgfault 5\npgmajfault 2\n",
+			"a/memory.current": "110\n", "a/memory.max": "max\n",
+			"a/cpu.stat":     "usage_usec 2000\nnr_periods 4\nnr_throttled 3\nthrottled_usec 1000\n",
+			"a/io.stat":      "8:0 rbytes=512 wbytes=1024 rios=1 wios=2 dbytes=0 dios=0\n",
+			"a/cgroup.procs": "0\n12\n",
+		}),
+	}
+	for name, h := range trees {
+		t.Run(name, func(t *testing.T) {
+			g := Group{h, "/a"}
+			if got, err := g.Memory(); err != nil || got != (Memory{110, 80, 60, 40, 5, 2}) || g.MemoryLimit() != 0 {
+				t.Errorf("Memory = %+v, %v; limit %d", got, err, g.MemoryLimit())
+			}
+			if got, err := g.CPU(); err != nil || got != 2*time.Millisecond {
+				t.Errorf("CPU = %v, %v", got, err)
+			}
+			if got, err := g.Throttling(); err != nil || got != (Throttling{4, 3, time.Millisecond}) {
+				t.Errorf("Throttling = %v, %v", got, err)
+			}
+			if got, err := g.IO(); err != nil || !maps.Equal(got, map[string]IO{"8:0": {1, 2, 512, 1024}}) {
+				t.Errorf("IO = %v, %v", got, err)
+			}
+			if got, err := g.Processes(); err != nil || !slices.Equal(got, []int{12}) {
+				t.Errorf("Processes = %v, %v; killing process 0 would kill the agent", got, err)
+			}
+		})
+	}
+}
+
+func TestTheRootOfV2HasNoTotal(t *testing.T) {
+	g := Group{plainTree(t, true, files{"memory.stat": "anon 60\nfile 40\ninactive_file 30\n"}), "/"}
+	if got, err := g.Memory(); err != nil || got.WorkingSet != 70 {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestPressure(t *testing.T) {
+	g := Group{plainTree(t, true, files{"io.pressure": "some avg10=1.50 avg60=0.25 avg300=0.00 total=77\nfull avg10=0.00 avg60=0.00 avg300=0.10 total=7\n"}), "/"}
+	if some, full, err := g.Pressure("io"); err != nil || some != (Stall{1.5, 0.25, 0, 77}) || full != (Stall{0, 0, 0.1, 7}) {
+		t.Errorf("got %+v, %+v, %v", some, full, err)
+	}
+}
+
+func FuzzCounters(f *testing.F) {
+	f.Add("anon 1\nanon_thp 2\n8:0 rios=1")
+	f.Fuzz(func(t *testing.T, text string) {
+		parseIO(text)
+		if got := counters("key_more 1\nkey 7\n" + text).get("key"); got != 7 {
+			t.Errorf("got %d", got)
+		}
+	})
+}

@@ -1,0 +1,236 @@
+package evict
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cleat/internal/config"
+	"cleat/internal/layout"
+	"cleat/internal/machine"
+	"cleat/internal/podspec"
+	"cleat/internal/podview"
+	"cleat/internal/podview/podtest"
+	"cleat/internal/stats"
+)
+
+// world is a node with 100 of everything. A pod takes its grace period and a second to end.
+type world struct {
+	podtest.Node
+	t *testing.T
+
+	mu       sync.Mutex
+	used     map[machine.Signal]map[types.UID]int64
+	log      []string
+	scans    int
+	scanTime time.Duration
+	tasks    sync.WaitGroup
+}
+
+func inWorld(t *testing.T, thresholds []machine.Threshold, story func(*world)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{t: t, used: map[machine.Signal]map[types.UID]int64{}}
+		cfg := config.Default("node", layout.Layout{})
+		cfg.EvictionMaxPodGracePeriod = 20
+		reclaim := func(what types.UID) func(context.Context) error {
+			return func(context.Context) error { w.use(machine.NodeFSAvailable, what, 0); return nil }
+		}
+		e := New(cfg, &machine.Info{Thresholds: thresholds}, Parts{
+			Meter: w, Pods: w, Recorder: &w.Node, Evict: w.evict, ReclaimContainers: reclaim("containers"), ReclaimImages: reclaim("images"),
+			Pressure: func(conditions []v1.NodeConditionType) { w.note(fmt.Sprint(conditions)) },
+		})
+		ctx, cancel := context.WithCancel(t.Context())
+		w.tasks.Go(func() { e.Run(ctx) })
+		w.after(0, "[]")
+		story(w)
+		cancel()
+		w.tasks.Wait()
+	})
+}
+
+func (w *world) note(line string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.log = append(w.log, line)
+}
+
+// after lets time pass, and checks all that happened in it.
+func (w *world) after(d time.Duration, want string) {
+	w.t.Helper()
+	time.Sleep(d)
+	synctest.Wait()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if got := strings.Join(w.log, ", "); got != want {
+		w.t.Errorf("within %v: %q, want %q", d, got, want)
+	}
+	w.log = nil
+}
+
+func (w *world) use(signal machine.Signal, uid types.UID, amount int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.used[signal] == nil {
+		w.used[signal] = map[types.UID]int64{}
+	}
+	w.used[signal][uid] = amount
+}
+
+func (w *world) add(pod *podview.Pod, signal machine.Signal, amount int64) {
+	w.Put(pod)
+	w.use(signal, pod.Pod.UID, amount)
+}
+
+func (w *world) evict(uid types.UID, verdict podspec.Verdict) bool {
+	pod := *w.ByUID(uid)
+	if pod.Verdict != nil && *pod.Verdict.Grace <= *verdict.Grace {
+		return false
+	}
+	pod.Verdict = &verdict
+	w.Put(&pod)
+	w.note(fmt.Sprintf("%s in %ds", uid, *verdict.Grace))
+	w.tasks.Go(func() {
+		time.Sleep(time.Duration(*verdict.Grace+1) * time.Second)
+		for signal := range kinds {
+			w.use(signal, uid, 0)
+		}
+		w.Finish(uid)
+	})
+	return true
+}
+
+func (*world) FindImages(context.Context) error { return nil }
+func (*world) HoldsImages(machine.Signal) bool  { return true }
+
+func (w *world) Level(signal machine.Signal) (stats.Level, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	level := stats.Level{Available: 100, Capacity: 100}
+	for _, amount := range w.used[signal] {
+		level.Available -= amount
+	}
+	return level, nil
+}
+
+func (w *world) Use(ctx context.Context, pod *podview.Pod, signal machine.Signal) stats.Use {
+	w.mu.Lock()
+	use, scanTime := stats.Use{Total: w.used[signal][pod.Pod.UID]}, w.scanTime
+	if onDisk(signal) {
+		w.scans++
+	}
+	w.mu.Unlock()
+	if onDisk(signal) {
+		sleep(ctx, scanTime)
+	}
+	return use
+}
+
+func (w *world) Storage(ctx context.Context, pod *podview.Pod) stats.Storage {
+	return stats.Storage{Other: stats.Size{Bytes: w.Use(ctx, pod, machine.NodeFSAvailable).Total}}
+}
+
+func hard(signal machine.Signal) machine.Threshold {
+	return machine.Threshold{Signal: signal, Below: machine.Amount{Percent: 10}, Hard: true}
+}
+
+var soft = machine.Threshold{Signal: machine.MemoryAvailable, Below: machine.Amount{Number: 30}, Grace: time.Minute}
+
+func TestEachSignalEvictsOnePodAndHoldsItsCondition(t *testing.T) {
+	for signal, kind := range kinds {
+		inWorld(t, []machine.Threshold{hard(signal)}, func(w *world) {
+			w.add(podtest.Active("small", 0), signal, 5)
+			w.add(podtest.Active("hog", 0), signal, 90)
+			w.after(time.Second, fmt.Sprintf("[%s], hog in 0s", kind.condition))
+			w.after(4*time.Minute, "")
+			w.after(2*time.Minute, "[]")
+		})
+	}
+}
+
+func TestMinimumReclaimTakesMorePodsOneAtATime(t *testing.T) {
+	threshold := hard(machine.MemoryAvailable)
+	threshold.MinReclaim.Number = 50
+	inWorld(t, []machine.Threshold{threshold}, func(w *world) {
+		for priority, name := range []string{"a", "b", "c"} {
+			w.add(podtest.Active(name, int32(priority)), threshold.Signal, 31)
+		}
+		w.after(time.Second, "[MemoryPressure], a in 0s")
+		w.after(time.Minute, "b in 0s")
+	})
+}
+
+func TestProtectedPodsAreNeverTaken(t *testing.T) {
+	inWorld(t, []machine.Threshold{hard(machine.MemoryAvailable)}, func(w *world) {
+		static := podtest.Active("static", 0)
+		static.Pod.Annotations = map[string]string{podspec.SourceAnnotation: podspec.SourceFile}
+		w.add(static, machine.MemoryAvailable, 50)
+		w.add(podtest.Active("critical", podspec.SystemPriority), machine.MemoryAvailable, 49)
+		w.after(time.Minute, "[MemoryPressure]")
+	})
+}
+
+func TestASoftThresholdMustStayCrossed(t *testing.T) {
+	inWorld(t, []machine.Threshold{soft}, func(w *world) {
+		w.add(podtest.Active("hog", 0), soft.Signal, 80)
+		w.after(50*time.Second, "[MemoryPressure]")
+		w.use(soft.Signal, "hog", 10)
+		w.after(5*time.Second, "")
+		w.use(soft.Signal, "hog", 80)
+		w.after(59*time.Second, "")
+		w.after(3*time.Second, "hog in 20s")
+	})
+}
+
+func TestAHardThresholdCutsASoftOnesGraceShort(t *testing.T) {
+	inWorld(t, []machine.Threshold{hard(soft.Signal), soft}, func(w *world) {
+		w.add(podtest.Active("hog", 0), soft.Signal, 80)
+		w.after(62*time.Second, "[MemoryPressure], hog in 20s")
+		w.use(soft.Signal, "hog", 95)
+		w.after(time.Second, "hog in 0s")
+	})
+}
+
+func TestWhatNothingNeedsGoesBeforeAnyPod(t *testing.T) {
+	for _, garbage := range []types.UID{"containers", "images"} {
+		inWorld(t, []machine.Threshold{hard(machine.NodeFSAvailable)}, func(w *world) {
+			w.add(podtest.Active("pod", 0), machine.NodeFSAvailable, 60)
+			w.use(machine.NodeFSAvailable, garbage, 35)
+			w.after(time.Minute, "[DiskPressure]")
+		})
+	}
+}
+
+func TestASlowScanDoesNotDelayMemory(t *testing.T) {
+	inWorld(t, []machine.Threshold{hard(machine.MemoryAvailable), hard(machine.NodeFSAvailable)}, func(w *world) {
+		w.mu.Lock()
+		w.scanTime = time.Hour
+		w.mu.Unlock()
+		w.add(podtest.Active("writer", 0), machine.NodeFSAvailable, 95)
+		w.after(2*time.Second, "[DiskPressure]")
+		w.add(podtest.Active("hog", 0), machine.MemoryAvailable, 95)
+		w.after(time.Second, "[DiskPressure MemoryPressure], hog in 0s")
+	})
+}
+
+func TestOnlyPodsWithLimitsAreScanned(t *testing.T) {
+	inWorld(t, nil, func(w *world) {
+		w.add(podtest.Active("free", 0), machine.NodeFSAvailable, 50)
+		w.after(time.Hour, "")
+		limited := podtest.Active("limited", 0)
+		limited.Pod.Spec.Containers[0].Resources.Limits = v1.ResourceList{v1.ResourceEphemeralStorage: resource.MustParse("5")}
+		w.add(limited, machine.NodeFSAvailable, 6)
+		w.after(time.Minute, "limited in 0s")
+		if w.scans != 1 {
+			w.t.Errorf("%d scans", w.scans)
+		}
+	})
+}

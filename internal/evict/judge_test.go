@@ -1,0 +1,100 @@
+package evict
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"pgregory.net/rapid"
+
+	"cleat/internal/machine"
+	"cleat/internal/podview/podtest"
+	"cleat/internal/stats"
+)
+
+func TestAHogCannotOutrunTheSampler(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		const threshold = 100 << 20
+		free := rapid.Int64Range(threshold, 1<<40).Draw(t, "free")
+		perSecond := rapid.Float64Range(1<<28, memory.perSecond).Draw(t, "perSecond")
+		j := newJudge([]machine.Threshold{{Signal: machine.MemoryAvailable, Below: machine.Amount{Number: threshold}, Hard: true}}, time.Minute)
+		var elapsed time.Duration
+		for {
+			level := stats.Level{Available: free - int64(elapsed.Seconds()*perSecond)}
+			wait := j.observe(time.Unix(1, 0).Add(elapsed), map[machine.Signal]stats.Level{machine.MemoryAvailable: level})
+			if _, acting := j.urgent(false); acting {
+				break
+			}
+			elapsed += wait
+		}
+		if late := elapsed.Seconds() - float64(free-threshold)/perSecond; late < 0 || late > 0.101 {
+			t.Fatalf("noticed %.3f s after the crossing", late)
+		}
+	})
+}
+
+func TestAnUnknownSignalEvictsNothing(t *testing.T) {
+	j := newJudge([]machine.Threshold{{Signal: machine.ImageFSAvailable, Below: machine.Amount{Number: 1}, Hard: true}}, time.Minute)
+	wait := j.observe(time.Unix(1, 0), nil)
+	if _, acting := j.urgent(true); acting || len(j.pressure()) > 0 || wait != slowestSample {
+		t.Errorf("acting %v, pressure %v, wait %v", acting, j.pressure(), wait)
+	}
+}
+
+func TestRank(t *testing.T) {
+	pod := func(name string, priority int32, use, request int64) Candidate {
+		return Candidate{Pod: podtest.Active(name, priority).Pod, Use: stats.Use{Total: use}, Request: request}
+	}
+	for signal, test := range map[machine.Signal]struct {
+		pods []Candidate
+		want string
+	}{
+		machine.MemoryAvailable: {
+			[]Candidate{pod("within", -5, 90, 90), pod("important", 9, 99, 1), pod("big", 0, 50, 45), pod("greedy", 0, 20, 1)},
+			"greedy big important within",
+		},
+		machine.PIDAvailable: {[]Candidate{pod("important", 9, 99, 0), pod("few", 0, 1, 0), pod("many", 0, 5, 0), pod("low", -1, 0, 0)}, "low many few important"},
+	} {
+		rank(test.pods, signal)
+		var names []string
+		for _, c := range test.pods {
+			names = append(names, c.Pod.Name)
+		}
+		if got := strings.Join(names, " "); got != test.want {
+			t.Errorf("%s: %s, want %s", signal, got, test.want)
+		}
+	}
+}
+
+func TestTheVerdictSaysWhy(t *testing.T) {
+	c := Candidate{Pod: podtest.Active("a", 0).Pod, Use: stats.Use{Containers: map[string]int64{"main": 1 << 30}}}
+	g := Gauge{Threshold: machine.Threshold{Signal: machine.MemoryAvailable, Below: machine.Amount{Number: 100 << 20}}, Level: stats.Level{Available: 1 << 20}}
+	const want = "The node was low on resource: memory. Threshold quantity: 100Mi, available: 1Mi. " +
+		"Container main was using 1Gi, request is 0, has larger consumption of memory. "
+	if got := c.verdict(g, -1); got.Message != want || got.Grace != nil || !got.Disruption {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestExcess(t *testing.T) {
+	ten := resource.MustParse("10")
+	limits := v1.ResourceRequirements{Limits: v1.ResourceList{v1.ResourceEphemeralStorage: ten}}
+	pod := &v1.Pod{Spec: v1.PodSpec{
+		Containers: []v1.Container{{Name: "a", Resources: limits}, {Name: "b", Resources: limits}},
+		Volumes:    []v1.Volume{{Name: "scratch", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{SizeLimit: &ten}}}},
+	}}
+	size := func(n int64) stats.Size { return stats.Size{Bytes: n} }
+	for want, storage := range map[string]stats.Storage{
+		"":                            {Volumes: map[string]stats.Size{"scratch": size(10)}, Other: size(10)},
+		`"scratch" exceeds the limit`: {Volumes: map[string]stats.Size{"scratch": size(11)}},
+		"nested more than":            {TooDeep: []string{"scratch"}},
+		"total limit of containers":   {Other: size(21)},
+		"Container b exceeded":        {Containers: map[string]stats.ContainerStorage{"b": {Layer: size(6), Logs: size(5)}}},
+	} {
+		if _, got := excess(pod, storage); !strings.Contains(got, want) || (got == "") != (want == "") {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -1,0 +1,132 @@
+package stats
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+
+	"github.com/prometheus/procfs"
+
+	"cleat/internal/cgroup"
+	"cleat/internal/podspec"
+)
+
+// containerMetrics is /metrics/cadvisor: cAdvisor's names and labels, for the node, all pods together, and each pod
+// and container. As there, only a container's own series have a container and an image.
+func (r *reporter) containerMetrics(_ context.Context, page *sheet) {
+	page.row().count(gauge("machine_cpu_cores", "Logical CPUs of the node."), r.machine.Capacity.Cpu().Value())
+	page.row().count(gauge("machine_memory_bytes", "Memory of the node."), r.machine.Capacity.Memory().Value())
+	page.row().count(gauge("machine_swap_bytes", "Swap space of the node."), r.machine.SwapBytes)
+	devices := deviceNames{}
+	labels := func(g cgroup.Group, namespace, pod, container, image, id string) row {
+		return page.row("id", g.Path(), "namespace", namespace, "pod", pod, "container", container, "image", image, "name", id).now()
+	}
+	root := r.cgroups.Group("/")
+	node := labels(root, "", "", "", "", "")
+	addGroup(node, root, devices)
+	addNetwork(node, nodeInterfaces())
+	seen := map[string]bool{root.Path(): true} // the agent and the runtime may share a group
+	for _, system := range r.systemGroups() {
+		if g := system.group; !seen[g.Path()] {
+			seen[g.Path()] = true
+			addGroup(labels(g, "", "", "", "", ""), g, devices)
+		}
+	}
+	for _, s := range r.subjects() {
+		pod := s.pod
+		if s.group != nil {
+			addGroup(labels(*s.group, pod.Namespace, pod.Name, "", "", ""), *s.group, devices)
+		}
+		if s.sandbox != nil {
+			addNetwork(labels(*s.sandbox, pod.Namespace, pod.Name, "", "", s.view.Runtime.Sandboxes[0].ID), s.interfaces())
+		}
+		for _, c := range s.containers {
+			image := c.Image
+			if spec, _ := podspec.Container(pod, c.Name); image == "" && spec != nil {
+				image = spec.Image
+			}
+			own := labels(c.group, pod.Namespace, pod.Name, c.Name, image, c.ID)
+			addGroup(own, c.group, devices)
+			own.add(containerStart, unixSeconds(c.StartedAt))
+		}
+	}
+}
+
+func addGroup(to row, g cgroup.Group, devices deviceNames) {
+	addCPU(to, g)
+	addMemory(to, g)
+	if tasks, err := g.Tasks(); err == nil {
+		to.count(gauge("container_threads", "Processes and threads."), tasks)
+	}
+	traffic, _ := g.IO() // the controller may be absent
+	for number, io := range traffic {
+		device := to.with("device", devices.of(number))
+		device.count(counter("container_fs_reads_total", "Reads from a block device."), io.Reads)
+		device.count(counter("container_fs_writes_total", "Writes to a block device."), io.Writes)
+		device.count(counter("container_fs_reads_bytes_total", "Bytes read from a block device."), io.ReadBytes)
+		device.count(counter("container_fs_writes_bytes_total", "Bytes written to a block device."), io.WriteBytes)
+	}
+	for _, resource := range []string{"cpu", "memory", "io"} {
+		if some, full, err := g.Pressure(resource); err == nil {
+			prefix := "container_pressure_" + resource
+			to.add(counter(prefix+"_waiting_seconds_total", "Time in which some tasks waited for the resource."), float64(some.Microseconds)/1e6)
+			to.add(counter(prefix+"_stalled_seconds_total", "Time in which all tasks waited for the resource."), float64(full.Microseconds)/1e6)
+		}
+	}
+}
+
+func addCPU(to row, g cgroup.Group) {
+	if cpu, err := g.CPU(); err == nil {
+		to.with("cpu", "total").now().add(containerScope.cpu, cpu.Seconds())
+	}
+	if throttling, err := g.Throttling(); err == nil && throttling.Periods > 0 {
+		to.count(counter("container_cpu_cfs_periods_total", "Periods of the CPU quota in which tasks ran."), throttling.Periods)
+		to.count(counter("container_cpu_cfs_throttled_periods_total", "Periods in which the CPU quota ran out."), throttling.ThrottledPeriods)
+		to.add(counter("container_cpu_cfs_throttled_seconds_total", "Time for which the CPU quota held tasks back."), throttling.Time.Seconds())
+	}
+}
+
+func addMemory(to row, g cgroup.Group) {
+	memory, err := g.Memory()
+	if err != nil {
+		return
+	}
+	to.count(containerScope.memory, memory.WorkingSet)
+	to.count(gauge("container_memory_usage_bytes", "Memory in use, with all file pages."), memory.Usage)
+	to.count(gauge("container_memory_rss", "Bytes of anonymous memory."), memory.RSS)
+	to.count(gauge("container_memory_cache", "Bytes of file pages."), memory.Cache)
+	to.count(gauge("container_spec_memory_limit_bytes", "The memory limit, or 0 if there is none."), g.MemoryLimit())
+	if swap, err := g.Swap(); err == nil {
+		to.count(gauge("container_memory_swap", "Bytes that are swapped out."), swap)
+	}
+	if kills, err := g.OOMKills(); err == nil {
+		to.count(counter("container_oom_events_total", "Processes killed for lack of memory."), kills)
+	}
+}
+
+func addNetwork(to row, lines []procfs.NetDevLine) {
+	for _, line := range lines {
+		own := to.with("interface", line.Name)
+		add := func(name, help string, received, sent uint64) {
+			own.add(counter("container_network_receive_"+name+"_total", help+" on the way in."), float64(received))
+			own.add(counter("container_network_transmit_"+name+"_total", help+" on the way out."), float64(sent))
+		}
+		add("bytes", "Bytes", line.RxBytes, line.TxBytes)
+		add("packets", "Packets", line.RxPackets, line.TxPackets)
+		add("packets_dropped", "Packets dropped", line.RxDropped, line.TxDropped)
+		add("errors", "Errors", line.RxErrors, line.TxErrors)
+	}
+}
+
+// deviceNames remembers, for one scrape, which device a number such as 8:0 stands for.
+type deviceNames map[string]string
+
+func (d deviceNames) of(number string) string {
+	if d[number] == "" {
+		d[number] = number
+		if target, err := os.Readlink("/sys/dev/block/" + number); err == nil {
+			d[number] = "/dev/" + filepath.Base(target)
+		}
+	}
+	return d[number]
+}

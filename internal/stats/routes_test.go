@@ -1,0 +1,84 @@
+package stats
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"cleat/internal/cgroup"
+	"cleat/internal/config"
+	"cleat/internal/layout"
+	"cleat/internal/machine"
+	"cleat/internal/podview/podtest"
+)
+
+func get(handler http.Handler, target string) *httptest.ResponseRecorder {
+	reply := httptest.NewRecorder()
+	handler.ServeHTTP(reply, httptest.NewRequestWithContext(context.Background(), http.MethodGet, target, nil))
+	return reply
+}
+
+// Without cgroupsPerQOS nothing is written, so this reads the machine's own root cgroup. Pods' series need the cluster tests.
+func TestRoutes(t *testing.T) {
+	cfg := config.Default("node1", layout.Layout{Root: t.TempDir()})
+	cfg.CgroupsPerQOS, cfg.FailSwapOn = new(false), new(false)
+	info, err := machine.Read(cfg)
+	must(t, err)
+	cgroups, err := cgroup.New(t.Context(), cfg, info, "cgroupfs")
+	must(t, err)
+	var node podtest.Node
+	node.Put(podtest.Active("a", 0), podtest.Active("b", 0))
+	routes := NewMeter(cfg, info, cgroups, nil, nil).Routes(Sources{
+		Pods: &node, Health: func() error { return errors.New("stuck") },
+		Volumes: func(types.UID) []Volume {
+			measure := func(context.Context) (machine.Disk, error) { return machine.Disk{Used: 7}, nil }
+			return []Volume{{Name: "data", Plugin: "kubernetes.io/csi", Claim: "shared", Measure: measure}}
+		},
+	})
+	for _, test := range []struct{ target, once string }{
+		{"/metrics", `kubelet_node_name{node="node1"} 1`},
+		{"/metrics", `kubelet_volume_stats_used_bytes{namespace="default",persistentvolumeclaim="shared"} 7`},
+		{"/metrics", `volume_manager_total_volumes{plugin_name="kubernetes.io/csi",state="actual_state_of_world"} 2`},
+		{"/metrics", "\ngo_goroutines "},
+		{"/metrics/resource", "\nresource_scrape_error 0"},
+		{"/metrics/cadvisor", `container_memory_rss{container="",id="/",`},
+		{"/metrics/slis", `kubernetes_healthcheck{name="syncloop",type="healthz"} 0`},
+		{"/stats/summary?only_cpu_and_memory=true", `"nodeName":"node1"`},
+		{"/stats/summary?only_cpu_and_memory=perhaps", "must be true or false"},
+	} {
+		path, _, _ := strings.Cut(test.target, "?")
+		if body := get(routes["GET "+path], test.target).Body.String(); strings.Count(body, test.once) != 1 {
+			t.Errorf("%s does not have %q once:\n%s", test.target, test.once, body)
+		}
+	}
+}
+
+func TestALabelStaysText(t *testing.T) {
+	handler := scrape(func(_ context.Context, page *sheet) {
+		page.row("interface", "a\"} 1\n\xff").count(gauge("g", "help"), 2)
+	})
+	if body := get(handler, "/").Body.String(); !strings.HasSuffix(body, `g{interface="a\"} 1\n`+"\uFFFD\"} 2\n") {
+		t.Errorf("got %q", body)
+	}
+}
+
+func TestTooManyScrapesAreRefused(t *testing.T) {
+	entered, leave := make(chan struct{}), make(chan struct{})
+	handler := bounded(func(http.ResponseWriter, *http.Request) { entered <- struct{}{}; <-leave })
+	var requests sync.WaitGroup
+	for range mostScrapes {
+		requests.Go(func() { get(handler, "/") })
+		<-entered
+	}
+	if code := get(handler, "/").Code; code != http.StatusTooManyRequests {
+		t.Errorf("got %d", code)
+	}
+	close(leave)
+	requests.Wait()
+}
