@@ -1,5 +1,6 @@
-// Package host makes the few machine-wide settings that Kubernetes expects of a node. They are all here, so that it
-// is plain what the agent changes outside its pods, and so that an embedded agent can leave them all out.
+// Package host is the agent as a daemon of its machine: the settings that Kubernetes expects of a node, the kernel's
+// log, and systemd. It is all here, so that it is plain what the agent touches outside its pods, and so that an
+// embedded agent can leave it all out.
 package host
 
 import (
