@@ -19,6 +19,7 @@ type command struct {
 func commands() []command {
 	return []command{
 		{"run", "FILE...", "Run pods from manifests, with no cluster and no config.", runPods},
+		{"check", "[FLAG... | FILE...]", "Say what would change if cleat took this node over, or check manifests.", runCheck},
 		{"version", "", "Print cleat's release, and the Kubernetes release that it stands in for.", runVersion},
 		{"completion", "bash|zsh|fish", "Print a completion script for the shell.", runCompletion},
 		{"help", "", "Print this text.", runHelp},

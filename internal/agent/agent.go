@@ -66,17 +66,22 @@ type agent struct {
 // stages is the whole start order. Each stage may use what the earlier ones built.
 func (a *agent) stages() []func() error {
 	return []func() error{
+		a.takeOver,
 		a.prepareHost,
 		a.connectAPI,
 		a.connectRuntime,
 		a.openLedger,
 		a.startNode,
+		a.watchHost,
 		a.prepareCgroups, // waits for the runtime, which names the driver
 		a.buildCapabilities,
 		a.startFleet, // waits until all that is on the node is known
 		a.protectNode,
+		a.watchShutdown,
+		a.routeStatistics,
 		a.serve,
 		a.followSources,
+		a.announceReady,
 	}
 }
 

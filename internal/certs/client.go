@@ -82,6 +82,16 @@ func (c *Client) adopt(certificate *tls.Certificate) {
 	}
 }
 
+// Identified reports whether the node has credentials to show.
+func (c *Client) Identified() bool {
+	select {
+	case <-c.identified:
+		return true
+	default:
+		return false
+	}
+}
+
 // Problem says why the node cannot identify itself, and what to do about it. It is nil if it can, or soon may.
 func (c *Client) Problem() error {
 	certificate := c.certificate.Load()

@@ -122,7 +122,7 @@ func expired(certificate *tls.Certificate) bool {
 
 // renewalTime lies at 70 to 90% of the way from the given start to expiry, so that nodes do not all ask at once.
 func renewalTime(start time.Time, leaf *x509.Certificate) time.Time {
-	share := 0.7 + 0.2*mathrand.Float64() //nolint:gosec // jitter
+	share := 0.7 + 0.2*mathrand.Float64() // jitter
 	return start.Round(0).Add(time.Duration(share * float64(leaf.NotAfter.Sub(start))))
 }
 

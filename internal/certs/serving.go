@@ -40,7 +40,15 @@ type Serving struct {
 }
 
 // NewServing reads the configured files. If the node has no other way to a certificate, it signs one itself.
-func NewServing(cfg *config.Config) (s *Serving, err error) {
+func NewServing(cfg *config.Config) (*Serving, error) { return readServing(cfg, true) }
+
+// CheckServing says whether NewServing would fail, and writes nothing.
+func CheckServing(cfg *config.Config) error {
+	_, err := readServing(cfg, false)
+	return err
+}
+
+func readServing(cfg *config.Config, maySign bool) (s *Serving, err error) {
 	s = &Serving{node: cfg.NodeName}
 	if path := cfg.Authentication.X509.ClientCAFile; path != "" {
 		s.clientCAs, err = newReloading(cfg.Gate("ReloadKubeletClientCAFile"), func() (*x509.CertPool, error) { return certutil.NewPool(path) }, path)
@@ -57,6 +65,9 @@ func NewServing(cfg *config.Config) (s *Serving, err error) {
 	} else if certFile == "" {
 		certFile, keyFile = filepath.Join(cfg.CertDir, "kubelet.crt"), filepath.Join(cfg.CertDir, "kubelet.key")
 		if _, err := os.Stat(certFile); errors.Is(err, fs.ErrNotExist) {
+			if !maySign {
+				return s, nil
+			}
 			if err := signSelf(cfg.NodeName, certFile, keyFile); err != nil {
 				return nil, fmt.Errorf("making a serving certificate: %w", err)
 			}

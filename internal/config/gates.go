@@ -17,9 +17,9 @@ type gateGroup struct {
 
 // gateGroups has the gates that bear on a Linux node in Kubernetes 1.34 to 1.37, with the defaults of 1.37.
 var gateGroups = []gateGroup{
-	{true, honoured, "The feature is turned off.", `
+	{true, honoured, "the feature is turned off", `
 		ContainerCheckpoint GracefulNodeShutdown GracefulNodeShutdownBasedOnPodPriority KubeletEnsureSecretPulledImages
-		KubeletServiceAccountTokenForCredentialProviders ReloadKubeletClientCAFile ReloadKubeletServerCertificateFile
+		KubeletServiceAccountTokenForCredentialProviders MemoryQoS ReloadKubeletClientCAFile ReloadKubeletServerCertificateFile
 		RotateKubeletServerCertificate`},
 	{true, warned, "the feature stays on, and acts only where a pod or a setting asks for it", `
 		CSIMigrationPortworx CPUManagerPolicyBetaOptions CPUManagerPolicyOptions ClusterTrustBundle
@@ -28,7 +28,7 @@ var gateGroups = []gateGroup{
 		HostnameOverride ImageMaximumGCAge ImageVolume InPlacePodLevelResourcesVerticalScaling InPlacePodVerticalScaling
 		InPlacePodVerticalScalingInitContainers KubeletCgroupDriverFromCRI KubeletCrashLoopBackOffMax
 		KubeletFineGrainedAuthz KubeletInUserNamespace KubeletPodResourcesDynamicResources KubeletPodResourcesGet
-		KubeletPodResourcesListUseActivePods KubeletPSI KubeletSeparateDiskGC KubeletTracing MemoryManager MemoryQoS
+		KubeletPodResourcesListUseActivePods KubeletPSI KubeletSeparateDiskGC KubeletTracing MemoryManager
 		MutableCSINodeAllocatableCount NodeDeclaredFeatures NodeLogQuery NodeSwap PLEGOnDemandRelist
 		PodCertificateRequest PodLevelResources PodLifecycleSleepAction PodLifecycleSleepActionAllowZero
 		PodObservedGenerationTracking PodReadyToStartContainersCondition PodsAPI ProcMountType

@@ -1,0 +1,56 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"cleat/internal/check"
+	"cleat/internal/config"
+)
+
+const checkUsage = `Usage:
+  cleat check            Check this node, with the flags of the kubelet that runs on it.
+  cleat check FLAG...    Check this node, with these flags of the agent's.
+  cleat check FILE...    Check just these static pod manifests.
+
+Nothing is changed. The exit status is 1 if a finding is unsafe.
+`
+
+func runCheck(ctx context.Context, args []string) error {
+	if len(args) > 0 && !strings.HasPrefix(args[0], "-") {
+		return conclude(check.Manifests(args), "", "")
+	}
+	if len(args) == 0 {
+		running, err := check.RunningAgent()
+		if err == nil {
+			err = os.Chdir(filepath.Join(running.Process, "cwd"))
+		}
+		if err != nil {
+			return err
+		}
+		fmt.Printf("Using the flags of %q, process %s.\n", running.Program, filepath.Base(running.Process))
+		args = running.Args
+	}
+	report, err := check.Node(ctx, args)
+	if errors.Is(err, config.ErrHelp) {
+		_, err = fmt.Print(checkUsage)
+		return err
+	} else if err != nil {
+		return err
+	}
+	return conclude(report, "The swap is safe.\n", "The swap is NOT safe.\n")
+}
+
+func conclude(report *check.Report, safe, unsafe string) error {
+	report.Print(os.Stdout)
+	if !report.Safe() {
+		fmt.Print(unsafe)
+		return exitCode(1)
+	}
+	fmt.Print(safe)
+	return nil
+}
