@@ -23,6 +23,7 @@ import (
 	"cleat/internal/logs"
 	"cleat/internal/machine"
 	"cleat/internal/node"
+	"cleat/internal/offline"
 	"cleat/internal/report"
 	"cleat/internal/sched"
 	"cleat/internal/source"
@@ -45,6 +46,7 @@ type agent struct {
 	identity  *certs.Client // nil without a kubeconfig, like client
 	client    *kube.Client
 	objects   *kube.Objects
+	offline   *offline.Keeper // nil without offline recovery
 	events    *report.Events
 	runtime   runtimeapi.RuntimeServiceClient
 	imageAPI  runtimeapi.ImageServiceClient
@@ -69,6 +71,7 @@ func (a *agent) stages() []func() error {
 		a.takeOver,
 		a.prepareHost,
 		a.connectAPI,
+		a.openOffline,
 		a.connectRuntime,
 		a.openLedger,
 		a.startNode,
@@ -81,6 +84,7 @@ func (a *agent) stages() []func() error {
 		a.routeStatistics,
 		a.serve,
 		a.followSources,
+		a.recallPods,
 		a.announceReady,
 	}
 }

@@ -63,9 +63,9 @@ func (a *agent) followSources() error {
 
 func (a *agent) followPods(ctx context.Context) {
 	bound := kube.Selection{Resource: "pods", Fields: fields.OneTermEqualSelector("spec.nodeName", a.cfg.NodeName).String(), Fresh: true}
-	kube.Follow(ctx, a.client, bound, kube.Handler[*v1.Pod]{
+	kube.Follow(ctx, a.client, bound, a.keeping(kube.Handler[*v1.Pod]{
 		Listed:  func(pods []*v1.Pod) { a.fleet.SetPods(podspec.SourceAPI, pods) },
 		Changed: a.fleet.PodChanged,
 		Deleted: a.fleet.PodDeleted,
-	})
+	}))
 }

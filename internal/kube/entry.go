@@ -25,6 +25,9 @@ func (o *Objects) join(ref reference, h *holder) {
 	e := o.entries[ref]
 	if e == nil {
 		e = &entry{holders: map[*holder]struct{}{}}
+		if kept, found := o.claim(ref.String()); found {
+			e.objects, e.known = kept.objects(), true
+		}
 		o.entries[ref] = e
 	}
 	e.holders[h] = struct{}{}
@@ -97,6 +100,9 @@ func (o *Objects) update(ctx context.Context, ref reference, e *entry, objects [
 		for h := range e.holders {
 			notify = append(notify, h.changed)
 		}
+	}
+	if o.keep != nil && (differs || !e.known) {
+		notify = append(notify, func() { o.keep(ref.String()) })
 	}
 	e.objects, e.known, e.missed, e.failure = objects, true, false, nil
 	if e.pending != nil {

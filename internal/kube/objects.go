@@ -24,10 +24,12 @@ var ErrNoServer = errors.New("this node has no API server")
 // What it returns is shared and must not be changed.
 type Objects struct {
 	client *Client
+	keep   func(key string) // nil without Restore
 
 	mu      sync.Mutex
 	pods    map[types.UID]*holder
 	entries map[reference]*entry
+	past    map[string]Kept // restored, and not yet claimed
 }
 
 type holder struct {
@@ -53,7 +55,11 @@ func (o *Objects) Hold(pod *v1.Pod, changed func()) {
 	defer o.mu.Unlock()
 	h := o.pods[pod.UID]
 	if h == nil {
-		h = &holder{}
+		h = &holder{tokens: map[tokenKey]token{}}
+		kept, _ := o.claim(tokensPrefix + string(pod.UID))
+		for _, t := range kept.Tokens {
+			h.tokens[t.tokenKey] = t
+		}
 		o.pods[pod.UID] = h
 	}
 	for ref := range wanted {

@@ -1,7 +1,7 @@
 package kube
 
 import (
-	"path"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,7 +19,13 @@ const (
 // reference names one object or, without a name, all those of a namespace.
 type reference struct{ resource, namespace, name string }
 
-func (r reference) String() string { return path.Join(r.resource, r.namespace, r.name) }
+func (r reference) String() string { return r.resource + "/" + r.namespace + "/" + r.name }
+
+func parseReference(text string) (r reference) {
+	r.resource, text, _ = strings.Cut(text, "/")
+	r.namespace, r.name, _ = strings.Cut(text, "/")
+	return r
+}
 
 // apiService is in every container's environment.
 var apiService = reference{services, metav1.NamespaceDefault, "kubernetes"}

@@ -18,13 +18,15 @@ const (
 )
 
 type tokenKey struct {
-	audience string
-	seconds  int64 // 0 for the server's default
+	Audience string `json:"audience,omitempty"`
+	Seconds  int64  `json:"seconds,omitempty"` // 0 for the server's default
 }
 
 type token struct {
-	value              string
-	refreshAt, expires time.Time
+	tokenKey
+	Value     string    `json:"value"`
+	RefreshAt time.Time `json:"refreshAt"`
+	Expires   time.Time `json:"expires"`
 }
 
 // Token returns a token of the pod's service account, bound to the pod, and when to ask again. An empty audience
@@ -33,9 +35,9 @@ func (o *Objects) Token(ctx context.Context, pod *v1.Pod, audience string, expir
 	if o.client == nil {
 		return "", time.Time{}, fmt.Errorf("cannot get a service account token: %w", ErrNoServer)
 	}
-	key := tokenKey{audience: audience}
+	key := tokenKey{Audience: audience}
 	if expirationSeconds != nil {
-		key.seconds = *expirationSeconds
+		key.Seconds = *expirationSeconds
 	}
 	var old token
 	o.mu.Lock()
@@ -44,37 +46,43 @@ func (o *Objects) Token(ctx context.Context, pod *v1.Pod, audience string, expir
 		old = h.tokens[key]
 	}
 	o.mu.Unlock()
-	if time.Now().Before(old.refreshAt) {
-		return old.value, old.refreshAt, nil
+	now := time.Now()
+	if now.Before(old.RefreshAt) {
+		return old.Value, old.RefreshAt, nil
+	}
+	// On a node that is to work offline, a pod had better start with an expired token than not at all.
+	usable := now.Before(old.Expires) || old.Value != "" && o.keep != nil
+	if usable && !o.client.State().Reachable {
+		return old.Value, now.Add(Jitter(tokenRetry)), nil
 	}
 
 	fresh, err := o.requestToken(ctx, pod, key)
 	if err != nil {
-		if now := time.Now(); now.Before(old.expires) {
-			return old.value, now.Add(Jitter(tokenRetry)), nil
+		if usable {
+			return old.Value, time.Now().Add(Jitter(tokenRetry)), nil
 		}
 		return "", time.Time{}, fmt.Errorf("cannot get a token for service account %s/%s: %w", pod.Namespace, pod.Spec.ServiceAccountName, err)
 	}
 	if h != nil {
 		o.mu.Lock()
-		if h.tokens == nil {
-			h.tokens = map[tokenKey]token{}
-		}
 		h.tokens[key] = fresh
 		o.mu.Unlock()
 	}
-	return fresh.value, fresh.refreshAt, nil
+	if o.keep != nil {
+		o.keep(tokensPrefix + string(pod.UID))
+	}
+	return fresh.Value, fresh.RefreshAt, nil
 }
 
 func (o *Objects) requestToken(ctx context.Context, pod *v1.Pod, key tokenKey) (token, error) {
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
 		BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
 	}}
-	if key.audience != "" {
-		request.Spec.Audiences = []string{key.audience}
+	if key.Audience != "" {
+		request.Spec.Audiences = []string{key.Audience}
 	}
-	if key.seconds != 0 {
-		request.Spec.ExpirationSeconds = &key.seconds
+	if key.Seconds != 0 {
+		request.Spec.ExpirationSeconds = &key.Seconds
 	}
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
@@ -83,7 +91,7 @@ func (o *Objects) requestToken(ctx context.Context, pod *v1.Pod, key tokenKey) (
 		err := o.client.Core().Post().Namespace(pod.Namespace).Resource("serviceaccounts").Name(pod.Spec.ServiceAccountName).
 			SubResource("token").Body(request).Do(ctx).Into(&reply)
 		if err == nil {
-			return newToken(&reply, time.Now()), nil
+			return newToken(key, &reply, time.Now()), nil
 		}
 		transient := apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
 		if !transient || attempt == tokenAttempts || !Sleep(ctx, Jitter(Backoff(attempt, firstRetry, quickRetry))) {
@@ -93,11 +101,11 @@ func (o *Objects) requestToken(ctx context.Context, pod *v1.Pod, key tokenKey) (
 }
 
 // newToken counts from the lifetime that the server granted, so a node whose clock is off still refreshes in time.
-func newToken(reply *authenticationv1.TokenRequest, now time.Time) token {
+func newToken(key tokenKey, reply *authenticationv1.TokenRequest, now time.Time) token {
 	life := reply.Status.ExpirationTimestamp.Sub(now)
 	if reply.Spec.ExpirationSeconds != nil {
 		life = time.Duration(*reply.Spec.ExpirationSeconds) * time.Second
 	}
 	age := min(life/5*4, longestTokenAge)
-	return token{value: reply.Status.Token, refreshAt: now.Add(age - Jitter(age/100)), expires: now.Add(life)}
+	return token{tokenKey: key, Value: reply.Status.Token, RefreshAt: now.Add(age - Jitter(age/100)), Expires: now.Add(life)}
 }

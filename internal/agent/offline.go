@@ -1,0 +1,57 @@
+package agent
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/kube"
+	"cleat/internal/offline"
+)
+
+// recallDelay is the API server's chance to answer first, so that a node which is online starts no stale pod.
+const recallDelay = 10 * time.Second
+
+func (a *agent) openOffline() (err error) {
+	if !a.cfg.OfflineRecovery || a.client == nil {
+		return offline.Erase(a.cfg.Layout)
+	}
+	if a.offline, err = offline.Open(a.cfg.Layout, a.objects); err == nil {
+		a.background(a.offline.Run)
+	}
+	return err
+}
+
+func (a *agent) recallPods() error {
+	if a.offline == nil {
+		return nil
+	}
+	a.background(func(ctx context.Context) {
+		if !kube.Sleep(ctx, recallDelay) {
+			return
+		}
+		// A pod that was never admitted waits: without the Node's labels it could be rejected wrongly.
+		pods := slices.DeleteFunc(a.offline.Recall(), func(pod *v1.Pod) bool { return a.ledger.Grant(pod.UID).Allocation == nil })
+		if len(pods) > 0 {
+			slog.Warn("The API server has not answered; running the pods that were kept on disk", "pods", len(pods))
+			a.fleet.Recall(pods)
+		}
+	})
+	return nil
+}
+
+// keeping has offline recovery hear of each pod too.
+func (a *agent) keeping(next kube.Handler[*v1.Pod]) kube.Handler[*v1.Pod] {
+	if a.offline == nil {
+		return next
+	}
+	return kube.Handler[*v1.Pod]{
+		Listed:  func(pods []*v1.Pod) { a.offline.SetPods(pods); next.Listed(pods) },
+		Changed: func(pod *v1.Pod) { a.offline.PodChanged(pod); next.Changed(pod) },
+		Deleted: func(pod *v1.Pod) { a.offline.PodDeleted(pod); next.Deleted(pod) },
+		Failed:  next.Failed,
+	}
+}
