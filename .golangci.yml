@@ -37,6 +37,7 @@ linters:
         - name: blank-imports
         - name: context-keys-type
         - name: dot-imports
+          arguments: [{allowedPackages: [cleat/test/cluster]}] # the cluster tests' language
         - name: error-return
         - name: errorf
         - name: indent-error-flow
@@ -49,6 +50,7 @@ linters:
     staticcheck:
       # Messages that other programs match on begin with a capital (ST1005). QF* are refactoring hints.
       checks: [all, -ST1000, -ST1003, -ST1005, -ST1020, -ST1021, -ST1022, -QF*]
+      dot-import-whitelist: [cleat/test/cluster]
   exclusions:
     rules:
       # Closing what was only read cannot lose anything. A written file's Close is checked where it is called.

@@ -2,7 +2,7 @@
 
 AGENT ?= $(CURDIR)/bin/cleat
 
-.PHONY: test unit-test cluster-test checks conformance bench soak lint
+.PHONY: test unit-test cluster-test checks conformance conformance-sample bench soak lint
 test: build ## Run the unit tests, then the cluster tests
 	@test/harness/setup
 	@$(MAKE) unit-test
@@ -24,10 +24,18 @@ conformance: build ## Run Kubernetes' own tests; FOCUS=pattern picks some
 	@test/harness/setup runtime cluster suite
 	test/harness/conform $(AGENT) '$(value FOCUS)'
 
-bench: build ## Measure speed and footprint beside the upstream kubelet
+conformance-sample: build ## Run a minute's worth of them
+	@test/harness/setup runtime cluster suite
+	LIST=test/conformance-sample.txt test/harness/conform $(AGENT)
+
+bench: build ## Measure speed and footprint beside the upstream kubelet; BENCH='idle start' picks steps
 	@test/harness/setup
 	go -C test build -o $(CLEAT_CACHE)/bin/ ./measure
 	test/harness/compare $(AGENT) $(BENCH)
+
+soak: build ## Churn pods and look for leaks; SOAK=30m sets how long
+	@test/harness/setup
+	CLEAT_AGENT=$(AGENT) CLEAT_SOAK=$(or $(SOAK),30m) go -C test test -count 1 -vet off -timeout 0 -v -run TestSoak ./faults
 
 lint: ## Run the linters on both modules
 	@test/harness/setup lint

@@ -7,13 +7,13 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	core "k8s.io/api/core/v1"
@@ -49,7 +49,7 @@ func must[T any](v T, err error) T {
 
 func check(err error) {
 	if err != nil {
-		fmt.Println("measure:", err)
+		fmt.Fprintln(os.Stderr, "measure:", err)
 		os.Exit(1)
 	}
 }
@@ -71,14 +71,21 @@ func main() {
 		steps = []string{"idle", "start", "job", "config", "dense"}
 	}
 	for _, step := range steps {
-		map[string]func(){"idle": func() { idle("idle0") }, "start": start,
-			"job": job, "config": reconfigure, "dense": dense}[step]()
+		run, known := map[string]func(){"idle": func() { idle("idle0") }, "start": start,
+			"job": job, "config": reconfigure, "dense": dense, "busy": busy}[step]
+		if !known {
+			check(fmt.Errorf("no such step: %s", step))
+		}
+		run()
 	}
 }
 
 func follow(w watch.Interface) {
 	for event := range w.ResultChan() {
-		pod := event.Object.(*core.Pod)
+		pod, ok := event.Object.(*core.Pod)
+		if !ok {
+			return // the API server has gone
+		}
 		mu.Lock()
 		if seen[pod.Name] = pod; event.Type == watch.Deleted {
 			delete(seen, pod.Name)
@@ -221,7 +228,7 @@ func reconfigure() {
 func dense() {
 	var names []string
 	reads, writes := podReads(), statusWrites()
-	began, cpu := time.Now(), cpuTime("agent")
+	began, cpu, runtimeCPU := time.Now(), cpuTime("agent"), cpuTime("containerd")
 	for i := range *density {
 		names = append(names, fmt.Sprint("dense", i))
 		create(names[i], pause, nil)
@@ -230,6 +237,7 @@ func dense() {
 		until(name, ready)
 	}
 	fmt.Printf("burst.wall %d ms\nburst.agent-cpu %d ms\n", time.Since(began).Milliseconds(), (cpuTime("agent") - cpu).Milliseconds())
+	fmt.Printf("burst.containerd-cpu %d ms\n", (cpuTime("containerd") - runtimeCPU).Milliseconds())
 	pods := float64(*density)
 	fmt.Printf("burst.pod-gets %.2f per-pod\nburst.status-writes %.2f per-pod\n", (podReads()-reads)/pods, (statusWrites()-writes)/pods)
 	idle("loaded")
@@ -242,7 +250,10 @@ func dense() {
 func idle(name string) {
 	time.Sleep(*window / 3)
 	agent, containerd := cpuTime("agent"), cpuTime("containerd")
+	before, _ := audited()
 	time.Sleep(*window)
+	after, watches := audited()
+	fmt.Printf("%[1]s.requests %.1[2]f per-minute\n%[1]s.watches %[3]d open\n", name, float64(after-before)/window.Minutes(), watches)
 	fmt.Printf("%s.agent-cpu %.2f millicores\n", name, 1000*(cpuTime("agent")-agent).Seconds()/window.Seconds())
 	fmt.Printf("%s.containerd-cpu %.2f millicores\n", name, 1000*(cpuTime("containerd")-containerd).Seconds()/window.Seconds())
 	for line := range strings.Lines(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid("agent")))))) {
@@ -256,11 +267,10 @@ func pid(program string) int {
 	return must(strconv.Atoi(strings.TrimSpace(string(must(os.ReadFile(os.Getenv("BOX") + "/" + program + ".pid"))))))
 }
 
-func cpuTime(program string) (total time.Duration) {
-	for _, thread := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid(program)))) {
-		if stat, err := os.ReadFile(thread); err == nil {
-			total += time.Duration(must(strconv.Atoi(strings.Fields(string(stat))[0])))
-		}
-	}
-	return total
+// cpuTime reads a process's CPU clock, which unlike its threads' counters includes threads that have ended.
+func cpuTime(program string) time.Duration {
+	const scheduledTime = 2 // with the complemented PID above it, as clock_getcpuclockid builds a clock's ID
+	var spent unix.Timespec
+	check(unix.ClockGettime(^int32(pid(program))<<3|scheduledTime, &spent))
+	return time.Duration(spent.Nano())
 }

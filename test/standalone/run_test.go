@@ -1,0 +1,216 @@
+// Package standalone tests the binary by itself: its size, and `cleat run`.
+package standalone
+
+import (
+	"context"
+	"debug/elf"
+	"encoding/json"
+	"fmt"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	. "cleat/test/cluster"
+)
+
+const demoImage = "localhost/busybox:demo"
+
+// run is one `cleat run`. The box that it runs in stands for the user's machine.
+type run struct {
+	t     *testing.T
+	n     *Node
+	dir   string
+	ended chan struct{}
+	code  int
+}
+
+// start runs cleat with the distribution's containerd and runc, unless it is to take the newest.
+func start(t *testing.T, n *Node, newest bool, args ...string) *run {
+	r := &run{t: t, n: n, dir: t.TempDir(), ended: make(chan struct{})}
+	// Socket paths are short, and a test's folder is not.
+	scratch, err := os.MkdirTemp(n.Dir, "")
+	Must(t, err)
+	path := "/usr/sbin:/usr/bin"
+	if newest {
+		path = Tool("") + ":" + path
+	}
+	out, err := os.Create(filepath.Join(r.dir, "out"))
+	Must(t, err)
+	defer out.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	cmd := n.Command(ctx, slices.Concat([]string{"env", "PATH=" + path, "TMPDIR=" + scratch,
+		"sh", "-c", `echo $$ >"$0/pid"; exec "$@"`, r.dir, Cleat(), "run"}, args)...)
+	cmd.Stdout, cmd.Stderr = out, out
+	Must(t, cmd.Start())
+	go func() {
+		_ = cmd.Wait()
+		r.code = cmd.ProcessState.ExitCode()
+		close(r.ended)
+	}()
+	t.Cleanup(func() {
+		cancel()
+		<-r.ended
+		if left, _ := os.ReadDir(scratch); len(left) > 0 {
+			t.Errorf("it left %v", left)
+		}
+		if t.Failed() {
+			t.Log(r.output())
+		}
+	})
+	return r
+}
+
+func (r *run) output() string {
+	out, _ := os.ReadFile(filepath.Join(r.dir, "out"))
+	return string(out)
+}
+
+func (r *run) await(text string) {
+	r.t.Helper()
+	Eventually(r.t, "it prints "+text, func() bool { return strings.Contains(r.output(), text) })
+}
+
+func (r *run) interrupt() {
+	pid, err := os.ReadFile(filepath.Join(r.dir, "pid"))
+	Must(r.t, err)
+	r.n.Exec(r.t, "kill", "-INT", strings.TrimSpace(string(pid)))
+}
+
+// expect waits for the end, and for these texts in this order.
+func (r *run) expect(code int, texts ...string) {
+	r.t.Helper()
+	if <-r.ended; r.code != code {
+		r.t.Errorf("it exited with %d, not %d", r.code, code)
+	}
+	rest := r.output()
+	for _, text := range texts {
+		var found bool
+		if _, rest, found = strings.Cut(rest, text); !found {
+			r.t.Fatalf("it did not go on to print %q", text)
+		}
+	}
+}
+
+func file(t *testing.T, name string, content []byte) string {
+	path := filepath.Join(t.TempDir(), name)
+	Must(t, os.WriteFile(path, content, 0o644))
+	return path
+}
+
+func manifest(t *testing.T, name, script string, edits ...func(*v1.Pod)) string {
+	pod := Pod(name, script, append([]func(*v1.Pod){func(p *v1.Pod) { p.Spec.Containers[0].Image = demoImage }}, edits...)...)
+	content, err := json.Marshal(pod)
+	Must(t, err)
+	return file(t, name+".yaml", content)
+}
+
+// machine describes what a run could leave behind or change.
+func machine(t *testing.T, n *Node) string {
+	return n.Exec(t, "sh", "-c", `cat /proc/mounts; find /sys/fs/cgroup/ /run /var/lib/cni /var/lib/kubelet /var/log | sort
+		ip -brief address; iptables-save | grep -v '^#'; hostname; ps -e -o comm= | grep -E 'cleat|containerd|exe'`)
+}
+
+func TestRun(t *testing.T) {
+	n := StartNode(t, Options{NoAgent: true})
+	examples := t.TempDir()
+	archive := filepath.Join(examples, "images/busybox.tar")
+	if out, err := exec.Command(filepath.Join(Repository(), "examples/make-image"), archive).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	n.Exec(t, "cp", filepath.Join(Repository(), "examples/hello.yaml"), examples)
+	n.Exec(t, "mount", "-t", "tmpfs", "tmpfs", "/etc/containerd")
+	before := machine(t, n)
+
+	cases := map[string]func(*testing.T){
+		"two pods meet at a host port, and the failure's code is the result": func(t *testing.T) {
+			server := manifest(t, "server", "echo pong | nc -l -p 80", Never, func(p *v1.Pod) {
+				p.Spec.Containers[0].Ports = []v1.ContainerPort{{ContainerPort: 80, HostPort: 8080}}
+			})
+			client := manifest(t, "client", "until nc $NODE 8080 -e sh -c 'head -1 >&2' </dev/null; do sleep 0.2; done; exit 42", Never, func(p *v1.Pod) {
+				p.Spec.Containers[0].Env = []v1.EnvVar{{Name: "NODE", ValueFrom: &v1.EnvVarSource{FieldRef: &v1.ObjectFieldSelector{FieldPath: "status.hostIP"}}}}
+			})
+			start(t, n, true, "--image", archive, server, client).expect(42, "client/main | pong", "exited with 42", "client: Failed")
+		},
+		"an interrupt stops pods gracefully": func(t *testing.T) {
+			r := start(t, n, false, "--image", archive, manifest(t, "calm", `trap "echo bye; exit 0" TERM; echo up; sleep 999 & wait`))
+			r.await("| up")
+			r.interrupt()
+			r.expect(0, "Stopping", "calm/main | bye", "calm: Succeeded")
+		},
+		"a second interrupt kills them": func(t *testing.T) {
+			r := start(t, n, true, "--image", archive, manifest(t, "deaf", "echo up; "+Deaf, Grace(3600)))
+			r.await("| up")
+			r.interrupt()
+			r.await("Stopping")
+			r.interrupt()
+			r.expect(137)
+		},
+		"other images are pulled over the machine's network": func(t *testing.T) {
+			relay := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "127.0.0.1:5080"})
+			relay.Transport = n.HTTP().Transport
+			registry := httptest.NewUnstartedServer(relay)
+			Must(t, registry.Listener.Close())
+			registry.Listener = n.Listen(t, n.IP+":0")
+			registry.StartTLS()
+			defer registry.Close()
+			hosts := n.Path("/etc/containerd/certs.d/registry.k8s.io")
+			Must(t, os.MkdirAll(hosts, 0o755))
+			Must(t, os.WriteFile(hosts+"/hosts.toml", fmt.Appendf(nil, "server = %[1]q\n[host.%[1]q]\nskip_verify = true\n", registry.URL), 0o644))
+			pulled := manifest(t, "pulled", "echo arrived", Never, func(p *v1.Pod) { p.Spec.Containers[0].Image = Busybox })
+			start(t, n, false, pulled).expect(0, "pulled/main | arrived")
+		},
+		"bad input is named": func(t *testing.T) {
+			good := manifest(t, "good", "true", Never)
+			broken := file(t, "broken.yaml", []byte("apiVersion: v1\nkind: Pod\nspec: {containers: 7}\n"))
+			start(t, n, false, good, broken).expect(1, broken, "spec.containers")
+			start(t, n, false, good, good).expect(1, good, "pod good is also in")
+			start(t, n, false, "--image", broken, good).expect(1, broken, "not loaded as an image archive")
+			start(t, n, false).expect(1, "name a manifest")
+		},
+	}
+	for name, newest := range map[string]bool{"the distribution's containerd": false, "containerd 2": true} {
+		cases["the example runs on "+name] = func(t *testing.T) {
+			start(t, n, newest, filepath.Join(examples, "hello.yaml")).
+				expect(0, "hello/server: started", "hello/client | Hello from the pod at 10.88.", "hello/server: exited with 0", "hello: Succeeded")
+		}
+	}
+	t.Run("together", func(t *testing.T) {
+		for name, test := range cases {
+			t.Run(name, func(t *testing.T) { t.Parallel(); test(t) })
+		}
+	})
+	after := strings.Split(machine(t, n), "\n")
+	if added := slices.DeleteFunc(slices.Clone(after), func(line string) bool { return strings.Contains(before, line) }); len(added) > 0 {
+		t.Errorf("the machine gained %q", added)
+	} else if strings.Join(after, "\n") != before {
+		t.Errorf("the machine was:\n%s\nand is:\n%s", before, strings.Join(after, "\n"))
+	}
+}
+
+// Linked code is most of an idle agent's memory, and one careless import can double it.
+func TestBinaryIsSmallAndStatic(t *testing.T) {
+	const limit = 36 << 20
+	program, err := elf.Open(Cleat())
+	Must(t, err)
+	defer program.Close()
+	var loaded uint64
+	for _, segment := range program.Progs {
+		switch segment.Type {
+		case elf.PT_LOAD:
+			loaded += segment.Filesz
+		case elf.PT_INTERP:
+			t.Error("it is dynamically linked")
+		}
+	}
+	if loaded > limit {
+		t.Errorf("it loads %d MiB, over the limit of %d; `go list -deps ./cmd/cleat` shows what it links", loaded>>20, limit>>20)
+	}
+}
