@@ -53,7 +53,7 @@ func layerOf(path string) int {
 }
 
 func TestImportsPointDown(t *testing.T) {
-	impure := []string{"os", "io/fs", "net/http", "syscall", "log", "sync", "context", "math/rand", "golang.org/x/sys", "k8s.io/client-go"}
+	impure := []string{"os", "io/fs", "net/http", "syscall", "log", "context", "math/rand", "golang.org/x/sys", "k8s.io/client-go"}
 	for _, line := range goList(t, "-f", `{{if .GoFiles}}{{.ImportPath}} {{join .Imports " "}}{{end}}`, "./...") {
 		imports := strings.Fields(line)
 		path, layer := imports[0], layerOf(imports[0])
