@@ -8,7 +8,7 @@ import (
 )
 
 func (a *agent) serve() error {
-	parts := server.Parts{Pods: a.pods, Runtime: a.runtime, Logs: a.logs, Kube: a.client, LogLevel: a.cfg.LogLevel, Routes: a.routes}
+	parts := server.Parts{Pods: a.pods, Runtime: a.runtime, Logs: a.logs, Kube: a.client, LogLevel: a.cfg.LogLevel, Routes: a.routes, Health: a.health}
 	if *a.cfg.EnableServer && !a.cfg.Embedded {
 		serving, err := certs.NewServing(a.cfg)
 		if err != nil {

@@ -72,7 +72,8 @@ func TestTheWatchdogIsAnsweredOnlyWhenHealthy(t *testing.T) {
 	checks := []error{nil, errors.New("stuck"), errors.New("stuck"), nil}
 	var task sync.WaitGroup
 	task.Go(func() {
-		TellSystemd(ctx, func(context.Context) (err error) {
+		Ready()
+		AnswerWatchdog(ctx, func() (err error) {
 			if len(checks) == 0 {
 				cancel()
 				return ctx.Err()
