@@ -21,8 +21,10 @@ import (
 type kind struct {
 	do func(*job, context.Context) error
 	// reason names a failure that does not name itself. event is the reason of its Event, where that differs.
-	reason, event  string
-	changesRuntime bool
+	reason, event string
+	// readsBack holds the outcome until the runtime has been read again: the step changes it, or its failure would
+	// restart a container that may only have finished.
+	readsBack bool
 }
 
 var kinds = map[plan.Kind]kind{
@@ -35,10 +37,10 @@ var kinds = map[plan.Kind]kind{
 	plan.PullImage:       {(*job).pullImage, plan.ReasonPullError, "", false},
 	plan.CreateContainer: {(*job).createContainer, plan.ReasonCreateError, "Failed", true},
 	plan.StartContainer:  {(*job).startContainer, "RunContainerError", "Failed", true},
-	plan.PostStart:       {(*job).postStart, plan.ReasonHookError, "FailedPostStartHook", false},
-	plan.ProbeStartup:    {(*job).probe, "Unhealthy", "", false},
+	plan.PostStart:       {(*job).postStart, plan.ReasonHookError, "FailedPostStartHook", true},
+	plan.ProbeStartup:    {(*job).probe, "Unhealthy", "", true},
 	plan.ProbeReadiness:  {(*job).probe, "Unhealthy", "", false},
-	plan.ProbeLiveness:   {(*job).probe, "Unhealthy", "", false},
+	plan.ProbeLiveness:   {(*job).probe, "Unhealthy", "", true},
 	plan.ResizeContainer: {(*job).resizeContainer, "ResizeError", "", false},
 	plan.PreStop:         {(*job).preStop, "FailedPreStopHook", "", false},
 	plan.StopContainer:   {(*job).stopContainer, "FailedKillPod", "", true},

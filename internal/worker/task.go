@@ -60,7 +60,7 @@ func (w *Worker) begin(step plan.Step, now time.Time) {
 		kind := kinds[step.Kind]
 		err := w.guarded(func() error { return kind.do(j, ctx) })
 		w.mailbox.Send(func() {
-			if !kind.changesRuntime {
+			if !kind.readsBack {
 				w.finish(t, j, err)
 				return
 			}

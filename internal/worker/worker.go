@@ -13,6 +13,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -201,10 +202,7 @@ func (w *Worker) step() (wakeAt time.Time, done bool) {
 	done = w.plan.Stage == plan.Gone && len(w.tasks) == 0 && (w.reporter.Settled() || w.dismissed || w.env.API == nil)
 	w.publish(now, done) // first, so that a client who sees the status can at once get logs or exec
 	if request != nil {
-		w.env.Scheduler.Go(func() {
-			reply := request.Send(w.env.Context, w.env.API)
-			w.mailbox.Send(func() { w.reporter.Done(w.env.Scheduler.Now(), reply) })
-		})
+		w.send(request)
 	}
 	w.measure(&before, now)
 	return earliest(w.plan.WakeAt, readAt, reportAt), done
@@ -245,6 +243,21 @@ func (w *Worker) report(now time.Time) (*report.Request, time.Time) {
 		})
 	}
 	return w.reporter.Next(now)
+}
+
+func (w *Worker) send(request *report.Request) {
+	w.env.Scheduler.Go(func() {
+		reply := request.Send(w.env.Context, w.env.API)
+		w.mailbox.Send(func() {
+			w.log.Debug("API request", "verb", request.Verb, "error", reply.Err)
+			before := w.reporter.Trouble()
+			w.reporter.Done(w.env.Scheduler.Now(), reply)
+			// An outage is logged once, by the client, not for every pod.
+			if trouble := w.reporter.Trouble(); trouble != before && trouble != "" && apierrors.ReasonForError(reply.Err) != "" {
+				w.log.Warn("The API server refused a request", "error", trouble)
+			}
+		})
+	})
 }
 
 func (w *Worker) measure(before *plan.Plan, began time.Time) {
