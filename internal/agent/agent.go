@@ -17,6 +17,7 @@ import (
 	"cleat/internal/config"
 	"cleat/internal/evict"
 	"cleat/internal/fleet"
+	"cleat/internal/hardware"
 	"cleat/internal/image"
 	"cleat/internal/kube"
 	"cleat/internal/ledger"
@@ -30,6 +31,7 @@ import (
 	"cleat/internal/stats"
 	"cleat/internal/version"
 	"cleat/internal/volume"
+	"cleat/internal/volume/csi"
 )
 
 // agent holds the parts, in the order in which they are built.
@@ -54,7 +56,9 @@ type agent struct {
 	ledger    *ledger.Ledger
 	facts     facts
 	node      *node.Manager
+	hardware  *hardware.Manager
 	cgroups   *cgroup.Manager
+	drivers   *csi.Drivers
 	volumes   *volume.Manager
 	logs      *logs.Manager
 	images    *image.Manager
@@ -75,9 +79,12 @@ func (a *agent) stages() []func() error {
 		a.connectRuntime,
 		a.openLedger,
 		a.startNode,
+		a.openHardware,
 		a.watchHost,
 		a.prepareCgroups, // waits for the runtime, which names the driver
+		a.openVolumes,
 		a.buildCapabilities,
+		a.watchPlugins,
 		a.startFleet, // waits until all that is on the node is known
 		a.protectNode,
 		a.watchShutdown,

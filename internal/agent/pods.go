@@ -23,16 +23,10 @@ import (
 	"cleat/internal/report"
 	"cleat/internal/store"
 	"cleat/internal/userns"
-	"cleat/internal/volume"
 	"cleat/internal/worker"
 )
 
 func (a *agent) buildCapabilities() (err error) {
-	a.volumes = volume.New(volume.Options{
-		Layout: a.cfg.Layout, NodeName: a.cfg.NodeName, Client: a.client, Objects: a.objects, Recorder: a.events,
-		Allocatable: a.machine.Allocatable, Changed: a.pods.SourcesChanged,
-	})
-	a.atExit(a.volumes.Close)
 	if a.logs, err = logs.New(a.cfg, a.runtime); err != nil {
 		return err
 	}
@@ -47,7 +41,7 @@ func (a *agent) workerEnv(records worker.Records) *worker.Env {
 	env := &worker.Env{
 		Context: a.ctx, Scheduler: a.scheduler, Node: func() plan.Node { return *a.facts.planning.Load() },
 		Runtime: a.runtime, Events: a.events, Ledger: a.ledger, Records: records, Objects: a.objects,
-		Volumes: notingUserIDs{a.volumes, a.cfg.Layout}, Hardware: noHardware{}, Cgroups: a.cgroups, Images: a.images,
+		Volumes: notingUserIDs{a.volumes, a.cfg.Layout}, Hardware: a.hardware, Cgroups: liftingQuota{a.cgroups, a.hardware}, Images: a.images,
 		Prober: probe.New(a.runtime, a.events), Logs: a.logs,
 		Launcher: launch.New(launch.Options{
 			Config: a.cfg, Objects: a.objects, Volumes: a.volumes, Recorder: a.events,
@@ -56,8 +50,11 @@ func (a *agent) workerEnv(records worker.Records) *worker.Env {
 			HostIPs:       a.node.HostIPs,
 			CgroupParent:  a.cgroups.Parent,
 			RuntimeStatus: a.facts.runtimeStatus.Load,
+			Hardware:      a.hardware.Container,
 		}),
 	}
+	env.Launcher = readyingDevices{env.Launcher, a.hardware}
+	env.Launcher = joiningGroups{env.Launcher, a.volumes}
 	if a.client != nil {
 		env.API = report.NewAPI(a.client)
 	}
@@ -78,13 +75,6 @@ func (n notingUserIDs) Acquire(ctx context.Context, pod *v1.Pod, ids *podspec.ID
 	}
 	return n.Volumes.Acquire(ctx, pod, ids)
 }
-
-type noHardware struct{}
-
-func (noHardware) Needed(*v1.Pod) bool                             { return false }
-func (noHardware) Assign(context.Context, *v1.Pod, bool) error     { return nil }
-func (noHardware) Release(context.Context, types.UID) error        { return nil }
-func (noHardware) Health(types.UID) map[string][]v1.ResourceStatus { return nil }
 
 // startFleet tells the fleet all that is on the node, so that no source's answer can find it ignorant.
 func (a *agent) startFleet() error {
@@ -126,7 +116,7 @@ func (a *agent) startFleet() error {
 	}
 }
 
-// traces finds the pods that have a folder, logs or a cgroup.
+// traces finds the pods that have a folder, logs, a cgroup or hardware.
 func (a *agent) traces() (traces []fleet.Trace, err error) {
 	if err := os.MkdirAll(a.cfg.Layout.Pods(), 0o750); err != nil {
 		return nil, err
@@ -142,7 +132,7 @@ func (a *agent) traces() (traces []fleet.Trace, err error) {
 		traces = append(traces, fleet.Trace{UID: folder.UID, Namespace: folder.Namespace, Name: folder.Name})
 	}
 	grouped, cgroupsErr := a.cgroups.Pods()
-	for _, uid := range grouped {
+	for _, uid := range append(grouped, a.hardware.Holders()...) {
 		traces = append(traces, fleet.Trace{UID: uid})
 	}
 	if err := a.logs.RemoveDanglingLinks(); err != nil {
