@@ -1,14 +1,11 @@
 package agent
 
 import (
-	"context"
 	"maps"
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/machine"
 	"cleat/internal/stats"
-	"cleat/internal/volume"
 )
 
 func (a *agent) routeStatistics() error {
@@ -18,11 +15,7 @@ func (a *agent) routeStatistics() error {
 
 func (a *agent) volumesToMeasure(uid types.UID) (volumes []stats.Volume) {
 	for _, info := range a.volumes.Volumes(uid) {
-		v := stats.Volume{Name: info.Name, Plugin: "kubernetes.io/" + info.Kind, Claim: info.Claim}
-		if !info.OnDisk && info.Kind != volume.KindHostPath {
-			v.Measure = func(context.Context) (machine.Disk, error) { return machine.StatDisk(info.Path) }
-		}
-		volumes = append(volumes, v)
+		volumes = append(volumes, stats.Volume{Name: info.Name, Plugin: "kubernetes.io/" + info.Kind, Claim: info.Claim, Measure: info.Measure})
 	}
 	return volumes
 }

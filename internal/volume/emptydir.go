@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/machine"
 	"cleat/internal/podspec"
 	"cleat/internal/volume/projection"
 	"cleat/internal/volume/safefs"
@@ -24,7 +26,14 @@ func (m *Manager) setUpEmptyDir(pod *v1.Pod, volume *v1.Volume) (ready, error) {
 		Name: volume.Name, Kind: KindEmptyDir, Path: m.options.Layout.Volume(pod.UID, KindEmptyDir, volume.Name),
 		OnDisk: volume.EmptyDir.Medium == v1.StorageMediumDefault,
 	}}
+	if !state.OnDisk {
+		state.Measure = meter(state.Path)
+	}
 	return state, m.makeFolder(pod, state.Path, volume.Name, volume.EmptyDir)
+}
+
+func meter(path string) func(context.Context) (machine.Disk, error) {
+	return func(context.Context) (machine.Disk, error) { return machine.StatDisk(path) }
 }
 
 func (m *Manager) markers(uid types.UID) string {

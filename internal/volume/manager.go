@@ -17,13 +17,15 @@ import (
 
 	"cleat/internal/kube"
 	"cleat/internal/layout"
+	"cleat/internal/machine"
 	"cleat/internal/metrics"
 	"cleat/internal/podspec"
+	"cleat/internal/volume/persistent"
 	"cleat/internal/volume/pki"
 	"cleat/internal/volume/projection"
 )
 
-// ReasonFailedMount is the reason of every Problem that comes from here.
+// ReasonFailedMount is the reason of a volume that cannot be set up.
 const ReasonFailedMount = "FailedMount"
 
 // The kinds of volume, as their folders are named.
@@ -43,6 +45,8 @@ type Options struct {
 	Client   *kube.Client // nil without an API server
 	Objects  projection.Objects
 	Recorder podspec.Recorder
+	// Persistent takes claims, CSI and NFS volumes. Without it they are refused.
+	Persistent *persistent.Manager
 	// Allocatable bounds memory-backed volumes, and stands in for missing limits in the downward API.
 	Allocatable v1.ResourceList
 	// Changed asks for the pod's Acquire, if that failed, or else its Mount, to be called again. It must not block.
@@ -58,9 +62,11 @@ type Info struct {
 	Claim string
 	// OnDisk means that it takes up the node's own disk, and so counts as the pod's ephemeral storage.
 	OnDisk bool
+	// Measure reads how full the volume's own file system is, and may hang. It is nil for a volume without one.
+	Measure func(context.Context) (machine.Disk, error)
 }
 
-// Manager owns the volumes of all pods. Acquire, Mount and Unmount must not overlap for one pod.
+// Manager owns the volumes of all pods. For one pod, Mount must not overlap itself, nor Unmount any other call.
 type Manager struct {
 	options      Options
 	sources      projection.Sources
@@ -77,7 +83,9 @@ type ready struct {
 	folder   string // its name under volume-subpaths
 	readOnly bool
 	relabel  bool
-	failures int // refreshes that failed in a row
+	block    bool
+	group    *int64 // a supplemental group for the pod's containers
+	failures int    // refreshes that failed in a row
 }
 
 // New makes a Manager. It touches nothing until a pod needs it.
@@ -104,7 +112,7 @@ func (m *Manager) Acquire(ctx context.Context, pod *v1.Pod, _ *podspec.IDRange) 
 		case volume.EmptyDir != nil:
 			return time.Time{}, nil
 		}
-		return m.setUp(ctx, pod, volume)
+		return m.setUp(ctx, pod, volume, persistent.Patience)
 	})
 	return err
 }
@@ -113,10 +121,14 @@ func (m *Manager) Acquire(ctx context.Context, pod *v1.Pod, _ *podspec.IDRange) 
 // It fails only for a volume that containers cannot use. One that merely cannot be refreshed keeps its files,
 // and gets an event and an earlier refreshAt.
 func (m *Manager) Mount(ctx context.Context, pod *v1.Pod, _ *podspec.IDRange) (refreshAt time.Time, err error) {
-	return forEachUsed(pod, func(volume *v1.Volume) (time.Time, error) { return m.setUp(ctx, pod, volume) })
+	if m.options.Persistent != nil {
+		m.options.Persistent.Nudge(pod)
+	}
+	// Waiting for a driver here would keep the next refresh of the other volumes waiting too.
+	return forEachUsed(pod, func(volume *v1.Volume) (time.Time, error) { return m.setUp(ctx, pod, volume, 0) })
 }
 
-func (m *Manager) setUp(ctx context.Context, pod *v1.Pod, volume *v1.Volume) (refreshAt time.Time, err error) {
+func (m *Manager) setUp(ctx context.Context, pod *v1.Pod, volume *v1.Volume, patience time.Duration) (refreshAt time.Time, err error) {
 	began := time.Now()
 	state, known := m.lookup(pod.UID, volume.Name)
 	switch {
@@ -128,10 +140,12 @@ func (m *Manager) setUp(ctx context.Context, pod *v1.Pod, volume *v1.Volume) (re
 		state, err = m.setUpEmptyDir(pod, volume)
 	case volume.HostPath != nil:
 		state, err = setUpHostPath(volume)
+	case persistent.Handles(volume) && m.options.Persistent != nil:
+		state, err = m.setUpPersistent(ctx, pod, volume, patience)
 	default:
-		return time.Time{}, &podspec.Problem{Message: "cleat does not support this kind of volume", Final: true}
+		return time.Time{}, &podspec.Problem{Reason: ReasonFailedMount, Message: "cleat does not support this kind of volume", Final: true}
 	}
-	if !known {
+	if !known && state.Kind != "" {
 		observe(state.Kind, "volume_mount", began, err)
 	}
 	if err == nil {
@@ -162,19 +176,20 @@ func forEachUsed(pod *v1.Pod, do func(*v1.Volume) (time.Time, error)) (refreshAt
 	group.Wait()
 
 	var messages []string
-	final := false
+	reason, final := ReasonFailedMount, false
 	for i, failure := range failures {
 		refreshAt = projection.Earlier(refreshAt, times[i])
 		if failure != nil {
 			messages = append(messages, failureMessage(pod.Spec.Volumes[i].Name, failure))
-			problem, ok := errors.AsType[*podspec.Problem](failure)
-			final = final || ok && problem.Final
+			if problem, ok := errors.AsType[*podspec.Problem](failure); ok && problem.Final {
+				reason, final = problem.Reason, true
+			}
 		}
 	}
 	if messages == nil {
 		return refreshAt, nil
 	}
-	return refreshAt, &podspec.Problem{Reason: ReasonFailedMount, Message: strings.Join(messages, "; "), Final: final}
+	return refreshAt, &podspec.Problem{Reason: reason, Message: strings.Join(messages, "; "), Final: final}
 }
 
 // failureMessage begins as upstream's does, because runbooks and alerts match on it.
@@ -199,6 +214,20 @@ func (m *Manager) Volumes(uid types.UID) []Info {
 		infos = append(infos, m.pods[uid][name].Info)
 	}
 	return infos
+}
+
+// Groups lists the supplemental groups that the pod's PersistentVolumes give it.
+func (m *Manager) Groups(uid types.UID) []int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var groups []int64
+	for _, state := range m.pods[uid] {
+		if state.group != nil {
+			groups = append(groups, *state.group)
+		}
+	}
+	slices.Sort(groups)
+	return slices.Compact(groups)
 }
 
 // Close ends what runs in the background. Volumes stay as they are.

@@ -50,9 +50,9 @@ func (m *Manager) checkProjected(ctx context.Context, pod *v1.Pod, volume *v1.Vo
 
 func (m *Manager) setUpProjected(ctx context.Context, pod *v1.Pod, volume *v1.Volume, failures int) (ready, time.Time, error) {
 	state := m.describeProjected(pod, volume)
-	medium := &v1.EmptyDirVolumeSource{Medium: v1.StorageMediumMemory}
-	if state.OnDisk {
-		medium.Medium = v1.StorageMediumDefault
+	medium := &v1.EmptyDirVolumeSource{}
+	if !state.OnDisk {
+		medium.Medium, state.Measure = v1.StorageMediumMemory, meter(state.Path)
 	}
 	if err := m.makeFolder(pod, state.Path, wrapped+volume.Name, medium); err != nil {
 		return state, time.Time{}, err

@@ -22,6 +22,9 @@ func (m *Manager) Source(_ context.Context, pod *v1.Pod, container string, mount
 	if err != nil {
 		return crispec.VolumeSource{}, err
 	}
+	if state.block {
+		return crispec.VolumeSource{}, fmt.Errorf("volume %q is a block device", mount.Name)
+	}
 	source := crispec.VolumeSource{HostPath: state.Path, ReadOnly: state.readOnly, Relabel: state.relabel}
 	if subPath == "" {
 		return source, nil
@@ -55,10 +58,11 @@ func bindSubPath(volume, subPath, target string) error {
 
 // Device returns the node's path of a raw block volume.
 func (m *Manager) Device(pod *v1.Pod, volumeName string) (hostPath string, err error) {
-	if _, err := m.usable(pod, volumeName); err != nil {
-		return "", err
+	state, err := m.usable(pod, volumeName)
+	if err == nil && !state.block {
+		return "", fmt.Errorf("volume %q is not a block device", volumeName)
 	}
-	return "", fmt.Errorf("volume %q is not a block device", volumeName)
+	return state.Path, err
 }
 
 // ReadFile reads a regular file of at most limit bytes beneath a volume. A missing one is fs.ErrNotExist.

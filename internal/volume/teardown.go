@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/volume/persistent"
 	"cleat/internal/volume/safefs"
 )
 
@@ -38,9 +38,23 @@ func (m *Manager) Unmount(ctx context.Context, uid types.UID) error {
 	if err := m.releaseSubPaths(uid); err != nil {
 		return err
 	}
+	// Secrets leave the node even while a driver hangs.
+	err := m.tearDownEach(ctx, uid, true)
+	if m.options.Persistent != nil {
+		if releaseErr := m.options.Persistent.Release(ctx, uid, persistent.Patience); releaseErr != nil {
+			return errors.Join(err, releaseErr)
+		}
+	}
+	return errors.Join(err, m.tearDownEach(ctx, uid, false))
+}
+
+func (m *Manager) tearDownEach(ctx context.Context, uid types.UID, disposable bool) error {
 	volumes, err := m.leftovers(uid)
 	failures := []error{err}
 	for _, volume := range volumes {
+		if volume.disposable() != disposable {
+			continue
+		}
 		began := time.Now()
 		err := m.tearDown(ctx, uid, volume)
 		if observe(volume.kind, "volume_unmount", began, err); err != nil {
@@ -51,7 +65,7 @@ func (m *Manager) Unmount(ctx context.Context, uid types.UID) error {
 }
 
 func (m *Manager) tearDown(ctx context.Context, uid types.UID, volume leftover) error {
-	if !volume.disposable() {
+	if !volume.disposable() { // of a kind that only the upstream kubelet sets up
 		return safefs.Release(volume.path)
 	}
 	marker := volume.name
@@ -77,7 +91,7 @@ func (m *Manager) releaseSubPaths(uid types.UID) error {
 	var release func(path string, level int) error
 	release = func(path string, level int) error {
 		if level < levels {
-			names, err := list(path)
+			names, err := safefs.List(path)
 			for _, name := range names {
 				err = errors.Join(err, release(filepath.Join(path, name), level+1))
 			}
@@ -93,28 +107,20 @@ func (m *Manager) releaseSubPaths(uid types.UID) error {
 	return release(m.subPaths(uid), 0)
 }
 
-func (m *Manager) leftovers(uid types.UID) ([]leftover, error) {
-	var found []leftover
-	dir := filepath.Join(m.options.Layout.Pod(uid), "volumes")
-	kinds, err := list(dir)
-	for _, kind := range kinds {
-		names, listErr := list(filepath.Join(dir, kind))
-		err = errors.Join(err, listErr)
-		for _, name := range names {
-			found = append(found, leftover{strings.TrimPrefix(kind, "kubernetes.io~"), name, filepath.Join(dir, kind, name)})
+func (m *Manager) leftovers(uid types.UID) (found []leftover, err error) {
+	for _, folder := range []string{"volumes", "volumeDevices"} {
+		dir := filepath.Join(m.options.Layout.Pod(uid), folder)
+		kinds, kindsErr := safefs.List(dir)
+		err = errors.Join(err, kindsErr)
+		for _, kind := range kinds {
+			names, namesErr := safefs.List(filepath.Join(dir, kind))
+			err = errors.Join(err, namesErr)
+			for _, name := range names {
+				found = append(found, leftover{strings.TrimPrefix(kind, "kubernetes.io~"), name, filepath.Join(dir, kind, name)})
+			}
 		}
 	}
 	return found, err
-}
-
-// list returns the names in a folder that need not exist, without touching what may be mounted on them.
-func list(path string) ([]string, error) {
-	dir, err := os.Open(path)
-	if err != nil {
-		return nil, safefs.IgnoreMissing(err)
-	}
-	defer dir.Close()
-	return dir.Readdirnames(0)
 }
 
 // RemovePodDir removes the pod's folder. It fails rather than delete through a mount, or delete anything of a

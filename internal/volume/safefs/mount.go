@@ -29,6 +29,19 @@ func IsMount(path string) (bool, error) {
 	return false, IgnoreMissing(pathError("open", path, err))
 }
 
+// List returns the names in a folder, or none if there is no folder. It does not touch what is mounted on them.
+func List(path string) ([]string, error) {
+	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if errors.Is(err, unix.ENOTDIR) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, IgnoreMissing(err)
+	}
+	defer dir.Close()
+	return dir.Readdirnames(0)
+}
+
 // IgnoreMissing returns nil for an error that says that a file does not exist.
 func IgnoreMissing(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {

@@ -1,0 +1,50 @@
+package agent
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/ptr"
+
+	"cleat/internal/crispec"
+	"cleat/internal/volume"
+	"cleat/internal/volume/csi"
+	"cleat/internal/volume/persistent"
+	"cleat/internal/worker"
+)
+
+// openVolumes learns from the disk what is mounted, before any pod can act on it.
+func (a *agent) openVolumes() error {
+	a.drivers = csi.NewDrivers(a.client, a.node, a.cfg.NodeName)
+	a.background(a.drivers.Run)
+	claims, err := persistent.New(a.ctx, persistent.Options{
+		Layout: a.cfg.Layout, NodeName: a.cfg.NodeName, Client: a.client, Node: a.node, Drivers: a.drivers,
+		Objects: a.objects, Recorder: a.events, Changed: a.pods.SourcesChanged,
+	})
+	if err != nil {
+		return err
+	}
+	a.volumes = volume.New(volume.Options{
+		Layout: a.cfg.Layout, NodeName: a.cfg.NodeName, Client: a.client, Objects: a.objects, Recorder: a.events,
+		Persistent: claims, Allocatable: a.machine.Allocatable, Changed: a.pods.SourcesChanged,
+	})
+	a.atExit(a.volumes.Close)
+	return nil
+}
+
+// joiningGroups puts containers in the groups that their pod's PersistentVolumes name.
+type joiningGroups struct {
+	worker.Launcher
+	volumes *volume.Manager
+}
+
+func (j joiningGroups) Container(ctx context.Context, pod crispec.Pod, instance crispec.Instance) (*runtimeapi.ContainerConfig, error) {
+	if groups := j.volumes.Groups(pod.UID); len(groups) > 0 {
+		security := ptr.Deref(pod.Spec.SecurityContext, v1.PodSecurityContext{})
+		security.SupplementalGroups = append(groups, security.SupplementalGroups...)
+		pod.Pod = new(*pod.Pod)
+		pod.Spec.SecurityContext = &security
+	}
+	return j.Launcher.Container(ctx, pod, instance)
+}

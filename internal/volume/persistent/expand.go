@@ -1,0 +1,139 @@
+package persistent
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	mountutils "k8s.io/mount-utils"
+	"k8s.io/utils/exec"
+
+	"cleat/internal/kube"
+	"cleat/internal/volume/csi"
+)
+
+const expansionNotRequired = "volume.kubernetes.io/node-expansion-not-required"
+
+func (m *Manager) expandCSI(ctx context.Context, u *use, volume *Volume, driver *csi.Driver) {
+	if !driver.Expands {
+		return
+	}
+	m.expand(ctx, u, volume, func(size resource.Quantity) error {
+		secrets, err := m.secrets(ctx, volume.PV.Spec.CSI.NodeExpandSecretRef)
+		if err != nil {
+			return err
+		}
+		m.begin(u, "waiting for CSI driver %s to answer NodeExpandVolume", u.driver)
+		return driver.Expand(m.life, m.describe(u, volume, driver), size.Value(), secrets)
+	})
+}
+
+func (m *Manager) expandLocal(ctx context.Context, u *use, volume *Volume) {
+	if !m.isFormatted(u) {
+		return
+	}
+	m.expand(ctx, u, volume, func(resource.Quantity) error {
+		m.begin(u, "growing the volume's file system")
+		_, err := mountutils.NewResizeFs(exec.New()).Resize(volume.PV.Spec.Local.Path, m.staging(u.place, u.identity))
+		return err
+	})
+}
+
+// expand does the node's part of a resize, if the claim waits for it. A failure is only an event: the volume is
+// as usable as before. It needs the turn.
+func (m *Manager) expand(ctx context.Context, u *use, volume *Volume, grow func(resource.Quantity) error) {
+	if volume.Claim == "" || volume.mountReadOnly {
+		return
+	}
+	claim, err := m.claim(ctx, volume)
+	if err != nil {
+		return // an outage of the API server is no news about the volume
+	}
+	capacity := *claim.Status.Capacity.Storage()
+	if u.shared.size.IsZero() {
+		u.shared.size = capacity
+	}
+	size := capacity
+	switch step := claim.Status.AllocatedResourceStatuses[v1.ResourceStorage]; {
+	case step == v1.PersistentVolumeClaimNodeResizePending || step == v1.PersistentVolumeClaimNodeResizeInProgress:
+		size = *claim.Status.AllocatedResources.Storage()
+		if claim, err = m.patchClaim(ctx, claim, kube.Patch{"allocatedResourceStatuses": stepPatch(v1.PersistentVolumeClaimNodeResizeInProgress)}); err == nil {
+			err = m.growAndReport(ctx, claim, size, grow)
+		}
+	case step == "" && slices.ContainsFunc(claim.Status.Conditions, awaitsNode): // from a controller that tracks no steps
+		pv := &v1.PersistentVolume{}
+		if err = get(ctx, m.Client.Core().Get().Resource("persistentvolumes").Name(u.name), pv); err == nil {
+			size = *pv.Spec.Capacity.Storage()
+			err = m.growAndReport(ctx, claim, size, grow)
+		}
+	case step == "" && capacity.Cmp(u.shared.size) > 0 && volume.hasMode(v1.ReadWriteMany) && !metav1.HasAnnotation(claim.ObjectMeta, expansionNotRequired):
+		err = grow(size) // another node has done its part and closed the resize
+	default:
+		return
+	}
+	if err != nil {
+		m.warn(u, "FileSystemResizeFailed", fmt.Sprintf("MountVolume.NodeExpandVolume failed for volume %q : %v", u.name, err))
+		return
+	}
+	u.shared.size = size
+	m.Recorder.Pod(volume.pod, "", v1.EventTypeNormal, "FileSystemResizeSuccessful",
+		fmt.Sprintf("MountVolume.NodeExpandVolume succeeded for volume %q %s", u.name, m.NodeName))
+}
+
+func awaitsNode(condition v1.PersistentVolumeClaimCondition) bool {
+	return condition.Type == v1.PersistentVolumeClaimFileSystemResizePending && condition.Status == v1.ConditionTrue
+}
+
+func stepPatch(step v1.ClaimResourceStatus) kube.Patch {
+	return kube.Patch{string(v1.ResourceStorage): kube.OrNull(step)}
+}
+
+func (m *Manager) growAndReport(ctx context.Context, claim *v1.PersistentVolumeClaim, size resource.Quantity, grow func(resource.Quantity) error) error {
+	failure := grow(size)
+	if failure == nil {
+		var conditions []kube.Patch
+		for _, kind := range []v1.PersistentVolumeClaimConditionType{
+			v1.PersistentVolumeClaimResizing, v1.PersistentVolumeClaimFileSystemResizePending,
+			v1.PersistentVolumeClaimControllerResizeError, v1.PersistentVolumeClaimNodeResizeError,
+		} {
+			if slices.ContainsFunc(claim.Status.Conditions, func(c v1.PersistentVolumeClaimCondition) bool { return c.Type == kind }) {
+				conditions = append(conditions, kube.Patch{"type": kind, "$patch": "delete"})
+			}
+		}
+		status := kube.Patch{"capacity": v1.ResourceList{v1.ResourceStorage: size}}
+		if conditions != nil {
+			status["conditions"] = conditions
+		}
+		if len(claim.Status.AllocatedResourceStatuses) > 0 {
+			status["allocatedResourceStatuses"] = stepPatch("")
+		}
+		_, err := m.patchClaim(ctx, claim, status)
+		return err
+	}
+	if csi.Refused(failure) {
+		status := kube.Patch{"conditions": []v1.PersistentVolumeClaimCondition{{
+			Type: v1.PersistentVolumeClaimNodeResizeError, Status: v1.ConditionTrue, LastTransitionTime: metav1.Now(), Message: failure.Error(),
+		}}}
+		// This lets the claim's owner ask for less.
+		if code := csi.Code(failure); code == codes.InvalidArgument || code == codes.OutOfRange || code == codes.NotFound {
+			status["allocatedResourceStatuses"] = stepPatch(v1.PersistentVolumeClaimNodeResizeInfeasible)
+		}
+		_, _ = m.patchClaim(ctx, claim, status) // the next attempt says it again
+	}
+	return failure
+}
+
+// patchClaim fails if the claim has changed since it was read: its controller may have begun another resize.
+func (m *Manager) patchClaim(ctx context.Context, claim *v1.PersistentVolumeClaim, status kube.Patch) (*v1.PersistentVolumeClaim, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	patched := &v1.PersistentVolumeClaim{}
+	patch := kube.Patch{"metadata": kube.Patch{"resourceVersion": claim.ResourceVersion}, "status": status}
+	return patched, m.Client.Core().Patch(types.StrategicMergePatchType).Namespace(claim.Namespace).
+		Resource("persistentvolumeclaims").Name(claim.Name).SubResource("status").Body(patch.JSON()).Do(ctx).Into(patched)
+}

@@ -1,0 +1,252 @@
+package persistent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	scheduling "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/storage/ephemeral"
+	translation "k8s.io/csi-translation-lib"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
+
+	"cleat/internal/kube"
+	"cleat/internal/podspec"
+	"cleat/internal/volume/csi"
+)
+
+const (
+	requestTimeout = 10 * time.Second
+	// So many quick retries take about 1.5 s, in which the server's caches learn of a pod that was just bound.
+	getAttempts     = 7
+	groupAnnotation = "pv.beta.kubernetes.io/gid"
+)
+
+// Volume is one of a pod's volumes, looked up.
+type Volume struct {
+	// PV is the claim's, with an in-tree kind translated to CSI. For an inline volume it is made up.
+	PV    *v1.PersistentVolume
+	Claim string // empty for an inline volume
+	// ReadOnly is for containers. The mount itself is writable if the pod names the claim again without it.
+	ReadOnly bool
+
+	pod           *v1.Pod
+	mountReadOnly bool
+	names         []string // the pod's volumes that are this one
+}
+
+// Handles reports whether a pod's volume is one for Resolve.
+func Handles(volume *v1.Volume) bool {
+	return volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil || volume.CSI != nil || volume.NFS != nil
+}
+
+// Resolve finds what is behind one of a pod's volumes. Unless that is a hostPath, pass it to Acquire.
+func (m *Manager) Resolve(ctx context.Context, pod *v1.Pod, source *v1.Volume) (*Volume, error) {
+	volume := &Volume{pod: pod, names: []string{source.Name}, Claim: claimName(pod, source)}
+	if volume.Claim == "" {
+		volume.PV = inline(pod, source)
+	} else if err := m.resolveClaim(ctx, volume, source); err != nil {
+		return nil, err
+	}
+	spec := &volume.PV.Spec
+	if spec.CSI != nil && spec.CSI.ReadOnly || spec.NFS != nil && spec.NFS.ReadOnly {
+		volume.ReadOnly, volume.mountReadOnly = true, true
+	}
+	switch {
+	case spec.CSI != nil:
+		if err := csi.CheckName(spec.CSI.Driver); err != nil {
+			return nil, err
+		}
+	case spec.Local != nil:
+	case spec.NFS == nil && spec.HostPath == nil:
+		return nil, fmt.Errorf("PersistentVolume %q is of kind %s, which cleat does not support; use a CSI driver", volume.PV.Name, kindName(spec))
+	case volume.Block():
+		return nil, fmt.Errorf("PersistentVolume %q is of kind %s, which cannot have volumeMode Block", volume.PV.Name, kindName(spec))
+	case spec.HostPath != nil && len(spec.MountOptions) > 0:
+		return nil, fmt.Errorf("PersistentVolume %q is a hostPath, which cannot have mountOptions", volume.PV.Name)
+	}
+	return volume, checkMode(pod, source.Name, volume.Block())
+}
+
+func claimName(pod *v1.Pod, source *v1.Volume) string {
+	switch {
+	case source.PersistentVolumeClaim != nil:
+		return source.PersistentVolumeClaim.ClaimName
+	case source.Ephemeral != nil:
+		return ephemeral.VolumeClaimName(pod, source)
+	}
+	return ""
+}
+
+func inline(pod *v1.Pod, source *v1.Volume) *v1.PersistentVolume {
+	pv := &v1.PersistentVolume{}
+	pv.Name, pv.Spec.NFS, pv.Spec.AccessModes = source.Name, source.NFS, []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce}
+	if s := source.CSI; s != nil {
+		pv.Spec.CSI = &v1.CSIPersistentVolumeSource{
+			Driver: s.Driver, VolumeHandle: "csi-" + digest(string(pod.UID)+source.Name),
+			ReadOnly: ptr.Deref(s.ReadOnly, false), FSType: ptr.Deref(s.FSType, ""), VolumeAttributes: s.VolumeAttributes,
+		}
+		if s.NodePublishSecretRef != nil {
+			pv.Spec.CSI.NodePublishSecretRef = &v1.SecretReference{Namespace: pod.Namespace, Name: s.NodePublishSecretRef.Name}
+		}
+	}
+	return pv
+}
+
+func (m *Manager) resolveClaim(ctx context.Context, volume *Volume, source *v1.Volume) error {
+	pod, pv := volume.pod, &v1.PersistentVolume{}
+	claim, err := m.claim(ctx, volume)
+	switch {
+	case err != nil:
+		return err
+	case claim.DeletionTimestamp != nil && !hasStarted(pod):
+		return fmt.Errorf("PersistentVolumeClaim %q is being deleted", claim.Name)
+	case claim.Status.Phase != v1.ClaimBound || claim.Spec.VolumeName == "":
+		return fmt.Errorf("PersistentVolumeClaim %q is not bound", claim.Name)
+	case source.Ephemeral != nil:
+		if err := ephemeral.VolumeIsForPod(pod, claim); err != nil {
+			return err
+		}
+	}
+	if err := get(ctx, m.Client.Core().Get().Resource("persistentvolumes").Name(claim.Spec.VolumeName), pv); err != nil {
+		return fmt.Errorf("getting PersistentVolume %q: %w", claim.Spec.VolumeName, err)
+	}
+	if pv.Spec.ClaimRef == nil || pv.Spec.ClaimRef.UID != claim.UID {
+		return fmt.Errorf("PersistentVolume %q is not bound to PersistentVolumeClaim %q", pv.Name, claim.Name)
+	}
+	if err := m.checkAffinity(ctx, pod, pv); err != nil {
+		return err
+	}
+	if translator := translation.New(); translator.IsPVMigratable(pv) {
+		if pv, err = translator.TranslateInTreePVToCSI(klog.Background(), pv); err != nil {
+			return fmt.Errorf("translating PersistentVolume %q to CSI: %w", claim.Spec.VolumeName, err)
+		}
+	}
+
+	readOnly := func(source *v1.Volume) bool {
+		return source.PersistentVolumeClaim != nil && source.PersistentVolumeClaim.ReadOnly
+	}
+	volume.PV, volume.ReadOnly, volume.mountReadOnly, volume.names = pv, readOnly(source), true, nil
+	for i := range pod.Spec.Volumes {
+		if other := &pod.Spec.Volumes[i]; claimName(pod, other) == volume.Claim {
+			volume.mountReadOnly = volume.mountReadOnly && readOnly(other)
+			volume.names = append(volume.names, other.Name)
+		}
+	}
+	return nil
+}
+
+func (m *Manager) claim(ctx context.Context, volume *Volume) (*v1.PersistentVolumeClaim, error) {
+	claim, err := &v1.PersistentVolumeClaim{}, kube.ErrNoServer
+	if m.Client != nil {
+		err = get(ctx, m.Client.Core().Get().Namespace(volume.pod.Namespace).Resource("persistentvolumeclaims").Name(volume.Claim), claim)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("getting PersistentVolumeClaim %q: %w", volume.Claim, err)
+	}
+	return claim, nil
+}
+
+func get(ctx context.Context, request *rest.Request, into runtime.Object) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	for attempt := 1; ; attempt++ {
+		err := request.Do(ctx).Into(into)
+		if !apierrors.IsForbidden(err) || attempt == getAttempts || !kube.Sleep(ctx, kube.Jitter(kube.Backoff(attempt, 25*time.Millisecond, time.Second))) {
+			return err
+		}
+	}
+}
+
+// checkAffinity keeps a pod that bypassed the scheduler from taking this node's folder for another node's.
+func (m *Manager) checkAffinity(ctx context.Context, pod *v1.Pod, pv *v1.PersistentVolume) error {
+	if pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil || hasStarted(pod) {
+		return nil
+	}
+	select {
+	case <-m.nodeKnown:
+	case <-ctx.Done():
+	case <-time.After(requestTimeout):
+	}
+	matches, err := scheduling.MatchNodeSelectorTerms(m.Node.Current(), pv.Spec.NodeAffinity.Required)
+	if !matches {
+		return errors.Join(fmt.Errorf("the node affinity of PersistentVolume %q does not match this node", pv.Name), err)
+	}
+	return nil
+}
+
+func checkMode(pod *v1.Pod, name string, block bool) error {
+	for c := range podspec.Containers(pod) {
+		if block && slices.ContainsFunc(c.VolumeMounts, func(mount v1.VolumeMount) bool { return mount.Name == name }) {
+			return fmt.Errorf("volume %s has volumeMode Block, but is specified in volumeMounts", name)
+		}
+		if !block && slices.ContainsFunc(c.VolumeDevices, func(device v1.VolumeDevice) bool { return device.Name == name }) {
+			return fmt.Errorf("volume %s has volumeMode Filesystem, but is specified in volumeDevices", name)
+		}
+	}
+	return nil
+}
+
+// kindName is the source's field, as users spell it.
+func kindName(spec *v1.PersistentVolumeSpec) string {
+	var fields map[string]json.RawMessage
+	if text, err := json.Marshal(spec.PersistentVolumeSource); err != nil || json.Unmarshal(text, &fields) != nil || len(fields) == 0 {
+		return "unknown"
+	}
+	return strings.Join(slices.Sorted(maps.Keys(fields)), ", ")
+}
+
+// Block reports whether containers get a raw device.
+func (v *Volume) Block() bool { return ptr.Deref(v.PV.Spec.VolumeMode, "") == v1.PersistentVolumeBlock }
+
+// Group is the supplemental group that the PersistentVolume's annotation gives its pods, or nil.
+func (v *Volume) Group() *int64 {
+	group, err := strconv.ParseUint(v.PV.Annotations[groupAnnotation], 10, 31)
+	if err != nil {
+		return nil
+	}
+	return new(int64(group))
+}
+
+// Kind is the volume's kind as its folder is named.
+func (v *Volume) Kind() string {
+	switch spec := &v.PV.Spec; {
+	case spec.CSI != nil:
+		return kindCSI
+	case spec.Local != nil:
+		return kindLocal
+	case spec.NFS != nil:
+		return kindNFS
+	}
+	return "host-path"
+}
+
+func (v *Volume) hasMode(mode v1.PersistentVolumeAccessMode) bool {
+	return slices.Contains(v.PV.Spec.AccessModes, mode)
+}
+
+func (v *Volume) place() place {
+	return place{uid: v.pod.UID, kind: v.Kind(), name: v.PV.Name, block: v.Block()}
+}
+
+func (v *Volume) identity() identity {
+	if source := v.PV.Spec.CSI; source != nil {
+		return csiIdentity(source.Driver, source.VolumeHandle)
+	}
+	return v.place().builtInIdentity()
+}
+
+func (v *Volume) security() v1.PodSecurityContext {
+	return ptr.Deref(v.pod.Spec.SecurityContext, v1.PodSecurityContext{})
+}
