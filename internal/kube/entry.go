@@ -52,7 +52,7 @@ func (o *Objects) leave(ref reference, h *holder) {
 }
 
 func (o *Objects) selection(ref reference) Selection {
-	what := Selection{Group: o.client.Core(), Resource: ref.resource, Namespace: ref.namespace, Name: ref.name}
+	what := Selection{Group: o.client.Core(), Resource: ref.resource, Namespace: ref.namespace, Name: ref.name, Patient: true}
 	if ref.resource == runtimeClasses {
 		what.Group = o.client.Node()
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"strconv"
 	"time"
 
@@ -22,10 +23,12 @@ const (
 	watchLength = 30 * time.Minute
 	// The first retries come quickly because the node authorizer learns of a new pod a moment after the node does.
 	firstRetry = 25 * time.Millisecond
-	// Retries slow to quickRetry, and to slowRetry once the server has refused for about a minute.
+	// Retries slow to quickRetry. Patient ones go on to slowRetry once the server has refused for about a minute.
 	quickRetry    = 3 * time.Second
 	slowRetry     = 30 * time.Second
 	quickFailures = 25
+	// Patient watches that were cut off together come back about this far apart, and all within slowRetry.
+	patientGap = 200 * time.Millisecond
 )
 
 // Object is a pointer to an API object, such as *v1.Pod.
@@ -43,6 +46,9 @@ type Selection struct {
 	Name, Fields, Labels string
 	// Fresh makes the first list a consistent read: for callers that act on what is absent from it.
 	Fresh bool
+	// Patient is for the watches that a node has many of. After a break they come back one by one, so that a
+	// server which has just started does not get all of every node's at once.
+	Patient bool
 }
 
 // Handler hears of the selected objects, one call at a time. It may keep them. They have no managedFields.
@@ -89,9 +95,14 @@ type follower struct {
 	accepts func(runtime.Object) bool
 	version string // the newest seen; no list may be older
 	listed  bool   // a watch can go on from version
+	cutOff  bool   // the last watch ended before its time
 }
 
 func (f *follower) run(ctx context.Context) {
+	if f.what.Patient {
+		f.link.patient.Add(1)
+		defer f.link.patient.Add(-1)
+	}
 	for failures := 0; ; {
 		began := time.Now()
 		err := f.attempt(ctx)
@@ -105,7 +116,11 @@ func (f *follower) run(ctx context.Context) {
 		if err != nil && f.handler.Failed != nil {
 			f.handler.Failed(err)
 		}
-		if f.link.awaitTurn(ctx) {
+		away := f.link.awaitTurn(ctx)
+		if f.what.Patient && f.cutOff && (away || failures == 1) && f.link.snapshot().Reachable {
+			Sleep(ctx, rand.N(min(slowRetry, time.Duration(f.link.patient.Load())*patientGap))) //nolint:gosec // spreads load
+		}
+		if away {
 			failures = 0
 			continue
 		}
@@ -113,7 +128,7 @@ func (f *follower) run(ctx context.Context) {
 			slog.Warn("Cannot watch", "resource", f.what.Resource, "namespace", f.what.Namespace, "fields", f.what.Fields, "error", err)
 		}
 		delay := Backoff(failures, firstRetry, quickRetry)
-		if failures > quickFailures {
+		if f.what.Patient && failures > quickFailures {
 			delay = slowRetry
 		}
 		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
@@ -195,6 +210,7 @@ func (f *follower) watch(ctx context.Context) error {
 		return err
 	}
 	defer stream.Stop()
+	defer func(due time.Time) { f.cutOff = time.Now().Before(due) }(time.Now().Add(length - slowRetry))
 	f.link.watches.Add(1)
 	defer f.link.watches.Add(-1)
 

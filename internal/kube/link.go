@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"net"
@@ -10,6 +11,7 @@ import (
 	"net/http/httptrace"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,6 +49,7 @@ type link struct {
 	dialer    dialFunc
 	reads     atomic.Uint64 // on any connection
 	watches   atomic.Int32
+	patient   atomic.Int32 // how many follow a patient Selection
 	connected atomic.Bool
 	dialing   chan struct{} // held by the request that opens the first connection
 	scouting  chan struct{} // held by the watch that will try an absent server next
@@ -92,6 +95,8 @@ func (l *link) RoundTrip(request *http.Request) (*http.Response, error) {
 	metrics.RESTRequests.WithLabelValues(code, request.Method, request.URL.Host).Inc()
 	metrics.RESTDuration.WithLabelValues(request.Method, request.URL.Host).Observe(time.Since(began).Seconds())
 	switch {
+	case err == nil && fromGateway(response):
+		l.record(fmt.Errorf("a proxy answers with status %d", response.StatusCode))
 	case ctx.Err() == nil || err == nil:
 		l.record(err)
 	case errors.Is(ctx.Err(), context.DeadlineExceeded) && l.reads.Load() == reads && time.Since(began) >= silenceLimit:
@@ -99,6 +104,12 @@ func (l *link) RoundTrip(request *http.Request) (*http.Response, error) {
 		l.hangUp()
 	}
 	return response, err
+}
+
+// fromGateway recognises a load balancer that has no API server behind it.
+func fromGateway(response *http.Response) bool {
+	return response.StatusCode >= http.StatusBadGateway && response.StatusCode <= http.StatusGatewayTimeout &&
+		!strings.HasPrefix(response.Header.Get("Content-Type"), "application/")
 }
 
 // record notes whether a request got an answer.

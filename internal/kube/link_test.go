@@ -31,6 +31,19 @@ func (c *losingConn) Write(data []byte) (int, error) {
 	return c.Conn.Write(data)
 }
 
+func TestALoadBalancersErrorPageIsNoAnswer(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "no healthy upstream", http.StatusServiceUnavailable)
+	}))
+	defer server.Close()
+	client, err := kube.New(&rest.Config{Host: server.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	expect(t, "failed", client.Core().Get().Resource("pods").Do(t.Context()).Error() != nil, true)
+	expect(t, "failure", client.State().Failure, "a proxy answers with status 503")
+}
+
 func TestOneConnectionIsSharedAndReplacedWhenSilent(t *testing.T) {
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { expect(t, "protocol", r.ProtoMajor, 2) }))
 	server.EnableHTTP2 = true

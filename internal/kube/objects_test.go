@@ -3,6 +3,7 @@ package kube_test
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -65,7 +66,7 @@ func TestPodsShareAWatchAndHearOfChanges(t *testing.T) {
 
 		objects.Release("1")
 		server.EndWatches()
-		pass(time.Second) // a list that shows nothing new is no change
+		pass(2 * time.Second) // a list that shows nothing new is no change
 		server.Delete("configmaps", "ns", "settings")
 		expect(t, "after deletion", value(t, objects), "not found")
 		expect(t, "notices to the first", first.Load(), 1)
@@ -104,6 +105,32 @@ func TestRefusalsAreRetriedAndNeverPassForAbsence(t *testing.T) {
 		pass(5 * time.Second)
 		expect(t, "notices of the late answer", changes.Load(), 1)
 	})
+}
+
+func TestWatchesOfObjectsComeBackOneByOne(t *testing.T) {
+	for name, outage := range map[string]time.Duration{"after an outage": time.Hour, "on another server": 0} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				server := kubetest.New(t)
+				client := server.Client()
+				objects := kube.NewObjects(client)
+				for i := range 98 {
+					hold(t, objects, podUsing(types.UID(strconv.Itoa(i)), strconv.Itoa(i)))
+				}
+				pass(time.Minute)
+				if server.Stop(); outage > 0 {
+					pass(outage)
+				}
+				server.Start()
+				pass(5 * time.Second)
+				if early := client.State().Watches; early > 50 {
+					t.Errorf("%d watches are back within 5 s", early)
+				}
+				pass(25 * time.Second)
+				expect(t, "watches", client.State().Watches, 100)
+			})
+		})
+	}
 }
 
 func TestImmutableObjectsAreReadOncePerPod(t *testing.T) {

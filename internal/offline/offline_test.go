@@ -124,7 +124,7 @@ func TestAPodHasAllItNeedsWithoutAServer(t *testing.T) {
 		r.setSecret("second")
 		r.server.Stop()
 		for range 2 {
-			time.Sleep(24 * time.Hour)
+			time.Sleep(15 * time.Minute)
 			r.restart()
 			recalled := r.Recall()
 			r.must("the pod is recalled", len(recalled) == 1 && recalled[0].UID == pod.UID)

@@ -87,11 +87,11 @@ func (s *server) PatchStatus(_ context.Context, _, name string, patch []byte) (*
 	if err := s.begin(report.Patch); err != nil {
 		return nil, err
 	}
-	old, _ := json.Marshal(s.pod)
+	old, encodeErr := json.Marshal(s.pod)
 	merged, err := strategicpatch.StrategicMergePatch(old, patch, v1.Pod{})
 	decoder, pod := json.NewDecoder(strings.NewReader(string(merged))), &v1.Pod{}
 	decoder.DisallowUnknownFields()
-	if err = errors.Join(err, decoder.Decode(pod)); err != nil {
+	if err = errors.Join(encodeErr, err, decoder.Decode(pod)); err != nil {
 		s.t.Fatalf("patch %s: %v", patch, err)
 	}
 	switch {
@@ -219,8 +219,7 @@ func (w *world) expect(d time.Duration, verbs string) {
 func (w *world) must(what string, holds bool) {
 	w.t.Helper()
 	if !holds {
-		shown, _ := json.Marshal(w.pod)
-		w.t.Fatalf("not so: %s\n%s", what, shown)
+		w.t.Fatalf("not so: %s\n%v", what, w.pod)
 	}
 }
 
