@@ -125,7 +125,11 @@ func (w *Worker) publish(now time.Time, gone bool) {
 		pod.Spec.Priority = cmp.Or(pod.Spec.Priority, copied.Spec.Priority)
 	}
 	for _, t := range w.tasks {
-		view.Doing = append(view.Doing, entryOf(t))
+		entry := entryOf(t)
+		if t.Kind == plan.PreStop || t.Kind == plan.StopContainer {
+			entry.KillAt = earliest(w.plan.Memory.EndBy, w.plan.Memory.StopBy[t.ID])
+		}
+		view.Doing = append(view.Doing, entry)
 	}
 	slices.SortFunc(view.Doing, func(a, b podview.Entry) int {
 		return cmp.Or(a.Began.Compare(b.Began), cmp.Compare(a.Container, b.Container), cmp.Compare(a.Kind, b.Kind))
