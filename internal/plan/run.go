@@ -176,8 +176,9 @@ func (p *planner) showFailure(c *container, step Step) {
 // ReasonPullError is a pull that failed, and is retried with back-off.
 const ReasonPullError = "ErrImagePull"
 
-// startAttempts is how often an instance that stays Created is told to start before it is replaced.
-const startAttempts = 3
+// startAttempts is how often an instance that stays Created is told to start before it is replaced. That takes
+// two minutes: the runtime also refuses while an earlier call is still starting it, and a removal would then kill it.
+const startAttempts = 18
 
 // startable reports whether the container has a created instance that is still the right one. Starting it,
 // rather than another, is safe even if an earlier agent began to: the runtime starts an instance only once.
