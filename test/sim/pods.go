@@ -1,0 +1,208 @@
+package sim
+
+import (
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cleat/internal/podspec"
+	"cleat/test/sim/apiserver"
+	"cleat/test/sim/containerd"
+)
+
+const (
+	nodeName  = "node"
+	namespace = "default"
+	// The node's allocatable millicores. Protected pods ask for so little that together they always fit.
+	fullNode, shrunkNode = 2000, 1600
+
+	// ruleCode is the exit code that restart rules match. Only a fault makes a container exit with it.
+	ruleCode = 42
+	gateType = v1.PodConditionType("example.com/gate")
+
+	storyAnnotation    = "sim/story"
+	hardwareAnnotation = "sim/hardware"
+)
+
+var (
+	apiNames    = []string{"p0", "p1", "p2", "p3"}
+	staticNames = []string{"st0", "st1"}
+)
+
+// story is the truth about one pod.
+type story struct {
+	pod  *v1.Pod // the latest spec
+	runs []*containerd.Container
+	// The agent may stop the pod's containers once something outside has meddled with it, or an exit was decisive.
+	meddled, decisiveExit bool
+	// forgotten means that the agent may have no record of the pod, through no fault of its own.
+	forgotten bool
+	// known means that the pod has been on the node, so that a restarted agent books it without admission.
+	known bool
+	ended bool // the API has shown a terminal phase
+}
+
+func pick[T any](w *world, choices ...T) T { return choices[w.Rand.IntN(len(choices))] }
+
+func cpu(millicores int64) v1.ResourceList {
+	return v1.ResourceList{v1.ResourceCPU: *resource.NewMilliQuantity(millicores, resource.DecimalSI)}
+}
+
+// plainPod has one container that runs for good.
+func (w *world) plainPod(name string) *v1.Pod {
+	key := fmt.Sprint(name, ".", len(w.stories))
+	pod := &v1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Annotations: map[string]string{storyAnnotation: key}},
+		Spec: v1.PodSpec{
+			NodeName: nodeName, RestartPolicy: v1.RestartPolicyAlways, TerminationGracePeriodSeconds: new(int64(30)),
+			Containers: []v1.Container{{Name: "a", Image: "image", Command: containerd.Program{Seconds: containerd.Forever}.Command()}},
+		},
+	}
+	w.stories[key] = &story{pod: pod}
+	return pod
+}
+
+func (w *world) storyOf(annotations map[string]string) *story {
+	return w.stories[annotations[storyAnnotation]]
+}
+
+func (w *world) randomPod(name string, protected bool) *v1.Pod {
+	pod := w.plainPod(name)
+	spec := &pod.Spec
+	spec.RestartPolicy = pick(w, v1.RestartPolicyAlways, v1.RestartPolicyAlways, v1.RestartPolicyOnFailure, v1.RestartPolicyNever)
+	spec.TerminationGracePeriodSeconds = new(pick[int64](w, 0, 2, 10, 30))
+	spec.HostNetwork = w.Chance(0.15)
+	spec.Containers = nil
+	for _, name := range []string{"i", "j"}[:pick(w, 0, 0, 1, 1, 2)] {
+		spec.InitContainers = append(spec.InitContainers, w.randomContainer(pod, name, pick(w, podspec.Init, podspec.Init, podspec.Sidecar)))
+	}
+	for _, name := range []string{"a", "b"}[:pick(w, 1, 1, 2)] {
+		spec.Containers = append(spec.Containers, w.randomContainer(pod, name, podspec.Main))
+	}
+	if w.Chance(0.2) {
+		pod.Annotations[hardwareAnnotation] = "yes"
+	}
+	if protected {
+		spec.Containers[0].Resources.Requests = cpu(500)
+		return pod
+	}
+	if w.Chance(0.8) {
+		for c := range podspec.Containers(pod) {
+			c.Resources.Requests = cpu(pick[int64](w, 100, 300, 600))
+		}
+	}
+	if w.Chance(0.2) {
+		spec.Containers[0].Ports = []v1.ContainerPort{{ContainerPort: 80, HostPort: 80, Protocol: v1.ProtocolTCP}}
+	}
+	if w.Chance(0.07) {
+		spec.ActiveDeadlineSeconds = new(1 + w.Rand.Int64N(60))
+	}
+	if w.Chance(0.15) {
+		spec.ReadinessGates = []v1.PodReadinessGate{{ConditionType: gateType}}
+	}
+	if w.Chance(0.2) {
+		pod.Finalizers = []string{"example.com/hold"}
+	}
+	return pod
+}
+
+// randomContainer makes one that, left alone, comes to rest: it exits only if it would not be restarted for that.
+func (w *world) randomContainer(pod *v1.Pod, name string, role podspec.Role) v1.Container {
+	c := v1.Container{Name: name, Image: "image"}
+	switch {
+	case role == podspec.Sidecar:
+		c.RestartPolicy = new(v1.ContainerRestartPolicyAlways)
+	case w.Chance(0.12):
+		c.RestartPolicy = new(pick(w, v1.ContainerRestartPolicyNever, v1.ContainerRestartPolicyOnFailure))
+	}
+	if c.RestartPolicy != nil && w.Chance(0.4) {
+		c.RestartPolicyRules = []v1.ContainerRestartRule{{
+			Action:    pick(w, v1.ContainerRestartRuleActionRestart, v1.ContainerRestartRuleActionRestartAllContainers),
+			ExitCodes: &v1.ContainerRestartRuleOnExitCodes{Operator: v1.ContainerRestartRuleOnExitCodesOpIn, Values: []int32{ruleCode}},
+		}}
+	}
+	program := containerd.Program{Seconds: pick(w, 0, 1, 5, 20), ExitCode: pick[int32](w, 0, 0, 0, 1), Deaf: w.Chance(0.3)}
+	again := apiserver.Restarts(pod, &c, program.ExitCode)
+	if role == podspec.Init {
+		if again {
+			program.ExitCode = 0
+		}
+		c.Command = program.Command()
+		return c
+	}
+	if again || w.Chance(0.4) {
+		program.Seconds = containerd.Forever
+	}
+	c.Command = program.Command()
+	w.addProbesAndHooks(&c)
+	if pod.Spec.RestartPolicy != v1.RestartPolicyNever && w.Chance(0.2) {
+		c.ResizePolicy = []v1.ContainerResizePolicy{{ResourceName: v1.ResourceCPU, RestartPolicy: v1.RestartContainer}}
+	}
+	return c
+}
+
+func (w *world) addProbesAndHooks(c *v1.Container) {
+	for _, probe := range []**v1.Probe{&c.StartupProbe, &c.ReadinessProbe, &c.LivenessProbe} {
+		if w.Chance(0.2) {
+			*probe = &v1.Probe{InitialDelaySeconds: pick[int32](w, 0, 3), PeriodSeconds: 5}
+		}
+	}
+	c.Lifecycle = &v1.Lifecycle{}
+	for _, hook := range []**v1.LifecycleHandler{&c.Lifecycle.PostStart, &c.Lifecycle.PreStop} {
+		if w.Chance(0.15) {
+			*hook = &v1.LifecycleHandler{Sleep: &v1.SleepAction{Seconds: pick[int64](w, 0, 1, 5)}}
+		}
+	}
+}
+
+// submit creates a pod whose name is free.
+func (w *world) submit(template *v1.Pod) *v1.Pod {
+	pod, err := w.api.Create(template)
+	if err != nil {
+		panic(err)
+	}
+	w.note("user", "creates %v", spec{pod})
+	return pod
+}
+
+func (w *world) createNamed(name string) string {
+	system := name == apiNames[0] && w.Chance(0.4)
+	pod := w.randomPod(name, system)
+	if system {
+		pod.Spec.Priority = new(int32(podspec.SystemPriority))
+	}
+	return string(w.submit(pod).UID)
+}
+
+func (w *world) createPod() string {
+	if name := pick(w, apiNames...); w.api.Pod(name) == nil {
+		return w.createNamed(name)
+	}
+	return nothing
+}
+
+// createStuckPod makes a pod that needs nothing which others could be waiting for.
+func (w *world) createStuckPod() {
+	uid := w.submit(w.plainPod("stuck")).UID
+	w.After(w.Between(0, 2*time.Second), func() {
+		w.stuck, w.byUID[uid].meddled = uid, true
+		w.count(stuckPod, string(uid))
+	})
+}
+
+// randomManifest gives a static pod its identity, as the agent's source of manifests would.
+func (w *world) randomManifest(name string) *v1.Pod {
+	pod := w.randomPod(name, true)
+	digest := pod.Annotations[storyAnnotation]
+	if pod.UID = types.UID(digest); w.Chance(0.25) {
+		pod.UID = types.UID(name + ".pinned")
+	}
+	pod.Annotations[podspec.SourceAnnotation] = podspec.SourceFile
+	pod.Annotations[podspec.ManifestAnnotation] = digest
+	pod.Annotations[podspec.HashAnnotation] = string(pod.UID)
+	return pod
+}

@@ -1,0 +1,230 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/crispec"
+	"cleat/internal/plan"
+	"cleat/internal/podspec"
+)
+
+// holdings is what a pod has on the node, outside the runtime.
+type holdings struct {
+	folder, mounted, hardware bool
+	cgroup                    *podspec.Envelope
+	logs                      map[logFile]bool
+}
+
+type logFile struct {
+	container string
+	attempt   int32
+}
+
+func (h *holdings) empty() bool {
+	return !h.folder && !h.mounted && !h.hardware && h.cgroup == nil && len(h.logs) == 0
+}
+
+func (w *world) holdingsOf(uid types.UID) *holdings {
+	if w.holdings[uid] == nil {
+		w.holdings[uid] = &holdings{logs: map[logFile]bool{}}
+	}
+	return w.holdings[uid]
+}
+
+// nodePorts models the worker's other surroundings. Unlike the runtime's, their work dies with the agent.
+type nodePorts struct{ *agent }
+
+func (n nodePorts) change(ctx context.Context, step plan.Kind, uid types.UID, apply func(*holdings) error) error {
+	return n.send(ctx, call{step, uid, true}, func() error {
+		if err := n.pause(ctx, n.w.delay()); err != nil {
+			return err
+		}
+		return apply(n.w.holdingsOf(uid))
+	})
+}
+
+func (n nodePorts) set(ctx context.Context, step plan.Kind, uid types.UID, apply func(*holdings)) error {
+	return n.change(ctx, step, uid, func(held *holdings) error {
+		apply(held)
+		return nil
+	})
+}
+
+// undo takes away something that running containers depend on.
+func (n nodePorts) undo(ctx context.Context, step plan.Kind, uid types.UID, apply func(*holdings)) error {
+	return n.set(ctx, step, uid, func(held *holdings) {
+		n.w.mustHaveStopped(TeardownComesLast, uid, string(step))
+		apply(held)
+	})
+}
+
+func (n nodePorts) Put(key string, record plan.Record) error {
+	uid := types.UID(key)
+	err := n.change(context.Background(), plan.Store, uid, func(*holdings) error {
+		if n.w.holds(diskFull) {
+			return errors.New("no space left on device")
+		}
+		n.w.records[key] = record
+		n.w.note("disk", "has revision %d of %s", record.Revision, key)
+		return nil
+	})
+	if err != nil && !n.Dead() {
+		n.w.forget(uid)
+	}
+	return err
+}
+
+func (n nodePorts) Delete(key string) error {
+	return n.set(context.Background(), "", types.UID(key), func(*holdings) { delete(n.w.records, key) })
+}
+
+func (n nodePorts) Acquire(ctx context.Context, pod *v1.Pod, _ *podspec.IDRange) error {
+	return n.set(ctx, plan.AcquireVolumes, pod.UID, func(held *holdings) { held.folder = true })
+}
+
+func (n nodePorts) Mount(ctx context.Context, pod *v1.Pod, _ *podspec.IDRange) (time.Time, error) {
+	err := n.set(ctx, plan.MountVolumes, pod.UID, func(held *holdings) { held.folder, held.mounted = true, true })
+	return n.Now().Add(48 * time.Minute), err
+}
+
+func (n nodePorts) Unmount(ctx context.Context, uid types.UID) error {
+	return n.undo(ctx, plan.UnmountVolumes, uid, func(held *holdings) { held.mounted = false })
+}
+
+func (n nodePorts) RemovePodDir(uid types.UID) error {
+	return n.change(context.Background(), plan.RemoveFiles, uid, func(held *holdings) error {
+		if held.mounted {
+			return errors.New("a volume is still mounted")
+		}
+		held.folder = false
+		n.w.lifeEnded(uid)
+		return nil
+	})
+}
+
+func (n nodePorts) Needed(pod *v1.Pod) bool { return pod.Annotations[hardwareAnnotation] != "" }
+
+func (n nodePorts) Assign(ctx context.Context, pod *v1.Pod, _ bool) error {
+	return n.set(ctx, plan.AssignHardware, pod.UID, func(held *holdings) { held.hardware = true })
+}
+
+func (n nodePorts) Release(ctx context.Context, uid types.UID) error {
+	return n.undo(ctx, plan.ReleaseHardware, uid, func(held *holdings) { held.hardware = false })
+}
+
+func (n nodePorts) Health(types.UID) map[string][]v1.ResourceStatus { return nil }
+
+func (n nodePorts) SetPod(ctx context.Context, pod *v1.Pod, envelope podspec.Envelope) error {
+	return n.set(ctx, plan.SetCgroup, pod.UID, func(held *holdings) { held.cgroup = &envelope })
+}
+
+func (n nodePorts) RemovePod(ctx context.Context, uid types.UID) error {
+	return n.undo(ctx, plan.RemoveCgroup, uid, func(held *holdings) { held.cgroup = nil })
+}
+
+func (n nodePorts) ContainerMemory(*v1.Pod, string) (int64, error) { return 0, nil }
+
+func (n nodePorts) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, _ *runtimeapi.RunPodSandboxRequest) (crispec.Images, error) {
+	return crispec.Images{Ref: c.Image}, n.set(ctx, plan.PullImage, pod.UID, func(*holdings) {})
+}
+
+var requestFacts = crispec.Node{ClusterDNS: []string{"10.96.0.10"}}
+
+// Sandbox makes the pod's log folder, as the real launcher does.
+func (n nodePorts) Sandbox(_ context.Context, pod crispec.Pod, attempt int32) (*runtimeapi.RunPodSandboxRequest, error) {
+	if n.Dead() {
+		return nil, errCrashed
+	}
+	n.w.holdingsOf(pod.UID).folder = true
+	request, _, err := crispec.Sandbox(&requestFacts, pod, crispec.SandboxFacts{Attempt: attempt})
+	return request, err
+}
+
+func (n nodePorts) Container(_ context.Context, pod crispec.Pod, instance crispec.Instance) (*runtimeapi.ContainerConfig, error) {
+	return crispec.Container(&requestFacts, pod, instance, crispec.ContainerFacts{})
+}
+
+func (n nodePorts) Resources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxContainerResources {
+	return crispec.Resources(&requestFacts, pod, c, crispec.Hardware{})
+}
+
+func (n nodePorts) Watch(ctx context.Context, target podspec.Target, kind plan.Kind, first time.Time, passing bool, _ func(string)) (bool, error) {
+	const period = 5 * time.Second
+	w, c := n.w, n.w.runtime.Container(target.ID)
+	w.Steps[kind]++
+	for wait := first.Sub(n.Now()); ; wait = period {
+		if err := n.pause(ctx, wait); err != nil {
+			return false, err
+		}
+		if healthy := c != nil && c.Alive && w.Elapsed() >= w.sick[ailment{target.ID, kind}]; healthy != passing || kind == plan.ProbeStartup {
+			if !healthy && kind != plan.ProbeReadiness && c != nil && c.Alive {
+				w.storyOf(target.Pod.Annotations).meddled = true
+			}
+			w.note("probe", "%s of %s answers %v", kind, target.ID, healthy)
+			return healthy, nil
+		}
+	}
+}
+
+func (n nodePorts) Hook(ctx context.Context, target podspec.Target, handler *v1.LifecycleHandler) error {
+	if handler != target.Container.Lifecycle.PostStart {
+		n.w.Steps[plan.PreStop]++
+		return n.pause(ctx, time.Duration(handler.Sleep.Seconds)*time.Second)
+	}
+	n.w.Steps[plan.PostStart]++
+	err := n.pause(ctx, time.Duration(handler.Sleep.Seconds)*time.Second)
+	if err == nil && n.w.strikes(hookFails) {
+		n.w.storyOf(target.Pod.Annotations).meddled = true
+		return errInjected
+	}
+	return err
+}
+
+func (nodePorts) Pod(*v1.Pod, string, string, string, string) {}
+func (nodePorts) Node(string, string, string)                 {}
+
+type logsPort struct{ *agent }
+
+func (l logsPort) Attempts(pod *v1.Pod) map[string]int32 {
+	highest := map[string]int32{}
+	for file := range l.w.holdingsOf(pod.UID).logs {
+		highest[file.container] = max(highest[file.container], file.attempt)
+	}
+	return highest
+}
+
+func (l logsPort) Track(_ *v1.Pod, instance *plan.Instance) { l.tracked[instance.ID] = true }
+func (l logsPort) Untrack(id string)                        { delete(l.tracked, id) }
+
+func (l logsPort) RemoveInstance(pod *v1.Pod, instance *plan.Instance) error {
+	return nodePorts(l).set(context.Background(), "", pod.UID, func(held *holdings) { delete(held.logs, logFile{instance.Name, instance.Attempt}) })
+}
+
+func (l logsPort) RemovePod(_, _ string, uid types.UID) error {
+	return nodePorts(l).set(context.Background(), "", uid, func(held *holdings) { clear(held.logs) })
+}
+
+func (logsPort) TerminationMessage(*runtimeapi.ContainerStatus, int) string { return "" }
+
+type objectsPort struct{ *agent }
+
+func (o objectsPort) Hold(pod *v1.Pod, _ func()) { o.held[pod.UID] = true }
+func (o objectsPort) Release(uid types.UID)      { delete(o.held, uid) }
+
+// ledgerPort passes calls on to the real ledger.
+type ledgerPort struct{ *agent }
+
+func (l ledgerPort) Grant(uid types.UID) plan.Grant { return l.ledger.Grant(uid) }
+func (l ledgerPort) End(uid types.UID)              { l.ledger.End(uid) }
+
+func (l ledgerPort) Release(uid types.UID) {
+	l.w.mustHaveStopped(TeardownComesLast, uid, "the release of its room")
+	delete(l.booked, uid)
+	l.ledger.Release(uid)
+}
