@@ -117,8 +117,6 @@ func (m *Manager) check() error {
 	switch {
 	case !m.h.v2 && ptr.Deref(m.cfg.FailCgroupV1, false) && !m.cfg.Embedded:
 		return errors.New("this machine runs cgroup v1: move it to v2, or set failCgroupV1 to false")
-	case len(m.cfg.QOSReserved) > 0:
-		return errors.New("qosReserved: cleat does not have this alpha feature")
 	case m.podPIDs() != unlimited && !m.h.has("pids"):
 		return errors.New("podPidsLimit: the kernel has no pids cgroup controller")
 	}

@@ -33,7 +33,7 @@ func followKernelLog(ctx context.Context, each func(record string)) error {
 	if err != nil {
 		return err
 	}
-	defer log.Close() //nolint:errcheck // only read
+	defer log.Close()
 	defer context.AfterFunc(ctx, func() { _ = log.Close() })()
 	if _, err := log.Seek(0, io.SeekEnd); err != nil {
 		return err

@@ -75,7 +75,7 @@ func (s *scanner) descend(ctx context.Context, parent int, name string, depth in
 		return
 	}
 	dir := os.NewFile(uintptr(fd), name)
-	defer dir.Close() //nolint:errcheck // only read
+	defer dir.Close()
 	const batch = 256
 	for ctx.Err() == nil {
 		names, err := dir.Readdirnames(batch)
