@@ -11,9 +11,9 @@ import (
 // layers lists the folders of internal/, top first. A package may import only its own layer and those below.
 // docs/architecture.md explains them.
 var layers = []string{
-	"embedded check sim",
+	"embedded check inspect sim",
 	"agent",
-	"server explain node source evict shutdown offline handover fleet ledger",
+	"server node source evict shutdown offline handover fleet ledger",
 	"worker",
 	"report launch volume device dra hardware image probe logs stats certs",
 	"cri kube cgroup plugin machine host hostfacts userns manifest",
@@ -21,7 +21,7 @@ var layers = []string{
 	pureLayer,
 }
 
-const pureLayer = "plan podview crispec admit placement podspec layout"
+const pureLayer = "explain plan podview crispec admit placement podspec layout"
 
 // forbidden gives, for each prefix that the agent must not link, the reason.
 var forbidden = map[string]string{

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"cleat/internal/inspect"
 )
 
 // command is one subcommand. Its run gets the arguments after its name, and a context that a signal ends.
@@ -19,6 +21,9 @@ type command struct {
 func commands() []command {
 	return []command{
 		{"run", "FILE...", "Run pods from manifests, with no cluster and no config.", runPods},
+		{"pods", "", "List this node's pods, and what they wait for.", inspecting(inspect.Console.Pods)},
+		{"explain", "POD | --node", "Say what a pod or the node is doing, and why.", inspecting(inspect.Console.Explain)},
+		{"logs", "POD", "Print a container's log.", inspecting(inspect.Console.Logs)},
 		{"check", "[FLAG... | FILE...]", "Say what would change if cleat took this node over, or check manifests.", runCheck},
 		{"version", "", "Print cleat's release, and the Kubernetes release that it stands in for.", runVersion},
 		{"completion", "bash|zsh|fish", "Print a completion script for the shell.", runCompletion},

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -27,6 +28,7 @@ import (
 	"cleat/internal/offline"
 	"cleat/internal/report"
 	"cleat/internal/sched"
+	"cleat/internal/server"
 	"cleat/internal/source"
 	"cleat/internal/stats"
 	"cleat/internal/version"
@@ -67,6 +69,7 @@ type agent struct {
 	fleet     *fleet.Fleet
 	meter     *stats.Meter
 	evictor   *evict.Evictor
+	server    atomic.Pointer[server.Server]
 }
 
 // stages is the whole start order. Each stage may use what the earlier ones built.
@@ -79,6 +82,7 @@ func (a *agent) stages() []func() error {
 		a.connectRuntime,
 		a.openLedger,
 		a.startNode,
+		a.startExplaining,
 		a.openHardware,
 		a.watchHost,
 		a.prepareCgroups, // waits for the runtime, which names the driver

@@ -21,6 +21,7 @@ func (a *agent) serve() error {
 	if err != nil {
 		return err
 	}
+	a.server.Store(api)
 	a.essential(api.Run)
 	return nil
 }

@@ -1,0 +1,90 @@
+package agent
+
+import (
+	"context"
+	"maps"
+	"strings"
+
+	"cleat/internal/evict"
+	"cleat/internal/explain"
+	"cleat/internal/machine"
+	"cleat/internal/podspec"
+	"cleat/internal/server"
+)
+
+// startExplaining comes early, since an agent that cannot finish starting has the most to explain.
+// The parts that later stages build may be read only once a.server is set.
+func (a *agent) startExplaining() error {
+	explainer := &server.Explainer{NodeName: a.cfg.NodeName, Pods: a.pods, Refusals: a.refusedManifests, Node: a.nodeFacts}
+	maps.Copy(a.routes, explainer.Routes())
+	a.background(func(ctx context.Context) { explainer.ServeLocal(ctx, server.SocketPath(a.cfg.Layout), a.server.Load) })
+	return nil
+}
+
+func (a *agent) refusedManifests() (refusals []explain.Refusal) {
+	if a.server.Load() == nil {
+		return nil
+	}
+	for _, refusal := range a.static.Refused() {
+		if !refusal.Harmless {
+			refusals = append(refusals, explain.Refusal{Origin: refusal.Origin, Message: refusal.Message, Pods: refusal.Pods, Since: refusal.Since})
+		}
+	}
+	return refusals
+}
+
+func (a *agent) nodeFacts(ctx context.Context) explain.NodeFacts {
+	node, started := a.node.Current(), a.server.Load()
+	facts := explain.NodeFacts{Name: a.cfg.NodeName, Unschedulable: node.Spec.Unschedulable, Conditions: node.Status.Conditions, Starting: started == nil}
+	facts.Requested, facts.Allocatable = a.ledger.Usage()
+	if a.client != nil {
+		link := a.client.State()
+		facts.API = &explain.API{
+			Server: link.Server, Reachable: link.Reachable, Since: link.Since, Failure: link.Failure, Watches: link.Watches, Registered: node.UID != "",
+		}
+		if leaf := a.identity.Certificate(); leaf != nil {
+			certificate := explain.Certificate{Use: "client", NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter}
+			if err := a.identity.Problem(); err != nil {
+				certificate.Problem = err.Error()
+			}
+			facts.Certificates = append(facts.Certificates, certificate)
+		}
+	}
+	if started == nil {
+		return facts
+	}
+	if started.GetCertificate != nil {
+		certificate := explain.Certificate{Use: "serving"}
+		if serving, err := started.GetCertificate(nil); err != nil {
+			certificate.Problem = err.Error()
+		} else {
+			certificate.NotBefore, certificate.NotAfter = serving.Leaf.NotBefore, serving.Leaf.NotAfter
+		}
+		facts.Certificates = append(facts.Certificates, certificate)
+	}
+	for _, gauge := range a.evictor.Snapshot().Gauges {
+		facts.Thresholds = append(facts.Thresholds, a.threshold(ctx, gauge))
+	}
+	return facts
+}
+
+func (a *agent) threshold(ctx context.Context, gauge evict.Gauge) explain.Threshold {
+	const victimsShown = 3
+	signal := string(gauge.Signal)
+	threshold := explain.Threshold{
+		Signal: signal, Hard: gauge.Hard, Bytes: gauge.Signal != machine.PIDAvailable && strings.HasSuffix(signal, ".available"),
+		Known: gauge.Known, Available: gauge.Available, Limit: gauge.Limit(), CrossedAt: gauge.CrossedAt,
+	}
+	// Ranking by a disk signal scans every pod's files, which is worth it only when eviction is near.
+	onDisk := strings.Contains(signal, "fs.")
+	if threshold.Ranked = gauge.Known && (!onDisk || gauge.Headroom() < gauge.Limit()); !threshold.Ranked {
+		return threshold
+	}
+	ranking := a.evictor.Ranking(ctx, gauge.Signal)
+	for _, next := range ranking[:min(len(ranking), victimsShown)] {
+		threshold.Victims = append(threshold.Victims, explain.Victim{
+			Pod: podspec.FullName(next.Pod), Priority: podspec.Priority(next.Pod), Use: next.Use.Total, Request: next.Request,
+		})
+	}
+	return threshold
+}

@@ -1,0 +1,129 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/plan"
+	"cleat/internal/podspec"
+)
+
+// recently is how long a restart stays worth mentioning. Back-off starts afresh after the same time.
+const recently = 10 * time.Minute
+
+// exitCodes holds the codes that shells and the kernel give a meaning.
+var exitCodes = map[int32]string{
+	126: "the command cannot be executed", 127: "the command was not found",
+	130: "SIGINT", 132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 137: "SIGKILL", 139: "SIGSEGV", 141: "SIGPIPE", 143: "SIGTERM",
+}
+
+// aboutExits covers the containers that have failed and are not backing off.
+func (s *subject) aboutExits() (found []Finding) {
+	if s.Verdict != nil {
+		return nil // Their exits follow from that.
+	}
+	for c, role := range podspec.Containers(s.pod()) {
+		backingOff := slices.ContainsFunc(s.Waits, func(wait plan.Wait) bool { return wait.Cause == plan.WaitBackOff && wait.Container == c.Name })
+		if backingOff || role == podspec.Ephemeral || s.Ending && role == podspec.Sidecar {
+			continue
+		}
+		status := statusOf(s.pod(), c.Name)
+		now, before := status.State.Terminated, status.LastTerminationState.Terminated
+		switch {
+		case now != nil && now.ExitCode != 0 && !s.endedWithPod(c.Name, now):
+			cause, advice := s.exitOf(c, now)
+			finding := Finding{rank: rankCrashing, Summary: "container " + c.Name + " failed", Cause: cause, Since: now.FinishedAt.Time, Advice: advice}
+			if s.pod().DeletionTimestamp != nil {
+				finding.rank = rankRestarted // What holds up the deletion matters more.
+			}
+			if s.GoneAt.IsZero() {
+				finding.Advice = cmp.Or(advice, "Read its last words: "+s.logsCommand(c.Name))
+			}
+			if s.pod().Status.Phase == v1.PodFailed {
+				finding.Next = "cleat does not run the pod again"
+			}
+			found = append(found, finding)
+		case now == nil && before != nil && !s.Ending && s.Now.Sub(before.FinishedAt.Time) < recently:
+			cause, advice := s.exitOf(c, before)
+			found = append(found, Finding{
+				rank: rankRestarted, Summary: fmt.Sprintf("container %s ended %s ago, and is run again", c.Name, age(s.Now.Sub(before.FinishedAt.Time))),
+				Cause: cause, Since: before.FinishedAt.Time, Advice: cmp.Or(advice, "Read its last words: "+s.logsCommand(c.Name)+" --previous"),
+			})
+		}
+	}
+	return found
+}
+
+// endedWithPod reports whether a container ended, or never ran, merely because its pod was told to go.
+func (s *subject) endedWithPod(container string, ended *v1.ContainerStateTerminated) bool {
+	why, _ := s.whyStopped(container, ended)
+	told := s.pod().DeletionTimestamp != nil || !s.GoneAt.IsZero()
+	return strings.HasPrefix(why, "Stopping container") || told && ended.ContainerID == ""
+}
+
+// exitOf says why an instance ended. It gives advice only where there is better than to read the log.
+func (s *subject) exitOf(c *v1.Container, ended *v1.ContainerStateTerminated) (cause, advice string) {
+	if ended == nil {
+		return "", ""
+	}
+	after := ""
+	if !ended.StartedAt.IsZero() && ended.StartedAt.Unix() > 0 {
+		after = " after " + age(max(ended.FinishedAt.Sub(ended.StartedAt.Time), time.Second))
+	}
+	if why, failure := s.whyStopped(c.Name, ended); why != "" {
+		return strings.TrimSuffix(fmt.Sprintf("cleat stopped it%s. %s: %s", after, why, failure), ": "), ""
+	}
+	switch ended.Reason {
+	case "OOMKilled":
+		return s.outOfMemory(c, after)
+	case "StartError":
+		return "The runtime could not start it: " + ended.Message, "Check the container's command, user and mounts against its image."
+	case "ContainerStatusUnknown":
+		return "Its outcome is not known: " + ended.Message, ""
+	}
+	cause = fmt.Sprintf("It exited with code %d", ended.ExitCode)
+	if meaning := exitCodes[ended.ExitCode]; meaning != "" {
+		cause += " (" + meaning + ")"
+	}
+	cause += after
+	switch {
+	case ended.ExitCode == 0 && s.pod().Spec.RestartPolicy == v1.RestartPolicyAlways:
+		return cause + ", and restartPolicy is Always", "Keep its main process in the foreground, or run it as a Job."
+	case ended.Message != "" && s.withhold:
+		return cause + ", saying: " + withheld, ""
+	case ended.Message != "":
+		return cause + ", saying: " + ended.Message, ""
+	}
+	return cause, ""
+}
+
+func (s *subject) outOfMemory(c *v1.Container, after string) (cause, advice string) {
+	cause = "The kernel killed it" + after + " because it ran out of memory (OOMKilled)"
+	if limit := c.Resources.Limits.Memory(); !limit.IsZero() {
+		return fmt.Sprintf("%s; its limit is %s", cause, limit), "Raise resources.limits.memory, or have the program use less."
+	}
+	if shared := s.pod().Spec.Resources; shared != nil && !shared.Limits.Memory().IsZero() {
+		return fmt.Sprintf("%s; the pod's limit is %s", cause, shared.Limits.Memory()), "Raise spec.resources.limits.memory, or have the pod use less."
+	}
+	return cause + "; it has no limit, so the node ran short", "Give it a memory request that covers what it uses."
+}
+
+// whyStopped returns cleat's reason for stopping an instance, if it did, and the failure behind that.
+func (s *subject) whyStopped(container string, ended *v1.ContainerStateTerminated) (why, failure string) {
+	stop := cmp.Or(latest(s.Doing, plan.StopContainer, container), latest(s.History, plan.StopContainer, container))
+	// Status has whole seconds.
+	if stop == nil || stop.Began.Before(ended.StartedAt.Time) || stop.Began.After(ended.FinishedAt.Add(time.Second)) {
+		return "", ""
+	}
+	for word, kind := range map[string]plan.Kind{"liveness probe": plan.ProbeLiveness, "startup probe": plan.ProbeStartup, "postStart hook": plan.PostStart} {
+		if entry := latest(s.History, kind, container); entry != nil && strings.Contains(stop.Why, word) {
+			failure = s.output(kind, container, entry.Failure)
+		}
+	}
+	return strings.TrimSuffix(stop.Why, ", will be restarted"), failure
+}

@@ -1,0 +1,84 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cleat/internal/kube"
+	"cleat/internal/layout"
+)
+
+// SocketPath is where the agent answers the cleat commands. The folder's mode is what keeps all but root out.
+func SocketPath(paths layout.Layout) string { return filepath.Join(paths.State(), "local", "api.sock") }
+
+// ServeLocal serves the socket until the context ends. Logs come from the Server, once started returns one.
+// It keeps trying rather than fail: a full disk must not stop the agent for the sake of this socket.
+func (e *Explainer) ServeLocal(ctx context.Context, socket string, started func() *Server) {
+	mux := http.NewServeMux()
+	for pattern, route := range e.routes(true) {
+		mux.Handle(pattern, route)
+	}
+	mux.Handle("GET /list", handler(e.list))
+	mux.Handle("GET /containerLogs/{namespace}/{pod}/{container}", handler(func(w http.ResponseWriter, r *http.Request) error {
+		if s := started(); s != nil {
+			return s.containerLogs(w, r)
+		}
+		return refuse(http.StatusServiceUnavailable, "the agent is still starting")
+	}))
+	for attempt := 1; ; attempt++ {
+		listener, err := listenLocal(ctx, socket)
+		if err == nil {
+			err = serve(ctx, listener, nil, mux)
+		}
+		if err != nil && attempt == 1 {
+			slog.Warn("cleat pods, explain and logs do not work until their socket can be opened", "socket", socket, "err", err)
+		}
+		if !kube.Sleep(ctx, kube.Jitter(10*time.Second)) {
+			return
+		}
+	}
+}
+
+func listenLocal(ctx context.Context, socket string) (net.Listener, error) {
+	dir := filepath.Dir(socket)
+	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o700)); err != nil {
+		return nil, err
+	}
+	if conn, err := DialLocal(ctx, socket); err == nil {
+		return nil, errors.Join(errors.New("another agent answers there"), conn.Close())
+	}
+	_ = os.Remove(socket) // If it is still there, listening says so.
+	return byShortPath(socket, func(path string) (net.Listener, error) {
+		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
+		if err != nil {
+			return nil, err
+		}
+		listener.SetUnlinkOnClose(false) // The short path will mean something else by then.
+		return listener, nil
+	})
+}
+
+// DialLocal connects to the agent's socket.
+func DialLocal(ctx context.Context, socket string) (net.Conn, error) {
+	return byShortPath(socket, func(path string) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", path) })
+}
+
+// byShortPath reaches a socket through its open folder, since a socket's address may have only 107 bytes.
+func byShortPath[T any](socket string, open func(path string) (T, error)) (T, error) {
+	dir, err := unix.Open(filepath.Dir(socket), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		var none T
+		return none, err
+	}
+	defer unix.Close(dir)
+	return open(fmt.Sprintf("/proc/self/fd/%d/%s", dir, filepath.Base(socket)))
+}
