@@ -7,7 +7,6 @@ linters:
     - copyloopvar
     - durationcheck
     - errchkjson
-    - errname
     - errorlint
     - gocheckcompilerdirectives
     - intrange
