@@ -44,6 +44,9 @@ func (r *Pod) Done(now time.Time, reply Reply) {
 			r.bury(q.uid)
 		}
 		r.suspect, err = false, nil
+	case q.Verb == Get:
+		// A node is forbidden to read a pod that does not exist, so only another write can tell what happened.
+		r.suspect = false
 	case err == nil && q.Verb == Create:
 		if now.Sub(r.createdAt) > 2*slowRecreation {
 			r.creations = 0

@@ -56,6 +56,17 @@ func TestAMirrorIsReplaced(t *testing.T) {
 			w.r.Synced("node-uid")
 			w.want(running())
 		}, "create get delete create patch"},
+		"that goes just after it stood in the way": {func(w *world) {
+			w.r, w.own, w.deaf = newReporter(), staticPod("hash-2"), true
+			w.r.Synced("node-uid")
+			w.want(running())
+			w.before = func(verb report.Verb) error {
+				if verb == report.Get {
+					w.remove()
+				}
+				return nil
+			}
+		}, "create get create patch"},
 		"that refuses the status": {func(w *world) {
 			old := w.pod.UID
 			w.edit(func(pod *v1.Pod) { pod.Status.ContainerStatuses[0].RestartCount = 3 })

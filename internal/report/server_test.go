@@ -77,6 +77,9 @@ func (s *server) begin(verb report.Verb) error {
 			return err
 		}
 	}
+	if s.pod == nil && verb == report.Get {
+		return apierrors.NewForbidden(pods, "web", errors.New("no relationship found between node and this object"))
+	}
 	if s.pod == nil && verb != report.Create {
 		return apierrors.NewNotFound(pods, "web")
 	}
