@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -21,6 +22,7 @@ Nothing is changed. The exit status is 1 if a finding is unsafe.
 `
 
 func runCheck(ctx context.Context, args []string) error {
+	slog.SetLogLoggerLevel(slog.LevelError) // the report says what the parts would warn of
 	if len(args) > 0 && !strings.HasPrefix(args[0], "-") {
 		return conclude(check.Manifests(args), "", "")
 	}

@@ -18,6 +18,7 @@ import (
 	"cleat/internal/cgroup"
 	"cleat/internal/config"
 	"cleat/internal/cri"
+	"cleat/internal/hardware"
 	"cleat/internal/image"
 	"cleat/internal/kube"
 	"cleat/internal/machine"
@@ -158,6 +159,8 @@ func (s *survey) checkSettings() {
 	if s.machine, err = machine.Read(&measured); s.stops(err, fix) {
 		s.machine = nil
 	}
+	_, err = hardware.Inspect(s.cfg, os.DirFS("/sys"))
+	s.stops(err, fix)
 	_, err = image.New(s.cfg, nil, nil, nil, nil)
 	s.stops(err, fix)
 	_, err = server.New(s.cfg, server.Parts{})

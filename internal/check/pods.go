@@ -16,6 +16,7 @@ import (
 	"cleat/internal/hostfacts"
 	"cleat/internal/podspec"
 	"cleat/internal/source"
+	"cleat/internal/volume/persistent"
 )
 
 // live gives the ready sandboxes of static pods or of the API's, by "namespace/name".
@@ -85,7 +86,7 @@ func (s *survey) checkStaticPods(ctx context.Context) {
 	}
 }
 
-func (s *survey) checkAPIPods(context.Context) {
+func (s *survey) checkAPIPods(ctx context.Context) {
 	if s.apiPods == nil {
 		return
 	}
@@ -99,7 +100,7 @@ func (s *survey) checkAPIPods(context.Context) {
 		if runs = runs && types.UID(sandbox.GetMetadata().GetUid()) == pod.UID; runs {
 			delete(live, podspec.FullName(pod))
 		}
-		if pod.DeletionTimestamp == nil && !podspec.IsTerminal(pod.Status.Phase) && s.checkPod(pod, runs) && runs {
+		if pod.DeletionTimestamp == nil && !podspec.IsTerminal(pod.Status.Phase) && s.checkPod(pod, runs) && runs && s.checkVolumes(ctx, pod) {
 			kept++
 		}
 	}
@@ -148,6 +149,23 @@ func (s *survey) checkPod(pod *v1.Pod, runs bool) bool {
 		if group, wanted := s.podCgroup(pod); wanted && !group.Exists() {
 			s.unsafe(fmt.Sprintf("pod %s is not in the cgroup %s, where cleat would limit and measure it", name, group.Path()),
 				"correct cgroupDriver, cgroupRoot or cgroupsPerQOS, or "+sameFlags)
+		}
+	}
+	return len(s.Findings) == before
+}
+
+// checkVolumes reports whether cleat could go on with a running pod's persistent volumes.
+func (s *survey) checkVolumes(ctx context.Context, pod *v1.Pod) bool {
+	// Resolve only reads, and needs no more than a client for a pod that has started.
+	resolver, before := &persistent.Manager{Options: persistent.Options{Client: s.client}}, len(s.Findings)
+	started := slices.ContainsFunc(pod.Status.ContainerStatuses, func(status v1.ContainerStatus) bool { return status.ContainerID != "" })
+	for _, volume := range pod.Spec.Volumes {
+		if !started || !persistent.Handles(&volume) {
+			continue
+		}
+		if _, err := resolver.Resolve(ctx, pod, &volume); err != nil {
+			s.unsafe(fmt.Sprintf("volume %s of pod %s could not be mounted again: %v", volume.Name, podspec.FullName(pod), err),
+				"move the pod to a node with the upstream kubelet first.")
 		}
 	}
 	return len(s.Findings) == before

@@ -18,13 +18,14 @@ type gateGroup struct {
 // gateGroups has the gates that bear on a Linux node in Kubernetes 1.34 to 1.37, with the defaults of 1.37.
 var gateGroups = []gateGroup{
 	{true, honoured, "the feature is turned off", `
-		ContainerCheckpoint GracefulNodeShutdown GracefulNodeShutdownBasedOnPodPriority KubeletEnsureSecretPulledImages
+		ContainerCheckpoint KubeletEnsureSecretPulledImages
 		KubeletServiceAccountTokenForCredentialProviders MemoryQoS ReloadKubeletClientCAFile ReloadKubeletServerCertificateFile
 		RotateKubeletServerCertificate`},
 	{true, warned, "the feature stays on, and acts only where a pod or a setting asks for it", `
 		CSIMigrationPortworx CPUManagerPolicyBetaOptions CPUManagerPolicyOptions ClusterTrustBundle
 		ClusterTrustBundleProjection ComponentFlagz ComponentStatusz ContainerRestartRules CustomCPUCFSQuotaPeriod
 		DisableNodeKubeProxyVersion DRAExtendedResource DynamicResourceAllocation EnvFiles ExtendWebSocketsToKubelet
+		GracefulNodeShutdown GracefulNodeShutdownBasedOnPodPriority
 		HostnameOverride ImageMaximumGCAge ImageVolume InPlacePodLevelResourcesVerticalScaling InPlacePodVerticalScaling
 		InPlacePodVerticalScalingInitContainers KubeletCgroupDriverFromCRI KubeletCrashLoopBackOffMax
 		KubeletFineGrainedAuthz KubeletInUserNamespace KubeletPodResourcesDynamicResources KubeletPodResourcesGet

@@ -71,13 +71,13 @@ func TestFlagsOverrideDropInsWhichOverrideTheFile(t *testing.T) {
 	write(t, dir+"/20/a.conf", header+"maxPods: 30\nevictionHard: {memory.available: 1Gi}\nkubeReserved: {memory: 1Gi}")
 	write(t, dir+"/30.conf.bak", "not read")
 	c := mustLoad(t, header+"maxPods: 10\nport: 10\npodsPerCore: 1\nclusterDNS: [10.0.0.0, 10.0.0.1]\nkubeReserved: {cpu: '1'}\nsystemReserved: {cpu: '1'}",
-		"--config-dir", dir, "--port=40", "--feature-gates=GracefulNodeShutdown=false", "--system-reserved=pid=5", "--healthz-port=0")
+		"--config-dir", dir, "--port=40", "--feature-gates=MemoryQoS=false", "--system-reserved=pid=5", "--healthz-port=0")
 	same(t, "numbers", []int32{c.MaxPods, c.Port, c.PodsPerCore, *c.HealthzPort}, []int32{30, 40, 0, 0})
 	same(t, "a list", c.ClusterDNS, []string{"10.0.0.2"})
 	same(t, "a drop-in's map", c.KubeReserved, map[string]string{"cpu": "1", "memory": "1Gi"})
 	same(t, "a flag's map", c.SystemReserved, map[string]string{"pid": "5"})
 	same(t, "thresholds", c.EvictionHard["memory.available"]+c.EvictionHard["nodefs.available"], "1Gi10%")
-	same(t, "gates", []bool{c.Gate("ContainerCheckpoint"), c.Gate("GracefulNodeShutdown"), c.Gate("RotateKubeletServerCertificate")}, []bool{false, false, true})
+	same(t, "gates", []bool{c.Gate("ContainerCheckpoint"), c.Gate("MemoryQoS"), c.Gate("RotateKubeletServerCertificate")}, []bool{false, false, true})
 }
 
 func TestDefaultsThatDependOnOtherSettings(t *testing.T) {

@@ -84,7 +84,7 @@ func read(r io.Reader) ([][]byte, error) {
 		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
-			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, syntaxError(err)
 		}
 		value, err := budget.convert(root.Content[0], 0)
 		if err != nil {
@@ -99,6 +99,14 @@ func read(r io.Reader) ([][]byte, error) {
 		}
 		documents = append(documents, encoded)
 	}
+}
+
+func syntaxError(err error) error {
+	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.HasSuffix(message, "cannot start any token") {
+		message += ", such as a tab in the indentation, or an unquoted ` or @"
+	}
+	return errors.New(message)
 }
 
 // mostValues estimates from above how many values the text holds, before the parser spends memory on each.

@@ -61,7 +61,7 @@ func TestRefusals(t *testing.T) {
 		"many values":     {"[" + strings.Repeat("a,", MaxValues) + "]", "values"},
 		"duplicate":       {"a: 1\nb: 2\na: 3\n", `line 3: "a" is already set on line 1`},
 		"JSON duplicate":  {"{\"a\": 1,\n\"a\": 3}", `line 2: "a" is already set`},
-		"tab":             {"a:\n\tb: 1\n", "line 2"},
+		"tab":             {"a:\n\tb: 1\n", "line 2: found character that cannot start any token, such as a tab"},
 		"Latin-1":         {"a: caf\xe9 x\n", "UTF-8"},
 		"infinity":        {"a: .inf", "line 1"},
 	} {

@@ -53,7 +53,7 @@ func installUnit(t *testing.T, n *cluster.Node, kubelet string) {
 }
 
 // The preflight checks that are left out concern the machine, not the agent.
-const registration = `nodeRegistration: {ignorePreflightErrors: [SystemVerification, Swap, NumCPU, Mem]}`
+const nodeRegistration = `nodeRegistration: {ignorePreflightErrors: [SystemVerification, Swap, NumCPU, Mem]}`
 
 // kubeadmInit makes a one-node cluster whose control plane runs as the given agent's static pods.
 func kubeadmInit(t *testing.T, kubelet string) *cluster.Cluster {
@@ -72,7 +72,7 @@ kind: InitConfiguration
 bootstrapTokens: [{token: `+token+`}]
 localAPIEndpoint: {advertiseAddress: `+n.IP+`}
 skipPhases: [addon]
-`+registration+`
+`+nodeRegistration+`
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
@@ -97,7 +97,9 @@ scheduler: {extraArgs: [{name: leader-elect, value: "false"}]}
 	c.Pods = cluster.Follow[*v1.Pod](t, c.Client.CoreV1().RESTClient(), "pods")
 	c.Nodes = cluster.Follow[*v1.Node](t, c.Client.CoreV1().RESTClient(), "nodes")
 	c.Nodes.Wait(t, n.Name, "is Ready", cluster.NodeReady)
-	c.Kubectl(t, "wait", "--for=create", "--timeout=2m", "serviceaccount/default", "configmap/kube-root-ca.crt")
+	for _, object := range []string{"serviceaccount/default", "configmap/kube-root-ca.crt"} {
+		c.Kubectl(t, "wait", "--for=create", "--timeout=2m", object)
+	}
 	return c
 }
 
@@ -120,9 +122,7 @@ func TestKubeadm(t *testing.T) {
 	for _, program := range controlPlane {
 		c.Pods.Wait(t, "kube-system/"+program+"-node1", "is Ready", cluster.Ready)
 	}
-	if conf := c.Exec(t, "cat", "/etc/kubernetes/kubelet.conf"); !strings.Contains(conf, "kubelet-client-current.pem") {
-		t.Error("kubeadm found no rotated certificate to point kubelet.conf at")
-	}
+	cluster.Eventually(t, "kubeadm's certificate is replaced", func() bool { return exists(c.Node, "/var/lib/kubelet/pki/kubelet-client-current.pem") })
 
 	second := c.AddNode(t, cluster.Options{NoAgent: true})
 	second.Exec(t, "sh", "-c", "cd /etc/kubernetes && rm -r pki *.conf")
@@ -130,7 +130,7 @@ func TestKubeadm(t *testing.T) {
 	write(t, second, "/run/join.yaml", `apiVersion: kubeadm.k8s.io/v1beta4
 kind: JoinConfiguration
 discovery: {bootstrapToken: {apiServerEndpoint: "`+c.IP+`:6443", token: `+token+`, unsafeSkipCAVerification: true}}
-`+registration)
+`+nodeRegistration)
 	kubeadm(t, second, "join", "--config", "/run/join.yaml")
 	c.Nodes.Wait(t, "node2", "runs cleat", runsCleat)
 

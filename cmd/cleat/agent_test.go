@@ -1,0 +1,59 @@
+package main
+
+import (
+	"log/slog"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"k8s.io/klog/v2"
+)
+
+// captured returns what the function writes to one of the standard streams.
+func captured(t *testing.T, stream **os.File, run func() error) string {
+	t.Helper()
+	file, err := os.Create(filepath.Join(t.TempDir(), "out"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	original := *stream
+	defer func() { *stream = original }()
+	*stream = file
+	if err := run(); err != nil {
+		t.Fatal(err)
+	}
+	out, _ := os.ReadFile(file.Name())
+	return string(out)
+}
+
+func TestWhatCommandsPrint(t *testing.T) {
+	for line, want := range map[string]string{
+		"--version":       `^Kubernetes v1\.\d+\.\d+\+cleat[\w.]+\n$`, // kubeadm parses this
+		"--help":          `(?s)cleat check.*--max-pods \(default 110\)`,
+		"check --help":    `cleat check FILE`,
+		"completion bash": `--kubeconfig`,
+	} {
+		out := captured(t, &os.Stdout, func() error { return dispatch(t.Context(), strings.Fields(line)) })
+		if !regexp.MustCompile(want).MatchString(out) {
+			t.Errorf("cleat %s printed:\n%s", line, out)
+		}
+	}
+}
+
+func TestNoVerbosityLogsRequestBodies(t *testing.T) {
+	defer slog.SetDefault(slog.Default())
+	defer klog.ClearLogger()
+	out := captured(t, &os.Stderr, func() error {
+		setUpLog("json", 10)
+		slog.Debug("own")
+		klog.Background().V(6).Info("request")
+		klog.Background().V(8).Info("body")
+		return nil
+	})
+	if !strings.Contains(out, `"msg":"own"`) || !strings.Contains(out, `"msg":"request"`) || strings.Contains(out, "body") {
+		t.Errorf("logged:\n%s", out)
+	}
+}
