@@ -99,8 +99,10 @@ func (l Listed) Sketch(pod *v1.Pod) {
 	}
 	for _, sandbox := range l.Sandboxes {
 		read(sandbox.Labels, sandbox.Annotations)
-		if source := sandbox.Annotations[podspec.SourceAnnotation]; source != "" {
-			pod.Annotations[podspec.SourceAnnotation] = source
+		for _, key := range []string{podspec.SourceAnnotation, podspec.ManifestAnnotation} {
+			if value := sandbox.Annotations[key]; value != "" {
+				pod.Annotations[key] = value
+			}
 		}
 	}
 	pod.Spec.Containers = nil

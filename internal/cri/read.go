@@ -95,7 +95,7 @@ func (r Reader) Read(ctx context.Context, known plan.Runtime, stale Stale) (plan
 func sandboxOf(s *runtimeapi.PodSandboxStatus) plan.Sandbox {
 	sandbox := plan.Sandbox{
 		ID: s.GetId(), Attempt: int32(s.GetMetadata().GetAttempt()), CreatedAt: timeOf(s.GetCreatedAt()),
-		Ready: s.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY,
+		Ready: s.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY, Manifest: s.GetAnnotations()[podspec.ManifestAnnotation],
 	}
 	if ip := s.GetNetwork().GetIp(); ip != "" {
 		sandbox.IPs = []string{ip}

@@ -189,7 +189,7 @@ func (f *Fleet) put(pod *v1.Pod) {
 	manifest := pod.Annotations[podspec.ManifestAnnotation]
 	m, left := f.members[pod.UID], f.leftovers[pod.UID]
 	// An edited manifest that pins its UID is a new pod all the same.
-	if m == nil && left != nil && left.record.Manifest != "" && left.record.Manifest != manifest {
+	if m == nil && left != nil && cmp.Or(left.record.Manifest, left.sketch.Annotations[podspec.ManifestAnnotation], manifest) != manifest {
 		m = f.clearOrphan(pod.UID)
 	} else if m != nil && m.pod != nil && m.pod.Annotations[podspec.ManifestAnnotation] != manifest {
 		f.withdraw(m, nil)

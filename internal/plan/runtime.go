@@ -20,6 +20,8 @@ type Sandbox struct {
 	CreatedAt time.Time
 	// IPs is empty on the host's network, and once the network is torn down.
 	IPs []string
+	// Manifest is the digest of the static pod that it was made for, if that is known.
+	Manifest string
 }
 
 // State is where an instance is in its life. It only moves forward, except through Unknown.

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/podspec"
 )
 
 // findSandbox picks the sandbox that containers can run in: the newest, if it is whole.
@@ -12,7 +14,9 @@ func (p *planner) findSandbox() {
 	if sandboxes := p.seen.Runtime.Sandboxes; len(sandboxes) > 0 {
 		newest := &sandboxes[0]
 		stopping := p.progress(Key{Kind: StopSandbox, ID: newest.ID}) != Progress{}
-		if newest.Ready && !stopping && (p.Pod.Spec.HostNetwork || len(newest.IPs) > 0) {
+		// A manifest that pins its UID may inherit a sandbox from its earlier version.
+		foreign := newest.Manifest != "" && newest.Manifest != p.Pod.Annotations[podspec.ManifestAnnotation]
+		if newest.Ready && !stopping && !foreign && (p.Pod.Spec.HostNetwork || len(newest.IPs) > 0) {
 			p.sandbox = newest
 		}
 	}

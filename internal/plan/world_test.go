@@ -86,6 +86,8 @@ func (w *world) apply(command string) {
 		w.exit(runtime.Newest(args[0]), int32(w.number(args[1])))
 	case "lose-sandbox":
 		runtime.Sandboxes[0].Ready = false
+	case "inherit-sandbox": // MANIFEST
+		runtime.Sandboxes = []Sandbox{{ID: "sandbox.0", Ready: true, IPs: []string{"10.0.0.1"}, Manifest: args[0]}}
 	case "wipe-runtime":
 		*runtime = Runtime{}
 	case "restart-agent": // [offline]

@@ -167,8 +167,9 @@ func (w *Worker) saw(copied *v1.Pod) {
 		return
 	}
 	w.seenCopy = true
-	if !podspec.IsStatic(w.pod) || w.origin.Found && copied.Status.StartTime != nil &&
-		!podspec.IsTerminal(copied.Status.Phase) && !podspec.IsTerminal(w.seen.Memory.Status.Phase) {
+	sameLife := copied.Status.Phase == w.seen.Memory.Record.Outcome ||
+		!podspec.IsTerminal(copied.Status.Phase) && !podspec.IsTerminal(w.seen.Memory.Status.Phase)
+	if !podspec.IsStatic(w.pod) || w.origin.Found && copied.Status.StartTime != nil && sameLife {
 		w.seen.Memory.Status = copied.Status
 	}
 }

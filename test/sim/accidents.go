@@ -112,6 +112,7 @@ func (w *world) removeSandbox() string {
 	if s == nil || w.runtime.Down {
 		return nothing
 	}
+	w.storyOf(s.Config.Annotations).renumbered = true
 	w.Go(func() {
 		_, _ = w.runtime.RemovePodSandbox(context.Background(), &runtimeapi.RemovePodSandboxRequest{PodSandboxId: s.ID})
 	})

@@ -40,7 +40,7 @@ type agent struct {
 	reading                  bool    // the manifests have been read once
 	shuttingDown             bool
 
-	booked  map[types.UID]int64 // the millicores of each grant that this run has made and not released
+	booked  map[types.UID]int64 // the millicores of each grant that has not been released
 	held    map[types.UID]bool  // pods whose API objects are watched
 	tracked map[string]bool     // instances whose logs are rotated
 }
@@ -68,6 +68,11 @@ func (w *world) startAgent() {
 		Context: a.Context, Scheduler: a.Process, Node: w.planningFacts, Runtime: &runtimeLink{agent: a}, API: apiLink{a},
 		Events: node, Ledger: ledgerPort{a}, Records: node, Objects: objectsPort{a}, Volumes: node, Hardware: node,
 		Cgroups: node, Images: node, Launcher: node, Prober: node, Logs: logsPort{a},
+	}
+	for key, record := range w.records {
+		if record.Allocation != nil && record.Outcome == "" {
+			a.booked[types.UID(key)] = record.Allocation.Claim.Requests.Cpu().MilliValue()
+		}
 	}
 	a.fleet = fleet.New(env, a.index, a.ledger, fleet.Past{
 		Records: w.loadRecords(), UserIDs: func(types.UID) *podspec.IDRange { return nil }, Spared: func(types.UID) bool { return false },

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -43,7 +44,18 @@ type story struct {
 	forgotten bool
 	// known means that the pod has been on the node, so that a restarted agent books it without admission.
 	known bool
-	ended bool // the API has shown a terminal phase
+	// renumbered means that a sandbox was taken from the runtime, and with it the count of attempts.
+	renumbered bool
+	ended      bool // the API has shown a terminal phase
+}
+
+func (s *story) lastRun(container string) *containerd.Container {
+	for _, run := range slices.Backward(s.runs) {
+		if run.Name() == container {
+			return run
+		}
+	}
+	return nil
 }
 
 func pick[T any](w *world, choices ...T) T { return choices[w.Rand.IntN(len(choices))] }

@@ -78,9 +78,10 @@ func (w *world) lifeEnded(uid types.UID) {
 
 func (w *world) sandboxReady(s *containerd.Sandbox) {
 	w.note("runtime", "has sandbox %s for %s #%d", s.ID, uidOf(s), s.Config.Metadata.Attempt)
-	w.storyOf(s.Config.Annotations).known = true
+	story := w.storyOf(s.Config.Annotations)
+	story.known = true
 	for _, other := range w.runtime.Sandboxes {
-		if other != s && other.Ready && uidOf(other) == uidOf(s) {
+		if other != s && other.Ready && uidOf(other) == uidOf(s) && !story.renumbered {
 			w.broke(OneSandbox, "%s has %s and %s", uidOf(s), other.ID, s.ID)
 		}
 	}
@@ -147,14 +148,9 @@ func (w *world) checkNeighbours(c *containerd.Container, story *story) {
 // with another image or size, in a new sandbox for an init container, and when a rule restarts all containers.
 func (w *world) checkRunsOnce(c *containerd.Container, story *story) {
 	spec, role := podspec.Container(story.pod, c.Name())
-	var earlier *containerd.Container
-	for _, run := range story.runs {
-		if run.Name() == c.Name() {
-			earlier = run
-		}
-	}
+	earlier := story.lastRun(c.Name())
 	switch {
-	case earlier == nil:
+	case earlier == nil, story.forgotten && w.runtime.Container(earlier.ID) == nil: // nothing may be left to tell of it
 		return
 	case role == podspec.Ephemeral:
 	case apiserver.MayRestartAll(story.pod), spec.Image != "image", spec.ResizePolicy != nil,
@@ -284,7 +280,10 @@ func (w *world) checkEnding(pod *v1.Pod, story *story) {
 		w.broke(TerminalIsFinal, "%v has not stopped", status{pod})
 	}
 	for _, c := range pod.Status.ContainerStatuses {
-		if ended := c.State.Terminated; pod.Status.Phase == v1.PodSucceeded && (ended == nil || ended.ExitCode != 0) {
+		// An instance that was taken from the runtime may never have been seen.
+		last := story.lastRun(c.Name)
+		failed := last != nil && last.ExitCode != 0 && w.runtime.Container(last.ID) != nil
+		if pod.Status.Phase == v1.PodSucceeded && (c.State.Terminated == nil || failed) {
 			w.broke(StatusIsTrue, "%v has not succeeded", status{pod})
 		}
 	}
