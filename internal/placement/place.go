@@ -112,13 +112,7 @@ func (m *Machine) Place(request Request) (map[string]Grant, error) {
 			if lasting == (demand.Role == podspec.Init) {
 				continue
 			}
-			var idle []Grant
-			for j, other := range request.Demands {
-				if !lasting && (j > i || other.Role == podspec.Init) {
-					idle = append(idle, grants[other.Container])
-				}
-			}
-			grant, err := p.place(demand, idle)
+			grant, err := p.place(demand, spareFor(i, request.Demands, grants))
 			if err != nil {
 				return nil, fmt.Errorf("container %s: %w", demand.Container, err)
 			}
@@ -129,6 +123,33 @@ func (m *Machine) Place(request Request) (map[string]Grant, error) {
 		return nil, podspec.Problemf(ReasonShort, "with strict-cpu-reservation, one CPU must be left for the other containers")
 	}
 	return grants, nil
+}
+
+// spareFor is what an init container's pod holds and does not use while that container runs.
+func spareFor(i int, demands []Demand, grants map[string]Grant) (spare Grant) {
+	if demands[i].Role != podspec.Init {
+		return spare
+	}
+	for _, other := range demands {
+		held := grants[other.Container]
+		spare.CPUs = spare.CPUs.Union(held.CPUs)
+		for name, devices := range held.Devices {
+			put(&spare.Devices, name, append(spare.Devices[name], except(devices, spare.Devices[name])...))
+		}
+	}
+	for j, other := range demands {
+		held := grants[other.Container]
+		if j > i || other.Role == podspec.Init {
+			spare.Memory = append(spare.Memory, held.Memory...)
+			continue
+		}
+		// A sidecar that has started takes back what it lent to earlier init containers.
+		spare.CPUs = spare.CPUs.Difference(held.CPUs)
+		for name, devices := range held.Devices {
+			spare.Devices[name] = except(spare.Devices[name], devices)
+		}
+	}
+	return spare
 }
 
 // checkSupply tells a plain shortage from a failure to align.
@@ -144,8 +165,8 @@ func (p *placer) checkSupply(demand Demand) error {
 	return nil
 }
 
-func (p *placer) place(demand Demand, idle []Grant) (Grant, error) {
-	grant, rest := p.borrow(demand, idle)
+func (p *placer) place(demand Demand, spare Grant) (Grant, error) {
+	grant, rest := p.borrow(demand, spare)
 	nodes, err := p.podNodes, error(nil)
 	if !p.PodScope && !rest.IsEmpty() {
 		if nodes, err = p.align(rest); err != nil {
@@ -174,15 +195,8 @@ func (p *placer) place(demand Demand, idle []Grant) (Grant, error) {
 	return grant, nil
 }
 
-// borrow meets what it can of a demand from the pod's idle containers, and returns the rest.
-func (p *placer) borrow(demand Demand, idle []Grant) (grant Grant, rest Demand) {
-	var spare Grant
-	for _, other := range idle {
-		spare.CPUs, spare.Memory = spare.CPUs.Union(other.CPUs), append(spare.Memory, other.Memory...)
-		for name, devices := range other.Devices {
-			put(&spare.Devices, name, append(spare.Devices[name], except(devices, spare.Devices[name])...))
-		}
-	}
+// borrow meets what it can of a demand from what is spare, and returns the rest.
+func (p *placer) borrow(demand Demand, spare Grant) (grant Grant, rest Demand) {
 	grant.CPUs = p.pickCPUs(spare.CPUs, min(demand.CPUs, spare.CPUs.Size()))
 	rest.CPUs = demand.CPUs - grant.CPUs.Size()
 	for name, count := range demand.Devices {
