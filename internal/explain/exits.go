@@ -11,10 +11,14 @@ import (
 
 	"cleat/internal/plan"
 	"cleat/internal/podspec"
+	"cleat/internal/podview"
 )
 
 // recently is how long a restart stays worth mentioning. Back-off starts afresh after the same time.
 const recently = 10 * time.Minute
+
+// onProbation is how long a container that kept exiting has to run before its pod counts as settled.
+const onProbation = time.Minute
 
 // exitCodes holds the codes that shells and the kernel give a meaning.
 var exitCodes = map[int32]string{
@@ -50,13 +54,32 @@ func (s *subject) aboutExits() (found []Finding) {
 			found = append(found, finding)
 		case now == nil && before != nil && !s.Ending && s.Now.Sub(before.FinishedAt.Time) < recently:
 			cause, advice := s.exitOf(c, before)
-			found = append(found, Finding{
+			finding := Finding{
 				rank: rankRestarted, Summary: fmt.Sprintf("container %s ended %s ago, and is run again", c.Name, age(s.Now.Sub(before.FinishedAt.Time))),
 				Cause: cause, Since: before.FinishedAt.Time, Advice: cmp.Or(advice, "Read its last words: "+s.logsCommand(c.Name)+" --previous"),
-			})
+			}
+			// Between two crashes a container may be Ready for a moment.
+			if newest := s.Runtime.Newest(c.Name); newest != nil && newest.Streak > 1 && s.Now.Sub(cmp.Or(newest.StartedAt, s.Now)) < onProbation {
+				finding.rank, finding.Summary = rankCrashing, s.crashLoop(status, before)
+				finding.Next = "cleat is running it again"
+			}
+			found = append(found, finding)
 		}
 	}
 	return found
+}
+
+func (s *subject) crashLoop(status v1.ContainerStatus, ended *v1.ContainerStateTerminated) string {
+	habit := "exiting"
+	if ended != nil {
+		why, _ := s.whyStopped(status.Name, ended)
+		if _, check, failed := strings.Cut(why, " failed "); failed {
+			habit = "failing its " + strings.TrimPrefix(check, "its ")
+		} else if ended.Reason == "OOMKilled" {
+			habit = "running out of memory"
+		}
+	}
+	return fmt.Sprintf("container %s keeps %s, and has been restarted %s", status.Name, habit, times(int(status.RestartCount)))
 }
 
 // endedWithPod reports whether a container ended, or never ran, merely because its pod was told to go.
@@ -72,8 +95,9 @@ func (s *subject) exitOf(c *v1.Container, ended *v1.ContainerStateTerminated) (c
 		return "", ""
 	}
 	after := ""
-	if !ended.StartedAt.IsZero() && ended.StartedAt.Unix() > 0 {
-		after = " after " + age(max(ended.FinishedAt.Sub(ended.StartedAt.Time), time.Second))
+	_, id, _ := strings.Cut(ended.ContainerID, "://")
+	if instance := s.Runtime.Instance(id); instance != nil && instance.StartedAt.Unix() > 0 {
+		after = " after " + took(instance.FinishedAt.Sub(instance.StartedAt))
 	}
 	if why, failure := s.whyStopped(c.Name, ended); why != "" {
 		return strings.TrimSuffix(fmt.Sprintf("cleat stopped it%s. %s: %s", after, why, failure), ": "), ""
@@ -120,10 +144,15 @@ func (s *subject) whyStopped(container string, ended *v1.ContainerStateTerminate
 	if stop == nil || stop.Began.Before(ended.StartedAt.Time) || stop.Began.After(ended.FinishedAt.Add(time.Second)) {
 		return "", ""
 	}
-	for word, kind := range map[string]plan.Kind{"liveness probe": plan.ProbeLiveness, "startup probe": plan.ProbeStartup, "postStart hook": plan.PostStart} {
-		if entry := latest(s.History, kind, container); entry != nil && strings.Contains(stop.Why, word) {
-			failure = s.output(kind, container, entry.Failure)
+	return strings.TrimSuffix(stop.Why, ", will be restarted"), s.failureBehind(*stop)
+}
+
+// failureBehind is the output of the probe or hook for which a container is stopped, if that is why.
+func (s *subject) failureBehind(stop podview.Entry) string {
+	for check, kind := range map[string]plan.Kind{"liveness probe": plan.ProbeLiveness, "startup probe": plan.ProbeStartup, "postStart hook": plan.PostStart} {
+		if entry := latest(s.History, kind, stop.Container); entry != nil && strings.Contains(stop.Why, check) {
+			return s.output(kind, stop.Container, entry.Failure)
 		}
 	}
-	return strings.TrimSuffix(stop.Why, ", will be restarted"), failure
+	return ""
 }

@@ -79,7 +79,14 @@ const maxSuggestions = 5
 
 func suggest(views []*podview.Pod, typed string) string {
 	distance := func(view *podview.Pod) int { return mistakes(strings.ToLower(typed), view.Pod.Name) }
-	views = slices.DeleteFunc(slices.Clone(views), func(view *podview.Pod) bool { return distance(view) > min(2, len(typed)/3) })
+	views = slices.DeleteFunc(slices.Clone(views), func(view *podview.Pod) bool {
+		// A few letters are nearly in the middle of any name, so those are compared only with how it begins.
+		name := view.Pod.Name
+		if len(typed) < 6 && !strings.Contains(name, typed) {
+			name = name[:min(len(name), len(typed))]
+		}
+		return mistakes(strings.ToLower(typed), name) > min(2, len(typed)/3)
+	})
 	slices.SortStableFunc(views, func(a, b *podview.Pod) int {
 		return cmp.Or(cmp.Compare(distance(a), distance(b)), cmp.Compare(len(a.Pod.Name), len(b.Pod.Name)))
 	})

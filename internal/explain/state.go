@@ -99,11 +99,15 @@ func (s *subject) verdictAt() time.Time {
 // shortage puts units on the numbers in a rejection, whose wording other programs match on.
 func shortage(message string) (name, numbers string, ok bool) {
 	var requested, used, capacity int64
-	_, err := fmt.Sscanf(message, "Node didn't have enough resource: %s requested: %d, used: %d, capacity: %d", &name, &requested, &used, &capacity)
+	_, figures, _ := strings.Cut(message, "Node didn't have enough resource: ")
+	_, err := fmt.Sscanf(figures, "%s requested: %d, used: %d, capacity: %d", &name, &requested, &used, &capacity)
 	if err != nil {
 		return "", "", false
 	}
 	name = strings.TrimSuffix(name, ",")
+	if name == string(v1.ResourcePods) {
+		return "room for pods", fmt.Sprintf("The node had %d pods, and its maxPods is %d.", used, capacity), true
+	}
 	amount := func(n int64) string {
 		switch kind := v1.ResourceName(name); {
 		case kind == v1.ResourceCPU:

@@ -123,6 +123,9 @@ func (s *subject) aboutSteps() (found []Finding) {
 func (s *subject) aboutStep(step podview.Entry) Finding {
 	took := age(s.Now.Sub(step.Began))
 	finding := Finding{rank: rankBusy, Cause: step.Why, Since: step.Began, NextAt: step.KillAt}
+	if failure := s.failureBehind(step); failure != "" {
+		finding.Cause += ". It said: " + failure
+	}
 	switch step.Kind {
 	case plan.PostStart:
 		finding.rank, finding.Summary = rankHook, fmt.Sprintf("the postStart hook of container %s has been running for %s", step.Container, took)

@@ -35,10 +35,14 @@ func (s *subject) aboutWait(wait plan.Wait) Finding {
 			Next: "cleat asks the runtime again every few seconds", Advice: "Check the runtime: systemctl status containerd",
 		}
 	case plan.WaitAdmission:
-		return Finding{
+		finding := Finding{
 			rank: rankBlocked, Summary: "it waits to be admitted to the node",
 			Next: "cleat starts it as soon as that changes", Advice: "See what the node has room for with: cleat explain --node",
 		}
+		if name, numbers, short := shortage(wait.Why); short {
+			finding.Summary, finding.Cause = "it waits because the node has too little "+name, numbers
+		}
+		return finding
 	case plan.WaitNetwork:
 		return Finding{
 			rank: rankBlocked, Summary: "it waits for the node's network plugin (CNI)",
@@ -48,9 +52,10 @@ func (s *subject) aboutWait(wait plan.Wait) Finding {
 		return s.aboutFailure(wait, c)
 	case plan.WaitBackOff:
 		status := statusOf(s.pod(), c.Name)
-		cause, advice := s.exitOf(c, cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated))
+		ended := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
+		cause, advice := s.exitOf(c, ended)
 		return Finding{
-			rank: rankCrashing, Summary: fmt.Sprintf("container %s keeps exiting, and has been restarted %s", c.Name, times(int(status.RestartCount))),
+			rank: rankCrashing, Summary: s.crashLoop(status, ended),
 			Cause: cause, Next: "cleat starts it again", Advice: cmp.Or(advice, "Read its last words: "+s.logsCommand(c.Name)),
 		}
 	case plan.WaitInit:

@@ -48,7 +48,7 @@ type Entry struct {
 	KillAt    time.Time // while a container is being stopped: when its grace period ends
 	// Failure is why the step failed or, for a probe, the output of its latest failed attempt.
 	Failure string
-	// Repeats counts the same failures just before this one, which it stands for.
+	// Repeats counts the failures just before this one, which it stands for.
 	Repeats int
 }
 

@@ -98,7 +98,8 @@ func (w *Worker) remember(t *task, now time.Time, failure string) {
 	// A step that fails again and again must not push out how the pod got there.
 	for i, earlier := range slices.Backward(history) {
 		if earlier.Kind == entry.Kind && earlier.Container == entry.Container {
-			if earlier.Failure == entry.Failure && earlier.Why == entry.Why && (failure != "" || entry.Kind == plan.MountVolumes) {
+			// Failures count as alike whatever their text, which may hold an ID or an address that is new each time.
+			if (earlier.Failure == "") == (entry.Failure == "") && earlier.Why == entry.Why && (failure != "" || entry.Kind == plan.MountVolumes) {
 				entry.Repeats = earlier.Repeats + 1
 				history = slices.Delete(slices.Clone(history), i, i+1)
 			}
