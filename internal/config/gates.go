@@ -21,7 +21,7 @@ var gateGroups = []gateGroup{
 		ContainerCheckpoint KubeletEnsureSecretPulledImages
 		KubeletServiceAccountTokenForCredentialProviders MemoryQoS ReloadKubeletClientCAFile ReloadKubeletServerCertificateFile
 		RotateKubeletServerCertificate`},
-	{true, warned, "the feature stays on, and acts only where a pod or a setting asks for it", `
+	{true, warned, "cleat does not read it. To keep pods from using a feature, turn its gate off in the API server", `
 		CSIMigrationPortworx CPUManagerPolicyBetaOptions CPUManagerPolicyOptions ClusterTrustBundle
 		ClusterTrustBundleProjection ComponentFlagz ComponentStatusz ContainerRestartRules CustomCPUCFSQuotaPeriod
 		DisableNodeKubeProxyVersion DRAExtendedResource DynamicResourceAllocation EnvFiles ExtendWebSocketsToKubelet

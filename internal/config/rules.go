@@ -50,7 +50,7 @@ func checkRule(field string, c *Config) error {
 	case "serverTLSBootstrap":
 		return require(!c.ServerTLSBootstrap || c.Gate("RotateKubeletServerCertificate"), "needs the feature gate RotateKubeletServerCertificate")
 	case "enableSystemLogQuery":
-		return require(c.EnableSystemLogQuery == nil || !*c.EnableSystemLogQuery || *c.EnableSystemLogHandler, "needs enableSystemLogHandler")
+		return require(!*c.EnableSystemLogQuery || *c.EnableSystemLogHandler, "needs enableSystemLogHandler")
 	case "maxParallelImagePulls":
 		return require(c.MaxParallelImagePulls == nil || *c.MaxParallelImagePulls == 1 || !*c.SerializeImagePulls, "must be 1 with serializeImagePulls")
 	case "preloadedImagesVerificationAllowlist":

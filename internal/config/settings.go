@@ -71,7 +71,7 @@ var settings = []setting{
 	{"authorization.webhook.cacheUnauthorizedTTL", "authorization-webhook-cache-unauthorized-ttl", "30s", "0s..", honoured, "How long a denial is kept."},
 	{"enableDebuggingHandlers", "enable-debugging-handlers", "true", "", honoured, "Serve logs, exec, attach and port forwarding."},
 	{"enableSystemLogHandler", "", "true", "", honoured, "Serve the node's logs under /logs."},
-	{"enableSystemLogQuery", "", "", "", honoured, "Answer /logs/?query=."},
+	{"enableSystemLogQuery", "", "false", "", honoured, "Answer /logs/?query=."},
 	{"enableProfilingHandler", "", "true", "", honoured, "Serve /debug/pprof."},
 	{"enableContentionProfiling", "contention-profiling", "", "", honoured, "Profile blocking too."},
 	{"enableDebugFlagsHandler", "", "true", "", honoured, "Serve /debug/flags/v."},

@@ -2,6 +2,7 @@
 package dropin
 
 import (
+	"debug/elf"
 	"net/http"
 	"net/url"
 	"os"
@@ -18,7 +19,10 @@ import (
 	"cleat/test/cluster"
 )
 
-const token = "abcdef.0123456789abcdef"
+const (
+	token   = "abcdef.0123456789abcdef"
+	etcdTag = "3.7.0-0" // kubeadm chooses etcd's flags by it
+)
 
 var controlPlane = []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
 
@@ -60,10 +64,13 @@ func kubeadmInit(t *testing.T, kubelet string) *cluster.Cluster {
 	t.Helper()
 	n := cluster.StartNode(t, cluster.Options{NoAgent: true})
 	installUnit(t, n, kubelet)
+	release := n.Exec(t, "kubeadm", "version", "-o", "short")
 	for _, program := range controlPlane {
-		binary, err := os.ReadFile(cluster.Tool(program))
-		cluster.Must(t, err)
-		n.AddImage(t, program+":v1.37.2", cluster.Image{Files: fstest.MapFS{path.Join("usr/local/bin", program): {Data: binary, Mode: 0o755}}})
+		tag := release
+		if program == "etcd" {
+			tag = etcdTag
+		}
+		n.AddImage(t, program+":"+tag, imageOf(t, program))
 	}
 	agentConfig, err := os.ReadFile(n.Path(cluster.ConfigFile))
 	cluster.Must(t, err)
@@ -76,9 +83,9 @@ skipPhases: [addon]
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
-kubernetesVersion: v1.37.2
+kubernetesVersion: `+release+`
 encryptionAlgorithm: ECDSA-P256
-etcd: {local: {dataDir: /run/etcd, imageTag: v1.37.2}}
+etcd: {local: {dataDir: /run/etcd, imageTag: `+etcdTag+`}}
 dns: {disabled: true}
 proxy: {disabled: true}
 controllerManager: {extraArgs: [{name: flex-volume-plugin-dir, value: /run/flex}, {name: leader-elect, value: "false"}]}
@@ -101,6 +108,28 @@ scheduler: {extraArgs: [{name: leader-elect, value: "false"}]}
 		c.Kubectl(t, "wait", "--for=create", "--timeout=2m", object)
 	}
 	return c
+}
+
+// imageOf holds a program and, if that was linked to need one, this machine's loader.
+func imageOf(t *testing.T, program string) cluster.Image {
+	t.Helper()
+	files := fstest.MapFS{}
+	add := func(name, source string) {
+		content, err := os.ReadFile(source)
+		cluster.Must(t, err)
+		files[name] = &fstest.MapFile{Data: content, Mode: 0o755}
+	}
+	add(path.Join("usr/local/bin", program), cluster.Tool(program))
+	binary, err := elf.Open(cluster.Tool(program))
+	cluster.Must(t, err)
+	defer binary.Close()
+	if section := binary.Section(".interp"); section != nil {
+		name, err := section.Data()
+		cluster.Must(t, err)
+		loader := strings.TrimRight(string(name), "\x00")
+		add(loader[1:], loader)
+	}
+	return cluster.Image{Files: files}
 }
 
 // kubeadm has time limits of its own.

@@ -59,6 +59,8 @@ type swaps struct {
 	*cluster.Cluster
 	pods       []*v1.Pod           // as each first was Ready
 	containers map[string][]string // by the name of a pod, static or not
+	// old is a kubelet of 1.34, which forgets readiness whenever it restarts, and lets any pod use any image.
+	old bool
 }
 
 func (s *swaps) note(t *testing.T, name string) {
@@ -126,7 +128,7 @@ func (s *swaps) unchanged(t *testing.T) {
 		}
 	}
 	for _, pod := range s.pods {
-		s.Pods.AlwaysSince(t, pod, "stayed Ready", func(p *v1.Pod) bool { return cluster.Ready(p) && cluster.ID(p) == cluster.ID(pod) })
+		s.Pods.AlwaysSince(t, pod, "stayed Ready", func(p *v1.Pod) bool { return (s.old || cluster.Ready(p)) && cluster.ID(p) == cluster.ID(pod) })
 		if log, err := s.PodAPI().GetLogs(pod.Name, &v1.PodLogOptions{Container: "main"}).DoRaw(t.Context()); err != nil || string(log) != "hello\n" {
 			t.Errorf("the log of %s is %q, %v", pod.Name, log, err)
 		}
@@ -158,6 +160,7 @@ func (s *swaps) addWidgetPod(t *testing.T, name string) {
 func TestSwapsRestartNothing(t *testing.T) {
 	long(t)
 	s := &swaps{Cluster: kubeadmInit(t, cluster.Tool("kubelet")), containers: map[string][]string{}}
+	s.old = strings.Contains(s.Exec(t, "kubelet", "--version"), "v1.34.")
 	s.Apply(t, "kind: CSIDriver\napiVersion: storage.k8s.io/v1\nmetadata: {name: "+driverName+"}\nspec: {attachRequired: false}")
 	s.Kubectl(t, "create", "configmap", "settings", "--from-literal=round=0")
 	s.Kubectl(t, "create", "secret", "generic", "settings", "--from-literal=round=0")
@@ -185,7 +188,9 @@ func TestSwapsRestartNothing(t *testing.T) {
 	s.addWidgetPod(t, "third")
 	s.Create(t, cluster.Pod("stranger", workload, using(private, v1.PullNever)))
 	s.Create(t, cluster.Pod("colleague", workload, using(private, v1.PullNever, "login")))
-	s.Pods.Wait(t, "stranger", "may not use cleat's image", waitsFor("ErrImageNeverPull"))
+	if !s.old {
+		s.Pods.Wait(t, "stranger", "may not use cleat's image", waitsFor("ErrImageNeverPull"))
+	}
 	s.await(t, "colleague")
 	s.removeDisk(t, "cleat")
 

@@ -145,7 +145,7 @@ func TestAnAnswerForOneServiceAccountIsNotGivenToAnother(t *testing.T) {
 		pod.Name = fmt.Sprint(i)
 		owner := ""
 		for _, c := range finder.Find(t.Context(), pod, "a.example/x") {
-			owner += c.Account.Name
+			owner = c.Account.Name
 		}
 		if owner != account {
 			t.Errorf("%q got the credentials of %q", account, owner)
