@@ -30,7 +30,7 @@ var tokenRefresh = time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC)
 // node is a Manager with objects that a test can change between calls.
 type node struct {
 	*Manager
-	t      *testing.T
+	t      testing.TB
 	layout layout.Layout
 	data   map[string]map[string]string // of ConfigMaps and Secrets, by name
 
@@ -38,7 +38,7 @@ type node struct {
 	events []string
 }
 
-func newNode(t *testing.T) *node {
+func newNode(t testing.TB) *node {
 	n := &node{t: t, layout: layout.Layout{Root: mt.Dir(t)}, data: map[string]map[string]string{}}
 	n.restart()
 	return n

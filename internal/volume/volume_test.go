@@ -208,6 +208,37 @@ func TestHugePageSize(t *testing.T) {
 	}
 }
 
+func TestHugePagesAreMounted(t *testing.T) {
+	if !exists("/sys/kernel/mm/hugepages/hugepages-2048kB") {
+		t.Skip("this kernel has no huge pages of 2 MiB")
+	}
+	n := newNode(t)
+	pod := podWith(sources{"v": emptyDir(v1.StorageMediumHugePages)})
+	pod.Spec.Containers[0].Resources.Requests = v1.ResourceList{"hugepages-2Mi": resource.MustParse("4Mi")}
+	n.start(pod)
+	var stat unix.Statfs_t
+	if err := unix.Statfs(n.path(pod, "v", ""), &stat); err != nil || stat.Type != unix.HUGETLBFS_MAGIC || stat.Bsize != 2<<20 {
+		t.Errorf("got %+v, %v", stat, err)
+	}
+	mt.Must(t, errors.Join(n.Unmount(t.Context(), pod.UID), n.RemovePodDir(pod.UID)))
+}
+
+// BenchmarkTokenVolume is what nearly every pod costs, from Acquire to the removal of its folder.
+func BenchmarkTokenVolume(b *testing.B) {
+	n := newNode(b)
+	n.layout.Root = b.TempDir() // on a real disk
+	n.restart()
+	n.data["ca"] = map[string]string{"ca.crt": strings.Repeat("x", 1100)}
+	pod := podWith(sources{"token": {Projected: &v1.ProjectedVolumeSource{Sources: []v1.VolumeProjection{
+		{ServiceAccountToken: &v1.ServiceAccountTokenProjection{Path: "token"}},
+		{ConfigMap: &v1.ConfigMapProjection{LocalObjectReference: v1.LocalObjectReference{Name: "ca"}}},
+	}}}})
+	for b.Loop() {
+		n.start(pod)
+		mt.Must(b, errors.Join(n.Unmount(b.Context(), pod.UID), n.RemovePodDir(pod.UID)))
+	}
+}
+
 func TestNestedMountPoints(t *testing.T) {
 	pod := podWith(sources{"v": configMap("object")})
 	for _, path := range []string{"/v/a", "/v/a/deeper", "/v/a-b/c/", "/vv", "/v/../etc"} {

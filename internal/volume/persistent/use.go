@@ -60,8 +60,10 @@ type use struct {
 	listed              bool // it keeps the volume in the Node's volumesInUse
 	label               string
 	doing               string
-	failure             error // of the latest attempt, until the next begins
-	owed                bool  // a caller has left without what it waited for
+	failure             error // of the latest attempt that ended
+	failures            int
+	trying              bool // another attempt is under way
+	owed                bool // a caller has left without what it waited for
 	news                chan struct{}
 
 	// Its goroutine's own.
@@ -95,13 +97,16 @@ func (m *Manager) current(u *use) *Volume {
 func (m *Manager) persist(ctx context.Context, u *use, step func(context.Context, *use) error) bool {
 	for failures := 1; ctx.Err() == nil; failures++ {
 		drivers := m.Drivers.Changed()
-		m.edit(u, func() { u.failure = nil })
+		m.edit(u, func() { u.trying = true })
 		err := step(ctx, u)
 		if err == nil || ctx.Err() != nil {
 			return err == nil
 		}
 		var adopted bool
-		m.edit(u, func() { u.failure, adopted = err, u.ready })
+		m.edit(u, func() {
+			u.failure, u.trying, adopted = err, false, u.ready
+			u.failures++
+		})
 		if adopted { // so nobody waits to hear of it
 			m.warn(u, "FailedMount", fmt.Sprintf("Volume %q stays mounted, but setting it up again failed: %v", u.name, err))
 		} else if u.uid == "" {
@@ -230,9 +235,15 @@ func (m *Manager) tell(u *use, change func()) {
 func (m *Manager) await(ctx context.Context, u *use, patience time.Duration, reached func() bool) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	m.mu.Lock()
+	earlier := u.failures
+	m.mu.Unlock()
 	for {
 		m.mu.Lock()
 		arrived, err, news := reached(), u.failure, u.news
+		if u.trying && u.failures == earlier {
+			err = nil // the attempt under way may do better
+		}
 		if err == nil && ctx.Err() != nil {
 			err = fmt.Errorf("still %s", u.doing)
 		}
