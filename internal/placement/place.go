@@ -165,9 +165,9 @@ func (p *placer) checkSupply(demand Demand) error {
 	return nil
 }
 
-func (p *placer) place(demand Demand, spare Grant) (Grant, error) {
+func (p *placer) place(demand Demand, spare Grant) (_ Grant, err error) {
 	grant, rest := p.borrow(demand, spare)
-	nodes, err := p.podNodes, error(nil)
+	nodes := p.podNodes
 	if !p.PodScope && !rest.IsEmpty() {
 		if nodes, err = p.align(rest); err != nil {
 			return grant, err

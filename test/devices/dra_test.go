@@ -1,0 +1,91 @@
+package devices
+
+import (
+	"cmp"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	upstream "k8s.io/kubernetes/pkg/kubelet/cm/dra/state"
+
+	"cleat/internal/dra"
+	"cleat/test/cluster"
+)
+
+// runDRATests runs Kubernetes' own tests, which bring its test driver. dra.txt names them without their [labels];
+// those marked with a star run unless CLEAT_DRA gives a pattern for others, such as "." for all.
+func runDRATests(t *testing.T, c *cluster.Cluster) {
+	proxy, err := os.ReadFile(cluster.Build(t, "cleat/test/devices/proxy"))
+	cluster.Must(t, err)
+	c.AddImage(t, "sig-storage/hostpathplugin:v1.17.1", cluster.Image{Files: fstest.MapFS{"hostpathplugin": {Data: proxy, Mode: 0o755}}})
+
+	list, err := os.ReadFile(filepath.Join(cluster.Repository(), "test/devices/dra.txt"))
+	cluster.Must(t, err)
+	wanted := regexp.MustCompile(cmp.Or(os.Getenv("CLEAT_DRA"), `^\*`))
+	report := filepath.Join(c.Dir, "report.json")
+	argv := []string{"ginkgo", "--procs=6", "--no-color", "--silence-skips", "--json-report=" + report, "--timeout=" + (5 * cluster.Patience).String()}
+	var names []string
+	for line := range strings.Lines(string(list)) {
+		if name := strings.Trim(line, "* \n"); wanted.MatchString(line) {
+			const labels = `( +\[[^]]*\])*`
+			names = append(names, name)
+			argv = append(argv, `--focus=\[DRA\]`+labels+" +"+strings.ReplaceAll(regexp.QuoteMeta(name), " ", labels+" +")+labels+"$")
+		}
+	}
+	argv = append(argv, cluster.Tool("e2e.test"), "--", "--provider=skeleton", "--num-nodes=1", "--minStartupPods=-1", "--dump-logs-on-failure=false")
+	output, _ := c.Command(t.Context(), argv...).CombinedOutput() // the report tells
+	cluster.Must(t, os.WriteFile(filepath.Join(c.Dir, "dra.log"), output, 0o644))
+
+	var suites []struct {
+		SpecReports []struct {
+			ContainerHierarchyTexts []string
+			LeafNodeText, State     string
+			Failure                 struct{ Message string }
+		}
+	}
+	content, err := os.ReadFile(report)
+	cluster.Must(t, err)
+	cluster.Must(t, json.Unmarshal(content, &suites))
+	label := regexp.MustCompile(`\[[^]]*\]`)
+	for _, spec := range suites[0].SpecReports {
+		name := strings.Join(strings.Fields(label.ReplaceAllString(strings.Join(append(spec.ContainerHierarchyTexts, spec.LeafNodeText), " "), "")), " ")
+		if i := slices.Index(names, name); i >= 0 {
+			if names = slices.Delete(names, i, i+1); spec.State != "passed" {
+				t.Errorf("%s: %s: %.600s", name, spec.State, spec.Failure.Message)
+			}
+		}
+	}
+	if len(names) > 0 {
+		t.Errorf("not in the report: %q", names)
+	}
+}
+
+func TestUpstreamReadsTheClaimsThatCleatTookOver(t *testing.T) {
+	root := t.TempDir()
+	theirs, err := upstream.NewCheckpointer(root, "dra_manager_state")
+	cluster.Must(t, err)
+	checkpoint, err := upstream.NewCheckpoint(upstream.ClaimInfoStateList{{
+		ClaimUID: "uid", ClaimName: "claim", Namespace: "default", PodUIDs: sets.New("a", "b"),
+		DriverState: map[string]upstream.DriverState{"driver": {Devices: []upstream.Device{{PoolName: "p", DeviceName: "d", CDIDeviceIDs: []string{"v/c=d"}}}}},
+	}})
+	cluster.Must(t, err)
+	cluster.Must(t, theirs.Store(checkpoint))
+
+	ours, err := dra.New(root, nil, nil)
+	cluster.Must(t, err)
+	cluster.Must(t, ours.Unprepare(t.Context(), "a"))
+
+	checkpoint, err = theirs.GetOrCreate()
+	cluster.Must(t, err)
+	claims, err := checkpoint.GetClaimInfoStateList()
+	cluster.Must(t, err)
+	if len(claims) != 1 || !claims[0].PodUIDs.Equal(sets.New("b")) || claims[0].DriverState["driver"].Devices[0].CDIDeviceIDs[0] != "v/c=d" {
+		t.Errorf("got %+v", claims)
+	}
+}
