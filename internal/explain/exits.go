@@ -79,7 +79,7 @@ func (s *subject) crashLoop(status v1.ContainerStatus, ended *v1.ContainerStateT
 			habit = "running out of memory"
 		}
 	}
-	return fmt.Sprintf("container %s keeps %s, and has been restarted %s", status.Name, habit, times(int(status.RestartCount)))
+	return fmt.Sprintf("container %s keeps %s (restarts: %d)", status.Name, habit, status.RestartCount)
 }
 
 // endedWithPod reports whether a container ended, or never ran, merely because its pod was told to go.
@@ -116,6 +116,8 @@ func (s *subject) exitOf(c *v1.Container, ended *v1.ContainerStateTerminated) (c
 	}
 	cause += after
 	switch {
+	case ended.FinishedAt.Add(time.Second).Before(s.SeenAt) && (c.LivenessProbe != nil || c.StartupProbe != nil):
+		return cause + ". That was before the agent restarted; a failed probe may have had it stopped", ""
 	case ended.ExitCode == 0 && s.pod().Spec.RestartPolicy == v1.RestartPolicyAlways:
 		return cause + ", and restartPolicy is Always", "Keep its main process in the foreground, or run it as a Job."
 	case ended.Message != "" && s.withhold:

@@ -80,10 +80,7 @@ func judged(verdict *podspec.Verdict) func(*podview.Pod) {
 }
 
 func TestTheFirstTwoLinesNameTheCause(t *testing.T) {
-	cpus := func(amount string) v1.ResourceList {
-		return v1.ResourceList{v1.ResourceCPU: resource.MustParse(amount), v1.ResourcePods: resource.MustParse("1")}
-	}
-	tooLarge := admit.Fit(admit.Claim{Requests: cpus("2500m")}, &admit.Usage{}, cpus("2"))
+	tooLarge := admit.Fit(admit.Claim{Requests: v1.ResourceList{v1.ResourceCPU: resource.MustParse("2500m")}}, &admit.Usage{}, v1.ResourceList{v1.ResourceCPU: resource.MustParse("2"), v1.ResourcePods: resource.MustParse("110")})
 	unready := waiting(plan.Wait{Cause: plan.WaitReadiness, Container: "main"})
 	for _, c := range []struct {
 		view    *podview.Pod
@@ -98,11 +95,15 @@ func TestTheFirstTwoLinesNameTheCause(t *testing.T) {
 		{ready(func(view *podview.Pod) { view.Unreported = "refused" }), true, "running and Ready"},
 		{ready(doing(podview.Entry{Kind: plan.MountVolumes, Began: now})), true, "mounting its volumes"},
 		{ready(restarted(1, v1.ContainerStateTerminated{ExitCode: 139})), true, "ended 10s ago, and is run again.\nIt exited with code 139 (SIGSEGV) after 20.0s."},
-		{ready(restarted(4, v1.ContainerStateTerminated{Reason: "OOMKilled"})), false, "keeps running out of memory, and has been restarted 4 times"},
+		{ready(restarted(4, v1.ContainerStateTerminated{Reason: "OOMKilled"})), false, "keeps running out of memory (restarts: 4)"},
 		{
 			ready(restarted(2, v1.ContainerStateTerminated{}), did(podview.Entry{Kind: plan.PostStart, Container: "main", Failure: "exited with 1"},
 				podview.Entry{Kind: plan.StopContainer, Container: "main", Began: ago(11), Why: "Container main failed its postStart hook, will be restarted"})),
-			false, "keeps failing its postStart hook, and has been restarted twice.\ncleat stopped it after 20.0s. Container main failed its postStart hook: exited with 1.",
+			false, "keeps failing its postStart hook (restarts: 2).\ncleat stopped it after 20.0s. Container main failed its postStart hook: exited with 1.",
+		},
+		{
+			ready(restarted(2, v1.ContainerStateTerminated{}), func(view *podview.Pod) { view.SeenAt, view.Pod.Spec.RestartPolicy = ago(8), v1.RestartPolicyAlways }),
+			false, "code 0 after 20.0s. That was before the agent restarted; a failed probe may have had it stopped.",
 		},
 		{ready(unready), false, "has not passed its readiness probe yet"},
 		{ready(unready, did(podview.Entry{Kind: plan.ProbeReadiness, Container: "main", Failure: "busy"})), false, "fails its readiness probe.\nThe probe (exec check) says: busy."},

@@ -142,7 +142,7 @@ func (s *subject) aboutStep(step podview.Entry) Finding {
 			finding.Advice = "Look for a process that the kernel holds (state D in ps), often on a dead network mount."
 		}
 	default:
-		finding.Summary = fmt.Sprintf("cleat has been %s for %s", deed(deeds[step.Kind].doing, step.Kind, step.Container), took)
+		finding.Summary = "cleat is " + deed(deeds[step.Kind].doing, step.Kind, step.Container)
 	}
 	return finding
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -33,6 +34,7 @@ type node struct {
 	root string
 	view *podview.Pod
 	left chan struct{}
+	api  atomic.Pointer[server.Server]
 }
 
 func (n *node) hasLeft() bool {
@@ -104,10 +106,15 @@ func startNode(t *testing.T) *node {
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	running.Go(func() { reader.Run(t.Context()) })
-	running.Go(func() { explainer.ServeLocal(t.Context(), socket, func() *server.Server { return api }) })
-	for n.run(t.Context(), Console{Out: io.Discard, Err: io.Discard}, "pods") != exitOK {
+	running.Go(func() { explainer.ServeLocal(t.Context(), socket, n.api.Load) })
+	for n.run(t.Context(), Console{Out: io.Discard, Err: io.Discard}, "explain --node") != exitOK {
 		time.Sleep(time.Millisecond)
 	}
+	var out strings.Builder
+	if code := n.run(t.Context(), Console{Out: &out, Err: &out}, "pods"); code != exitNoAgent || !strings.Contains(out.String(), "still starting") {
+		t.Errorf("an agent that does not know its pods gives %d: %s", code, &out)
+	}
+	n.api.Store(api)
 	return n
 }
 

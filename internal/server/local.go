@@ -20,7 +20,7 @@ import (
 // SocketPath is where the agent answers the cleat commands. The folder's mode is what keeps all but root out.
 func SocketPath(paths layout.Layout) string { return filepath.Join(paths.State(), "local", "api.sock") }
 
-// ServeLocal serves the socket until the context ends. Logs come from the Server, once started returns one.
+// ServeLocal serves the socket until the context ends. Until started returns the Server, it tells only of the node.
 // It keeps trying rather than fail: a full disk must not stop the agent for the sake of this socket.
 func (e *Explainer) ServeLocal(ctx context.Context, socket string, started func() *Server) {
 	mux := http.NewServeMux()
@@ -29,15 +29,19 @@ func (e *Explainer) ServeLocal(ctx context.Context, socket string, started func(
 	}
 	mux.Handle("GET /list", handler(e.list))
 	mux.Handle("GET /containerLogs/{namespace}/{pod}/{container}", handler(func(w http.ResponseWriter, r *http.Request) error {
-		if s := started(); s != nil {
-			return s.containerLogs(w, r)
-		}
-		return refuse(http.StatusServiceUnavailable, "the agent is still starting")
+		return started().containerLogs(w, r)
 	}))
+	answer := handler(func(w http.ResponseWriter, r *http.Request) error {
+		if started() == nil && r.URL.Path != "/explain" {
+			return refuse(http.StatusServiceUnavailable, "the agent is still starting, and does not know its pods yet\nSee why: cleat explain --node")
+		}
+		mux.ServeHTTP(w, r)
+		return nil
+	})
 	for attempt := 1; ; attempt++ {
 		listener, err := listenLocal(ctx, socket)
 		if err == nil {
-			err = serve(ctx, listener, nil, mux)
+			err = serve(ctx, listener, nil, answer)
 		}
 		if err != nil && attempt == 1 {
 			slog.Warn("cleat pods, explain and logs do not work until their socket can be opened", "socket", socket, "err", err)
