@@ -79,7 +79,7 @@ func TestAcquireSaysWhatIsWrong(t *testing.T) {
 		"/absent is not a directory":                      hostPath(n.layout.Root+"/absent", v1.HostPathDirectory),
 		"is not a file":                                   hostPath(n.layout.Root, v1.HostPathFileOrCreate),
 		"must not contain '..'":                           hostPath("/tmp/../etc", ""),
-		"does not support":                                {GitRepo: &v1.GitRepoVolumeSource{}}, //nolint:staticcheck // it has to be refused
+		"does not support":                                {GitRepo: &v1.GitRepoVolumeSource{}},
 	} {
 		wantProblem(t, n.Acquire(t.Context(), podWith(sources{"v": source}), nil), want)
 	}

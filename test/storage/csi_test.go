@@ -169,7 +169,7 @@ func (s scene) attachLimit(t *testing.T) {
 
 func (s scene) translated(t *testing.T) {
 	driver := csidriver.StartFolders(t, s.Cluster, "ebs.csi.aws.com", storagev1.CSIDriverSpec{})
-	source := v1.PersistentVolumeSource{AWSElasticBlockStore: &v1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://zone/vol-1"}} //nolint:staticcheck // old volumes have it
+	source := v1.PersistentVolumeSource{AWSElasticBlockStore: &v1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://zone/vol-1"}}
 	s.Run(t, script("translated", "true", cluster.WithVolume("data", csidriver.Claim(t, s.Cluster, "translated", source))))
 	s.remove(t, "translated")
 	waitForStory(t, driver.Driver, "vol-1", "Stage Publish Unpublish Unstage")

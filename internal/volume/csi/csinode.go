@@ -185,6 +185,6 @@ func nodeIDs(drivers []storagev1.CSINodeDriver) string {
 	for _, driver := range drivers {
 		ids[driver.Name] = driver.NodeID
 	}
-	text, _ := json.Marshal(ids)
+	text, _ := json.Marshal(ids) //nolint:errchkjson // strings always encode
 	return string(text)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -144,9 +145,7 @@ func (b *builder) addConfigMap(ctx context.Context, source *v1.ConfigMapProjecti
 		for key, value := range object.Data {
 			data[key] = []byte(value)
 		}
-		for key, value := range object.BinaryData {
-			data[key] = value
-		}
+		maps.Copy(data, object.BinaryData)
 	}
 	return b.addKeys(fmt.Sprintf("configmap %q", source.Name), data, err, source.Items, source.Optional)
 }
