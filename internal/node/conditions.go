@@ -12,14 +12,18 @@ import (
 // ownConditions are the only ones that the agent writes. Ready comes last, where kubectl's users look for it.
 var ownConditions = []v1.NodeConditionType{v1.NodeMemoryPressure, v1.NodeDiskPressure, v1.NodePIDPressure, v1.NodeReady}
 
-// conditions returns the stored ones with the agent's own brought up to date.
-func (f *facts) conditions(stored []v1.NodeCondition, now metav1.Time) []v1.NodeCondition {
+// conditions returns the stored ones with the agent's own brought up to date. Those last shown have the time of
+// a change that is not stored yet.
+func (f *facts) conditions(stored, shown []v1.NodeCondition, now metav1.Time) []v1.NodeCondition {
 	all := slices.Clone(stored)
 	for _, kind := range ownConditions {
 		c := v1.NodeCondition{Type: kind, Status: v1.ConditionFalse, LastHeartbeatTime: now, LastTransitionTime: now}
 		var holds bool
 		if holds, c.Reason, c.Message = f.judge(kind); holds {
 			c.Status = v1.ConditionTrue
+		}
+		if last := condition(shown, kind); last != nil && last.Status == c.Status {
+			c.LastTransitionTime = last.LastTransitionTime
 		}
 		before := condition(all, kind)
 		if before == nil {
@@ -28,6 +32,8 @@ func (f *facts) conditions(stored []v1.NodeCondition, now metav1.Time) []v1.Node
 		}
 		if before.Status == c.Status && !before.LastTransitionTime.IsZero() {
 			c.LastTransitionTime = before.LastTransitionTime
+		} else if !c.LastTransitionTime.After(before.LastTransitionTime.Time) || before.Status == v1.ConditionUnknown {
+			c.LastTransitionTime = now // somebody else's change is being put right
 		}
 		*before = c
 	}

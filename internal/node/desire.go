@@ -56,7 +56,11 @@ func (m *Manager) desire(stored *v1.Node, now time.Time) *v1.Node {
 
 	status := &node.Status
 	status.Capacity, status.Allocatable = m.resources(&stored.Status)
-	status.Conditions = f.conditions(stored.Status.Conditions, metav1.NewTime(now.Truncate(time.Second)))
+	var shown []v1.NodeCondition
+	if current := m.Current(); current != nil {
+		shown = current.Status.Conditions
+	}
+	status.Conditions = f.conditions(stored.Status.Conditions, shown, metav1.NewTime(now.Truncate(time.Second)))
 	status.DaemonEndpoints.KubeletEndpoint.Port = m.Config.Port
 	status.DeclaredFeatures = declaredFeatures
 	status.NodeInfo = m.System

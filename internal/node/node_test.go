@@ -194,6 +194,22 @@ func TestNotReady(t *testing.T) {
 	}
 }
 
+func TestAChangeInAnOutageKeepsItsTime(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.start()
+		r.server.Stop()
+		time.Sleep(time.Minute)
+		began := time.Now()
+		r.SetShutdown(true)
+		time.Sleep(time.Minute)
+		r.SetPressure(true, false, false)
+		r.expect("locally", condition(r.Current().Status.Conditions, v1.NodeReady).LastTransitionTime.Time.Equal(began), "true")
+		r.server.Start()
+		time.Sleep(time.Minute)
+		r.expect("as reported", r.ready().LastTransitionTime.Time.Equal(began), "true")
+	})
+}
+
 func TestRepairsItsOwnAndKeepsTheRest(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.start()
