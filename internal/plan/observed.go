@@ -98,6 +98,8 @@ type Memory struct {
 	Record Record
 	// Status starts out as the API server's, so that a restart of the agent changes nothing in it.
 	Status v1.PodStatus
+	// EndWhy is why the pod is ending, once it is.
+	EndWhy string
 	// EndBy is when an ending pod's containers are killed. EndGrace is the grace period that set it.
 	EndBy    time.Time
 	EndGrace time.Duration

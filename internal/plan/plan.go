@@ -5,6 +5,7 @@
 package plan
 
 import (
+	"cmp"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -100,7 +101,8 @@ func (p *planner) whyEnding() string {
 	case p.seen.Withdrawn:
 		return "the pod is no longer bound to this node"
 	}
-	return p.whyFinished()
+	// News may show that the pod need not have ended, but its room is promised to others and its teardown has begun.
+	return cmp.Or(p.whyFinished(), p.Memory.EndWhy)
 }
 
 func (p *planner) wait(wait Wait) {

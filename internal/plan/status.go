@@ -123,7 +123,7 @@ func (p *planner) states(c *container) (now, before v1.ContainerState) {
 		return v1.ContainerState{Running: &v1.ContainerStateRunning{StartedAt: apiTime(c.last.StartedAt)}}, p.terminated(c.prior)
 	case c.last != nil && (p.Stage != Alive || c.waiting == nil && !p.awaitsNewStart(c)):
 		return p.terminated(c.last), p.terminated(c.prior)
-	case p.Stage >= Released && (!c.isInit() && p.mainsWereDue()):
+	case (p.Stage >= Released || p.Memory.Record.Outcome != "") && !c.isInit() && p.mainsWereDue():
 		lost := lostInstance(c.Name, 0)
 		lost.Message = "The pod ended before this container was started"
 		return p.terminated(lost), before

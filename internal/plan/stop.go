@@ -13,7 +13,7 @@ import (
 
 // end takes the pod through its stages off the node.
 func (p *planner) end(why string) {
-	p.Stage = Ending
+	p.Stage, p.Memory.EndWhy = Ending, why
 	if grace := p.endGrace(); p.Memory.EndBy.IsZero() || grace < p.Memory.EndGrace {
 		p.Memory.EndGrace = grace
 		if by := p.now.Add(grace); p.Memory.EndBy.IsZero() || by.Before(p.Memory.EndBy) {

@@ -88,6 +88,8 @@ func (w *world) apply(command string) {
 		runtime.Sandboxes[0].Ready = false
 	case "inherit-sandbox": // MANIFEST
 		runtime.Sandboxes = []Sandbox{{ID: "sandbox.0", Ready: true, IPs: []string{"10.0.0.1"}, Manifest: args[0]}}
+	case "find-sandbox":
+		runtime.Sandboxes[0].Ready = true
 	case "wipe-runtime":
 		*runtime = Runtime{}
 	case "restart-agent": // [offline]

@@ -57,7 +57,7 @@ func (w *world) whyPodDiffers(pod *v1.Pod, story *story) string {
 		return "the deletion is not over"
 	case ended && (sandbox != nil || w.alive(uid) != nil || held.mounted || held.hardware || held.cgroup != nil):
 		return "a finished pod still holds something"
-	case ended && podspec.IsMirror(pod) && pod.Status.Reason != "":
+	case ended && podspec.IsMirror(pod) && !mayFinish(pod):
 		return "a static pod is kept down"
 	case ended:
 		return ""
@@ -71,6 +71,16 @@ func (w *world) whyPodDiffers(pod *v1.Pod, story *story) string {
 		return "the address is not the sandbox's"
 	}
 	return w.whyRunningPodDiffers(pod, story)
+}
+
+// mayFinish reports whether any exit could be the last of one of the pod's containers.
+func mayFinish(pod *v1.Pod) bool {
+	for c, role := range podspec.Containers(pod) {
+		if !apiserver.Restarts(pod, c, 1) || role == podspec.Main && !apiserver.Restarts(pod, c, 0) {
+			return true
+		}
+	}
+	return false
 }
 
 func (w *world) whyRunningPodDiffers(pod *v1.Pod, story *story) string {

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 )
 
-const fixedSeeds = 120
+const fixedSeeds = 1500
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
