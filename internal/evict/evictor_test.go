@@ -27,6 +27,7 @@ type world struct {
 	podtest.Node
 	t *testing.T
 
+	ledger   sync.Mutex // both lanes may evict at once
 	mu       sync.Mutex
 	used     map[machine.Signal]map[types.UID]int64
 	log      []string
@@ -91,6 +92,8 @@ func (w *world) add(pod *podview.Pod, signal machine.Signal, amount int64) {
 }
 
 func (w *world) evict(uid types.UID, verdict podspec.Verdict) bool {
+	w.ledger.Lock()
+	defer w.ledger.Unlock()
 	pod := *w.ByUID(uid)
 	if pod.Verdict != nil && *pod.Verdict.Grace <= *verdict.Grace {
 		return false
@@ -218,6 +221,26 @@ func TestASlowScanDoesNotDelayMemory(t *testing.T) {
 		w.after(2*time.Second, "[DiskPressure]")
 		w.add(podtest.Active("hog", 0), machine.MemoryAvailable, 95)
 		w.after(time.Second, "[DiskPressure MemoryPressure], hog in 0s")
+	})
+}
+
+func TestAPodThatCrossesTwoThresholdsCostsNoOtherPod(t *testing.T) {
+	inWorld(t, []machine.Threshold{hard(machine.MemoryAvailable), hard(machine.NodeFSAvailable)}, func(w *world) {
+		w.Put(podtest.Active("bystander", 0))
+		w.add(podtest.Active("hog", 0), machine.NodeFSAvailable, 95)
+		w.use(machine.MemoryAvailable, "hog", 95)
+		w.after(time.Minute, "[DiskPressure MemoryPressure], hog in 0s")
+	})
+}
+
+func TestAStuckVictimDoesNotShieldTheNext(t *testing.T) {
+	inWorld(t, []machine.Threshold{hard(machine.MemoryAvailable)}, func(w *world) {
+		stuck := podtest.Active("stuck", 0)
+		stuck.Verdict = &podspec.Verdict{Grace: new(int64(0))}
+		w.add(stuck, machine.MemoryAvailable, 60)
+		w.add(podtest.Active("next", 0), machine.MemoryAvailable, 35)
+		w.after(leavingTimeout, "[MemoryPressure]")
+		w.after(time.Second, "next in 0s")
 	})
 }
 

@@ -17,7 +17,9 @@ import (
 const (
 	// teardownTimeout is how long, after its grace, a pod that will not end may hold up the next eviction.
 	teardownTimeout = 30 * time.Second
-	reclaimTimeout  = 2 * time.Minute
+	// leavingTimeout is the same for a pod that was evicted before. It is short, since a stuck one costs it each time.
+	leavingTimeout = 3 * time.Second
+	reclaimTimeout = 2 * time.Minute
 	// idleSamples is the pause, in a signal's fastest samples, after finding nothing to evict.
 	idleSamples = 10
 )
@@ -29,15 +31,18 @@ func (e *Evictor) relieve(ctx context.Context, g Gauge) {
 	if onDisk(g.Signal) && !e.reclaim(ctx, &g) {
 		return
 	}
-	ranked := e.Ranking(ctx, g.Signal)
-	// A scan takes time, in which the cause may have gone away.
-	if ctx.Err() != nil || !e.stillLow(&g) {
-		return
-	}
-	for _, victim := range ranked {
-		if verdict := victim.verdict(g, int64(e.cfg.EvictionMaxPodGracePeriod)); e.evict(victim.Pod, string(g.Signal), verdict) {
-			grace := ptr.Deref(victim.Pod.Spec.TerminationGracePeriodSeconds, v1.DefaultTerminationGracePeriodSeconds)
-			e.awaitEnd(ctx, victim.Pod.UID, min(grace, ptr.Deref(verdict.Grace, grace)))
+	for _, victim := range e.Ranking(ctx, g.Signal) {
+		// A scan or a wait takes time, in which the cause may have gone away.
+		if ctx.Err() != nil || !e.stillLow(&g) {
+			return
+		}
+		verdict := victim.verdict(g, int64(e.cfg.EvictionMaxPodGracePeriod))
+		if e.evict(victim.Pod, string(g.Signal), verdict) {
+			e.awaitEnd(ctx, victim.Pod.UID, graceOf(victim.Pod, verdict)+teardownTimeout)
+			return
+		}
+		// It is on its way out already, perhaps for another signal, and the next pod should not pay for it.
+		if e.awaitEnd(ctx, victim.Pod.UID, graceOf(victim.Pod, verdict)+leavingTimeout) {
 			return
 		}
 	}
@@ -92,18 +97,24 @@ func (e *Evictor) evict(pod *v1.Pod, signal string, verdict podspec.Verdict) boo
 	return true
 }
 
-// awaitEnd returns once the pod has stopped and its volumes are gone, since only then do the signals show the gain.
-func (e *Evictor) awaitEnd(ctx context.Context, uid types.UID, graceSeconds int64) {
+func graceOf(pod *v1.Pod, verdict podspec.Verdict) time.Duration {
 	const longest = 24 * 60 * 60
-	ctx, cancel := context.WithTimeout(ctx, time.Duration(min(graceSeconds, longest))*time.Second+teardownTimeout)
+	own := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, v1.DefaultTerminationGracePeriodSeconds)
+	return time.Duration(min(own, ptr.Deref(verdict.Grace, own), longest)) * time.Second
+}
+
+// awaitEnd reports whether the pod stopped and lost its volumes in time. Only then do the signals show the gain.
+func (e *Evictor) awaitEnd(ctx context.Context, uid types.UID, patience time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	for ctx.Err() == nil {
+	for {
 		changed := e.parts.Pods.Changed()
 		if pod := e.parts.Pods.ByUID(uid); pod == nil || (!pod.Active && len(pod.Doing) == 0) {
-			return
+			return true
 		}
 		select {
 		case <-ctx.Done():
+			return false
 		case <-changed:
 		}
 	}
