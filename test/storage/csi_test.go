@@ -14,6 +14,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	mock "k8s.io/kubernetes/test/e2e/storage/drivers/csi-test/mock/service"
 
+	"cleat/internal/volume/mounttest"
 	"cleat/test/cluster"
 	"cleat/test/csidriver"
 )
@@ -100,7 +101,7 @@ func (s scene) sharedVolume(t *testing.T) {
 }
 
 func (s scene) rawBlock(t *testing.T) {
-	device, file := loopDevice(t)
+	device, file := mounttest.LoopDevice(t)
 	source := s.disks.Source("raw")
 	source.CSI.VolumeAttributes = map[string]string{"device": device}
 	s.Run(t, script("raw", "echo hello | dd of=/dev/raw conv=fsync && echo written >/m/raw", withDevice("raw", csidriver.Claim(t, s.Cluster, "raw", source, block))))

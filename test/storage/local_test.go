@@ -5,6 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"cleat/internal/volume/mounttest"
 	"cleat/test/cluster"
 	"cleat/test/csidriver"
 )
@@ -14,7 +15,7 @@ func local(path string) v1.PersistentVolumeSource {
 }
 
 func (s scene) localDevice(t *testing.T) {
-	device, _ := loopDevice(t)
+	device, _ := mounttest.LoopDevice(t)
 	claim := csidriver.Claim(t, s.Cluster, "device", local(device), func(pv *v1.PersistentVolume) { pv.Spec.MountOptions = []string{"noatime"} })
 	s.Run(t, script("formats", "echo hello >/data/file && grep -q '/data ext4 .*noatime' /proc/mounts && echo written >/m/formats", cluster.WithVolume("data", claim), withGroup))
 	s.WaitMarks(t, "formats", "written")

@@ -3,7 +3,6 @@ package storage
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -89,23 +88,6 @@ func waitForStory(t *testing.T, driver *csidriver.Driver, handle, want string) {
 		}
 	}()
 	cluster.Eventually(t, "the calls are "+want, func() bool { return driver.Story(handle) == want })
-}
-
-// loopDevice returns a blank block device. The kernel removes it once nothing has it open, however the test ends.
-func loopDevice(t *testing.T) (device, file string) {
-	file = filepath.Join(t.TempDir(), "disk")
-	cluster.Must(t, os.WriteFile(file, nil, 0o600))
-	cluster.Must(t, os.Truncate(file, 16<<20))
-	out, err := exec.Command("losetup", "--find", "--show", file).Output()
-	if err != nil {
-		t.Skipf("this machine has no loop devices: %v", err)
-	}
-	device = strings.TrimSpace(string(out))
-	held, err := os.Open(device)
-	cluster.Must(t, err)
-	t.Cleanup(func() { _ = held.Close() })
-	cluster.Must(t, exec.Command("losetup", "--detach", device).Run())
-	return device, file
 }
 
 func block(pv *v1.PersistentVolume) { pv.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }

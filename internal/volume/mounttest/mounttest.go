@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -97,4 +98,22 @@ func Mounts(t testing.TB, dir string) []string {
 		points = append(points, mount.Mountpoint)
 	}
 	return points
+}
+
+// LoopDevice returns a blank block device. The kernel removes it once nothing has it open, however the test ends.
+func LoopDevice(t testing.TB) (device, file string) {
+	t.Helper()
+	file = filepath.Join(t.TempDir(), "disk")
+	Must(t, os.WriteFile(file, nil, 0o600))
+	Must(t, os.Truncate(file, 16<<20))
+	out, err := exec.Command("losetup", "--find", "--show", file).Output()
+	if err != nil {
+		t.Skipf("this machine has no loop devices: %v", err)
+	}
+	device = strings.TrimSpace(string(out))
+	held, err := os.Open(device)
+	Must(t, err)
+	t.Cleanup(func() { _ = held.Close() })
+	Must(t, exec.Command("losetup", "--detach", device).Run())
+	return device, file
 }

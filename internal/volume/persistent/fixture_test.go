@@ -61,6 +61,8 @@ type world struct {
 	calls  []string
 	hook   func(method string) error // runs before the driver acts
 	events chan string
+	claim  *v1.PersistentVolumeClaim
+	pv     *v1.PersistentVolume
 }
 
 func newWorld(t *testing.T) *world {
@@ -76,6 +78,8 @@ func newWorld(t *testing.T) *world {
 			<-r.Context().Done()
 		case strings.HasSuffix(r.URL.Path, "/csidrivers"):
 			_ = json.NewEncoder(out).Encode(storagev1.CSIDriverList{TypeMeta: meta})
+		case strings.HasPrefix(r.URL.Path, "/api/"):
+			w.serveObject(out, r)
 		default:
 			meta.Kind = "VolumeAttachment"
 			_ = json.NewEncoder(out).Encode(storagev1.VolumeAttachment{TypeMeta: meta, Status: storagev1.VolumeAttachmentStatus{Attached: true}})
@@ -207,9 +211,19 @@ func (*world) NodeGetInfo(context.Context, *csipb.NodeGetInfoRequest) (*csipb.No
 }
 
 func (*world) NodeGetCapabilities(context.Context, *csipb.NodeGetCapabilitiesRequest) (*csipb.NodeGetCapabilitiesResponse, error) {
-	return &csipb.NodeGetCapabilitiesResponse{Capabilities: []*csipb.NodeServiceCapability{{Type: &csipb.NodeServiceCapability_Rpc{
-		Rpc: &csipb.NodeServiceCapability_RPC{Type: csipb.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME},
-	}}}}, nil
+	reply := &csipb.NodeGetCapabilitiesResponse{}
+	for _, kind := range []csipb.NodeServiceCapability_RPC_Type{
+		csipb.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME, csipb.NodeServiceCapability_RPC_EXPAND_VOLUME,
+	} {
+		reply.Capabilities = append(reply.Capabilities, &csipb.NodeServiceCapability{
+			Type: &csipb.NodeServiceCapability_Rpc{Rpc: &csipb.NodeServiceCapability_RPC{Type: kind}},
+		})
+	}
+	return reply, nil
+}
+
+func (*world) NodeExpandVolume(context.Context, *csipb.NodeExpandVolumeRequest) (*csipb.NodeExpandVolumeResponse, error) {
+	return &csipb.NodeExpandVolumeResponse{}, nil
 }
 
 func (w *world) NodeStageVolume(_ context.Context, r *csipb.NodeStageVolumeRequest) (*csipb.NodeStageVolumeResponse, error) {
@@ -217,6 +231,9 @@ func (w *world) NodeStageVolume(_ context.Context, r *csipb.NodeStageVolumeReque
 }
 
 func (*world) NodePublishVolume(_ context.Context, r *csipb.NodePublishVolumeRequest) (*csipb.NodePublishVolumeResponse, error) {
+	if r.VolumeCapability.GetBlock() != nil {
+		return &csipb.NodePublishVolumeResponse{}, safefs.Bind(r.VolumeContext["device"], r.TargetPath)
+	}
 	return &csipb.NodePublishVolumeResponse{}, bind(r.StagingTargetPath, r.TargetPath)
 }
 
@@ -233,7 +250,7 @@ func (w *world) NodeUnstageVolume(_ context.Context, r *csipb.NodeUnstageVolumeR
 
 // claimed is a resolved claim of a pod, by default of the driver's volume.
 func claimed(uid types.UID, edits ...func(*Volume)) *Volume {
-	volume := &Volume{Claim: "claim", names: []string{"data"}, pod: &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}}, PV: &v1.PersistentVolume{
+	volume := &Volume{Claim: "claim", names: []string{"data"}, pod: &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "space", UID: uid}}, PV: &v1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: "pv"},
 		Spec: v1.PersistentVolumeSpec{
 			AccessModes:            []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce},

@@ -1,0 +1,217 @@
+package persistent
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+
+	mt "cleat/internal/volume/mounttest"
+)
+
+func (w *world) serveObject(out http.ResponseWriter, r *http.Request) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.claim == nil {
+		http.NotFound(out, r)
+		return
+	}
+	if strings.Contains(r.URL.Path, "/persistentvolumes/") {
+		_ = json.NewEncoder(out).Encode(w.pv)
+		return
+	}
+	content, err := json.Marshal(w.claim)
+	if r.Method == http.MethodPatch {
+		patch, _ := io.ReadAll(r.Body)
+		if content, err = strategicpatch.StrategicMergePatch(content, patch, w.claim); err == nil {
+			w.claim = &v1.PersistentVolumeClaim{}
+			err = json.Unmarshal(content, w.claim)
+		}
+	}
+	if err != nil {
+		w.t.Error(err)
+	}
+	_, _ = out.Write(content)
+}
+
+func storage(amount string) v1.ResourceList {
+	return v1.ResourceList{v1.ResourceStorage: resource.MustParse(amount)}
+}
+
+// bindClaim has the API server hold a claim of 1 GiB that is bound to the driver's volume.
+func (w *world) bindClaim(edit func(*v1.PersistentVolumeClaim, *v1.PersistentVolume)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.pv = claimed("").PV
+	w.pv.Spec.ClaimRef = &v1.ObjectReference{UID: "claim"}
+	w.claim = &v1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "space", Name: "claim", UID: "claim"},
+		Spec:       v1.PersistentVolumeClaimSpec{VolumeName: "pv"},
+		Status:     v1.PersistentVolumeClaimStatus{Phase: v1.ClaimBound, Capacity: storage("1Gi")},
+	}
+	edit(w.claim, w.pv)
+}
+
+func (w *world) claimStatus() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	status := w.claim.Status
+	words := []string{status.Capacity.Storage().String(), string(status.AllocatedResourceStatuses[v1.ResourceStorage])}
+	for _, condition := range status.Conditions {
+		words = append(words, string(condition.Type))
+	}
+	return strings.Join(strings.Fields(strings.Join(words, " ")), " ")
+}
+
+func awaitingNode(claim *v1.PersistentVolumeClaim, _ *v1.PersistentVolume) {
+	claim.Status.AllocatedResources = storage("2Gi")
+	claim.Status.AllocatedResourceStatuses = map[v1.ResourceName]v1.ClaimResourceStatus{v1.ResourceStorage: v1.PersistentVolumeClaimNodeResizePending}
+	claim.Status.Conditions = []v1.PersistentVolumeClaimCondition{{Type: "Foreign"}}
+}
+
+func TestResolve(t *testing.T) {
+	type (
+		claim = *v1.PersistentVolumeClaim
+		pv    = *v1.PersistentVolume
+	)
+	w := newWorld(t)
+	source := v1.Volume{Name: "data", VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: "claim"}}}
+	pod := claimed("a").pod
+	pod.Spec = v1.PodSpec{Volumes: []v1.Volume{source}, Containers: []v1.Container{{VolumeMounts: []v1.VolumeMount{{Name: "data"}}}}}
+	for want, edit := range map[string]func(claim, pv){
+		"is not bound":             func(c claim, _ pv) { c.Status.Phase = v1.ClaimPending },
+		"is being deleted":         func(c claim, _ pv) { c.DeletionTimestamp = new(metav1.Now()) },
+		`"pv" is not bound to`:     func(_ claim, p pv) { p.Spec.ClaimRef.UID = "an earlier claim" },
+		"has volumeMode Block":     func(_ claim, p pv) { p.Spec.VolumeMode = new(v1.PersistentVolumeBlock) },
+		"not a valid name":         func(_ claim, p pv) { p.Spec.CSI.Driver = ".." },
+		"is of kind iscsi":         func(_ claim, p pv) { p.Spec.CSI, p.Spec.ISCSI = nil, &v1.ISCSIPersistentVolumeSource{} },
+		"does not match this node": func(_ claim, p pv) { p.Spec.NodeAffinity = &v1.VolumeNodeAffinity{Required: &v1.NodeSelector{}} },
+	} {
+		w.bindClaim(edit)
+		_, err := w.Resolve(t.Context(), pod, &source)
+		wantError(t, err, want)
+	}
+
+	w.bindClaim(func(_ claim, p pv) {
+		p.Spec.CSI, p.Spec.AWSElasticBlockStore = nil, &v1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://zone/vol-1"}
+	})
+	volume, err := w.Resolve(t.Context(), pod, &source)
+	if err != nil || volume.identity().id != "kubernetes.io/csi/ebs.csi.aws.com^vol-1" {
+		t.Errorf("translation gave %+v, %v", volume, err)
+	}
+	_, err = w.Resolve(t.Context(), pod, &v1.Volume{Name: "data", VolumeSource: v1.VolumeSource{Ephemeral: &v1.EphemeralVolumeSource{}}})
+	wantError(t, err, "was not created for pod")
+}
+
+func TestExpansion(t *testing.T) {
+	oldResizer := func(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) {
+		claim.Status.Conditions = []v1.PersistentVolumeClaimCondition{{Type: v1.PersistentVolumeClaimFileSystemResizePending, Status: v1.ConditionTrue}}
+		pv.Spec.Capacity = storage("3Gi")
+	}
+	for want, test := range map[string]struct {
+		edit func(*v1.PersistentVolumeClaim, *v1.PersistentVolume)
+		code codes.Code
+	}{
+		"2Gi Foreign":                      {awaitingNode, codes.OK},
+		"3Gi":                              {oldResizer, codes.OK},
+		"1Gi NodeResizeInProgress Foreign": {awaitingNode, codes.Unavailable},
+		"1Gi NodeResizeInProgress NodeResizeError Foreign": {awaitingNode, codes.Internal},
+		"1Gi NodeResizeInfeasible NodeResizeError Foreign": {awaitingNode, codes.OutOfRange},
+	} {
+		w := newWorld(t)
+		w.bindClaim(test.edit)
+		w.setHook(failing("Expand", test.code))
+		w.acquire(claimed("a"))
+		w.wantCalls("Stage Publish Expand")
+		if got := w.claimStatus(); got != want {
+			t.Errorf("the claim has %q, want %q", got, want)
+		}
+	}
+}
+
+func TestAVolumeThatAnotherNodeExpandedIsExpandedHereToo(t *testing.T) {
+	w := newWorld(t)
+	w.bindClaim(func(*v1.PersistentVolumeClaim, *v1.PersistentVolume) {})
+	volume := claimed("a", func(v *Volume) { v.PV.Spec.AccessModes[0] = v1.ReadWriteMany })
+	w.acquire(volume)
+	w.wantCalls("Stage Publish")
+	w.bindClaim(func(claim *v1.PersistentVolumeClaim, _ *v1.PersistentVolume) { claim.Status.Capacity = storage("2Gi") })
+	pod := volume.pod.DeepCopy()
+	pod.Annotations = map[string]string{"look": "now"}
+	w.Nudge(pod)
+	if event := <-w.events; !strings.HasPrefix(event, "FileSystemResizeSuccessful") {
+		t.Errorf("the event is %q", event)
+	}
+	w.wantCalls("Expand")
+}
+
+func TestRawDevices(t *testing.T) {
+	device, _ := mt.LoopDevice(t)
+	for _, source := range []v1.PersistentVolumeSource{
+		{Local: &v1.LocalVolumeSource{Path: device}},
+		{CSI: &v1.CSIPersistentVolumeSource{Driver: driverName, VolumeHandle: "disk", VolumeAttributes: map[string]string{"device": device}}},
+	} {
+		w := newWorld(t)
+		raw := func(v *Volume) {
+			v.PV.Spec.PersistentVolumeSource, v.PV.Spec.VolumeMode = source, new(v1.PersistentVolumeBlock)
+		}
+		_, err := w.Acquire(t.Context(), claimed("a", raw), long)
+		mt.Must(t, err)
+		mounted, err := w.Acquire(t.Context(), claimed("b", raw), long)
+		mt.Must(t, err)
+		w.release("a")
+		if info, err := os.Stat(mounted.Path); err != nil || info.Mode().Type() != os.ModeDevice {
+			t.Errorf("%s is no block device: %v", mounted.Path, err)
+		}
+		w.release("b")
+
+		_, err = w.Acquire(t.Context(), claimed("c", raw), long)
+		mt.Must(t, err)
+		w.restart()
+		// The old agent's descriptor closes a moment after its end here, and until then the device is busy.
+		for w.Release(t.Context(), "c", long) != nil {
+			runtime.Gosched()
+		}
+		w.wantNothingLeft()
+	}
+}
+
+func TestALocalDeviceIsFormattedOnceAndGrown(t *testing.T) {
+	w := newWorld(t)
+	device, file := mt.LoopDevice(t)
+	local := func(v *Volume) {
+		v.PV.Spec.PersistentVolumeSource = v1.PersistentVolumeSource{Local: &v1.LocalVolumeSource{Path: device}}
+	}
+	mounted, err := w.Acquire(t.Context(), claimed("a", local), long)
+	mt.Must(t, err)
+	mt.Write(t, mounted.Path+"/file", "precious")
+	before, err := mounted.Measure(t.Context())
+	mt.Must(t, err)
+	w.release("a")
+	w.wantNothingLeft()
+
+	mt.Must(t, os.Truncate(file, 64<<20))
+	mt.Must(t, exec.Command("losetup", "--set-capacity", device).Run())
+	w.bindClaim(awaitingNode)
+	w.acquire(claimed("a", local))
+	after, err := mounted.Measure(t.Context())
+	mt.Must(t, err)
+	w.release("a")
+	t.Run("grown", func(t *testing.T) {
+		if event := <-w.events; strings.Contains(event, "Permission denied") {
+			t.Skip("growing a mounted file system needs CAP_SYS_RESOURCE")
+		} else if after.Capacity <= before.Capacity || w.claimStatus() != "2Gi Foreign" {
+			t.Errorf("%d bytes became %d: %s", before.Capacity, after.Capacity, event)
+		}
+	})
+}
