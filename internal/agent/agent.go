@@ -94,6 +94,7 @@ func (a *agent) stages() []func() error {
 		a.watchShutdown,
 		a.routeStatistics,
 		a.serve,
+		a.servePodsAPI,
 		a.followSources,
 		a.recallPods,
 		a.announceReady,

@@ -20,7 +20,7 @@ var gateGroups = []gateGroup{
 	{true, honoured, "the feature is turned off", `
 		ContainerCheckpoint KubeletEnsureSecretPulledImages
 		KubeletServiceAccountTokenForCredentialProviders MemoryQoS ReloadKubeletClientCAFile ReloadKubeletServerCertificateFile
-		RotateKubeletServerCertificate`},
+		PodsAPI RotateKubeletServerCertificate`},
 	{true, warned, "cleat does not read it. To keep pods from using a feature, turn its gate off in the API server", `
 		CSIMigrationPortworx CPUManagerPolicyBetaOptions CPUManagerPolicyOptions ClusterTrustBundle
 		ClusterTrustBundleProjection ComponentFlagz ComponentStatusz ContainerRestartRules CustomCPUCFSQuotaPeriod
@@ -32,7 +32,7 @@ var gateGroups = []gateGroup{
 		KubeletPodResourcesListUseActivePods KubeletPSI KubeletSeparateDiskGC KubeletTracing MemoryManager
 		MutableCSINodeAllocatableCount NodeDeclaredFeatures NodeLogQuery NodeSwap PLEGOnDemandRelist
 		PodCertificateRequest PodLevelResources PodLifecycleSleepAction PodLifecycleSleepActionAllowZero
-		PodObservedGenerationTracking PodReadyToStartContainersCondition PodsAPI ProcMountType
+		PodObservedGenerationTracking PodReadyToStartContainersCondition ProcMountType
 		RecoverVolumeExpansionFailure RecursiveReadOnlyMounts ResourceHealthStatus ResourceHealthStatusMessage
 		RestartAllContainersOnContainerExits SELinuxChangePolicy SELinuxMount SELinuxMountReadWriteOncePod
 		SidecarContainers SupplementalGroupsPolicy SystemdWatchdog TopologyManagerPolicyBetaOptions

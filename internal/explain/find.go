@@ -20,7 +20,7 @@ const AnyNamespace = "_"
 // node is found too. The error says what may have been meant.
 func Find(pods podview.Lister, node, namespace, name string, options Options) (Pod, error) {
 	named := func(view *podview.Pod) bool {
-		return view.Pod.Name == name || podspec.IsStatic(view.Pod) && view.Pod.Name == name+"-"+node
+		return nameOf(view.Pod) == name || podspec.IsStatic(view.Pod) && view.Pod.Name == name+"-"+node
 	}
 	present := pods.All()
 	for _, views := range [][]*podview.Pod{present, pods.Ended()} {

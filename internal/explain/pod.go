@@ -94,7 +94,7 @@ func OfPod(view *podview.Pod, options Options) Pod {
 	s := newSubject(view, options)
 	findings := s.findings()
 	return Pod{
-		Namespace: view.Pod.Namespace, Name: view.Pod.Name, UID: view.Pod.UID, At: options.Now,
+		Namespace: view.Pod.Namespace, Name: nameOf(view.Pod), UID: view.Pod.UID, At: options.Now,
 		Status: statusColumn(view), Settled: s.settled(findings),
 		Findings: findings, Containers: s.containers(), Timeline: s.timeline(),
 	}

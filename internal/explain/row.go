@@ -32,7 +32,7 @@ type Row struct {
 func RowOf(view *podview.Pod, options Options) Row {
 	pod, s := view.Pod, newSubject(view, options)
 	row := Row{
-		Namespace: pod.Namespace, Name: pod.Name, Status: statusColumn(view),
+		Namespace: pod.Namespace, Name: nameOf(pod), Status: statusColumn(view),
 		IP: pod.Status.PodIP, QOS: string(pod.Status.QOSClass), Source: pod.Annotations[podspec.SourceAnnotation],
 	}
 	created := view.SeenAt
@@ -62,6 +62,9 @@ func RowOf(view *podview.Pod, options Options) Row {
 	}
 	return row
 }
+
+// nameOf falls back on the UID, which may be all that is known of an orphan's leftovers.
+func nameOf(pod *v1.Pod) string { return cmp.Or(pod.Name, string(pod.UID)) }
 
 func statusColumn(view *podview.Pod) string {
 	pod := view.Pod

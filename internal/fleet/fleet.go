@@ -85,7 +85,14 @@ func (f *Fleet) SetPods(source string, pods []*v1.Pod) {
 			f.announceSync()
 		}
 		f.replace(source, pods)
+		if f.allAnswered() {
+			f.expectNoMore()
+		}
 	})
+}
+
+func (f *Fleet) allAnswered() bool {
+	return f.answered[podspec.SourceAPI] && f.answered[podspec.SourceFile] && f.answered[podspec.SourceHTTP]
 }
 
 // Recall gives API pods that were kept on disk. They run as if the API server had sent them, but nothing is

@@ -25,6 +25,8 @@ type Index struct {
 	names   map[string][]types.UID
 	ended   []*podview.Pod
 	changed chan struct{} // nil while nobody waits
+
+	sourcesAnswered, complete bool
 }
 
 // NewIndex returns an empty index.
@@ -101,6 +103,20 @@ func (x *Index) Changed() <-chan struct{} {
 		x.changed = make(chan struct{})
 	}
 	return x.changed
+}
+
+// Complete reports whether every source has answered, and every pod that they gave has had a snapshot.
+func (x *Index) Complete() bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.complete = x.complete || x.sourcesAnswered && len(x.views) == len(x.workers)
+	return x.complete
+}
+
+func (x *Index) expectNoMore() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.sourcesAnswered = true
 }
 
 func (x *Index) worker(uid types.UID) *worker.Worker {

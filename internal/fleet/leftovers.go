@@ -95,7 +95,7 @@ func (f *Fleet) Hinted(hint cri.Hint) {
 // clearOrphans removes the leftovers whose source has answered without them. Nothing is deleted on ignorance:
 // one of unknown origin waits for every source.
 func (f *Fleet) clearOrphans(claimed map[types.UID]bool) {
-	all := f.answered[podspec.SourceAPI] && f.answered[podspec.SourceFile] && f.answered[podspec.SourceHTTP]
+	all := f.allAnswered()
 	for _, uid := range slices.Sorted(maps.Keys(f.leftovers)) {
 		if !claimed[uid] && !f.past.Spared(uid) && (all || f.answered[sourceOf(f.leftovers[uid].sketch)]) {
 			f.clearOrphan(uid)

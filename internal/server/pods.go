@@ -18,10 +18,15 @@ import (
 
 func (s *Server) pods(w http.ResponseWriter, _ *http.Request) error {
 	var pods []v1.Pod
-	for _, view := range s.Pods.All() {
+	for _, view := range realPods(s.Pods) {
 		pods = append(pods, *view.Pod)
 	}
 	return writePods(w, pods)
+}
+
+// realPods leaves out the sketches that stand for an orphan's leftovers while those are removed.
+func realPods(pods podview.Lister) []*podview.Pod {
+	return slices.DeleteFunc(slices.Clone(pods.All()), func(view *podview.Pod) bool { return len(view.Pod.Spec.Containers) == 0 })
 }
 
 // runningPods asks the runtime, so it also shows what no source of pods knows of.
