@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +15,7 @@ type entry struct {
 	holders map[*holder]struct{}
 	stop    context.CancelFunc // nil while no watch runs
 	pending chan struct{}      // closed, and then nil, at the watch's first answer
+	hurry   context.CancelFunc // ends a pause of the watch; nil outside one
 	failure error
 	missed  bool // a reader left with an error
 
@@ -31,6 +33,10 @@ func (o *Objects) join(ref reference, h *holder) {
 		o.entries[ref] = e
 	}
 	e.holders[h] = struct{}{}
+	if e.hurry != nil && e.pending == nil {
+		e.hurry() // a new pod must not start from what was true before the break
+		e.pending = make(chan struct{})
+	}
 	// An immutable object has no watch, but may have been deleted and made anew: each new pod reads it again.
 	if e.stop == nil {
 		var ctx context.Context
@@ -52,7 +58,7 @@ func (o *Objects) leave(ref reference, h *holder) {
 }
 
 func (o *Objects) selection(ref reference) Selection {
-	what := Selection{Group: o.client.Core(), Resource: ref.resource, Namespace: ref.namespace, Name: ref.name, Patient: true}
+	what := Selection{Group: o.client.Core(), Resource: ref.resource, Namespace: ref.namespace, Name: ref.name}
 	if ref.resource == runtimeClasses {
 		what.Group = o.client.Node()
 	}
@@ -69,7 +75,9 @@ func (o *Objects) follow(ctx context.Context, ref reference, e *entry) {
 	without := func(gone Object) []Object {
 		return slices.DeleteFunc(slices.Clone(current), func(object Object) bool { return object.GetName() == gone.GetName() })
 	}
-	Follow(ctx, o.client, o.selection(ref), Handler[Object]{
+	what := o.selection(ref)
+	what.pause = func(d time.Duration) bool { return o.pause(ctx, e, d) }
+	Follow(ctx, o.client, what, Handler[Object]{
 		Listed: func(all []Object) {
 			for i := range all {
 				all[i] = shrink(all[i])
@@ -84,6 +92,22 @@ func (o *Objects) follow(ctx context.Context, ref reference, e *entry) {
 			e.failure = err
 		},
 	})
+}
+
+func (o *Objects) pause(ctx context.Context, e *entry, d time.Duration) (hurried bool) {
+	ctx, hurry := context.WithCancel(ctx)
+	defer hurry()
+	o.mu.Lock()
+	if e.hurry = hurry; e.pending != nil {
+		hurry()
+	}
+	o.mu.Unlock()
+	Sleep(ctx, d)
+
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	e.hurry = nil
+	return e.pending != nil
 }
 
 func (o *Objects) update(ctx context.Context, ref reference, e *entry, objects []Object) {

@@ -20,15 +20,16 @@ import (
 
 const (
 	listTimeout = time.Minute
-	watchLength = 30 * time.Minute
+	watchLength = 45 * time.Minute
 	// The first retries come quickly because the node authorizer learns of a new pod a moment after the node does.
 	firstRetry = 25 * time.Millisecond
 	// Retries slow to quickRetry. Patient ones go on to slowRetry once the server has refused for about a minute.
 	quickRetry    = 3 * time.Second
 	slowRetry     = 30 * time.Second
 	quickFailures = 25
-	// Patient watches that were cut off together come back about this far apart, and all within slowRetry.
-	patientGap = 200 * time.Millisecond
+	// Patient watches that were cut off together come back about this far apart, and all within longestPause.
+	patientGap   = time.Second
+	longestPause = time.Minute
 )
 
 // Object is a pointer to an API object, such as *v1.Pod.
@@ -46,9 +47,11 @@ type Selection struct {
 	Name, Fields, Labels string
 	// Fresh makes the first list a consistent read: for callers that act on what is absent from it.
 	Fresh bool
-	// Patient is for the watches that a node has many of. After a break they come back one by one, so that a
-	// server which has just started does not get all of every node's at once.
-	Patient bool
+
+	// pause makes a watch patient, which is for those that a node has many of. After a break they come back one by
+	// one, so that a server which has just started does not get all of every node's at once. It sleeps, and reports
+	// whether it was woken because somebody needs a fresh list.
+	pause func(time.Duration) (hurried bool)
 }
 
 // Handler hears of the selected objects, one call at a time. It may keep them. They have no managedFields.
@@ -99,7 +102,8 @@ type follower struct {
 }
 
 func (f *follower) run(ctx context.Context) {
-	if f.what.Patient {
+	patient := f.what.pause != nil
+	if patient {
 		f.link.patient.Add(1)
 		defer f.link.patient.Add(-1)
 	}
@@ -117,8 +121,11 @@ func (f *follower) run(ctx context.Context) {
 			f.handler.Failed(err)
 		}
 		away := f.link.awaitTurn(ctx)
-		if f.what.Patient && f.cutOff && (away || failures == 1) && f.link.snapshot().Reachable {
-			Sleep(ctx, rand.N(min(slowRetry, time.Duration(f.link.patient.Load())*patientGap))) //nolint:gosec // spreads load
+		if patient && f.cutOff && (away || failures == 1) && f.link.snapshot().Reachable {
+			window := min(longestPause, time.Duration(f.link.patient.Load())*patientGap)
+			if f.what.pause(rand.N(window)) { //nolint:gosec // spreads load
+				f.listed = false
+			}
 		}
 		if away {
 			failures = 0
@@ -128,7 +135,7 @@ func (f *follower) run(ctx context.Context) {
 			slog.Warn("Cannot watch", "resource", f.what.Resource, "namespace", f.what.Namespace, "fields", f.what.Fields, "error", err)
 		}
 		delay := Backoff(failures, firstRetry, quickRetry)
-		if f.what.Patient && failures > quickFailures {
+		if patient && failures > quickFailures {
 			delay = slowRetry
 		}
 		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {

@@ -66,7 +66,7 @@ func TestPodsShareAWatchAndHearOfChanges(t *testing.T) {
 
 		objects.Release("1")
 		server.EndWatches()
-		pass(2 * time.Second) // a list that shows nothing new is no change
+		pass(5 * time.Second) // a list that shows nothing new is no change
 		server.Delete("configmaps", "ns", "settings")
 		expect(t, "after deletion", value(t, objects), "not found")
 		expect(t, "notices to the first", first.Load(), 1)
@@ -123,10 +123,20 @@ func TestWatchesOfObjectsComeBackOneByOne(t *testing.T) {
 				}
 				server.Start()
 				pass(5 * time.Second)
-				if early := client.State().Watches; early > 50 {
+				if early := client.State().Watches; early > 30 {
 					t.Errorf("%d watches are back within 5 s", early)
 				}
-				pass(25 * time.Second)
+				for i := range 10 {
+					name := strconv.Itoa(i)
+					server.Put("configmaps", &v1.ConfigMap{ObjectMeta: named(name)})
+					server.Put("services", &v1.Service{ObjectMeta: named(name), Spec: v1.ServiceSpec{ClusterIP: "10.0.0.1"}})
+					hold(t, objects, podUsing(types.UID("new-"+name), name))
+					synctest.Wait()
+					_, err := objects.ConfigMap(t.Context(), "ns", name)
+					services, _ := objects.Services(t.Context(), "ns")
+					expect(t, "a new pod sees the present", err == nil && len(services) == i+1, true)
+				}
+				pass(time.Minute)
 				expect(t, "watches", client.State().Watches, 100)
 			})
 		})
