@@ -89,7 +89,8 @@ func supersedes(a, b *runtimeapi.PodSandbox) bool {
 }
 
 // prune forgets the unclaimed sandboxes that no unread manifest can account for, and returns the pods of the others.
-func (h heritage) prune(listings map[string]listing) map[types.UID]bool {
+// A pod that cleat has run before is accounted for by its record, so a stray file in the folder does not keep it.
+func (h heritage) prune(listings map[string]listing, stored map[string]*record) map[types.UID]bool {
 	if len(h.sandboxes) == 0 {
 		return nil
 	}
@@ -107,7 +108,9 @@ func (h heritage) prune(listings map[string]listing) map[types.UID]bool {
 	}
 	spared := map[types.UID]bool{}
 	for name, sandbox := range h.sandboxes {
-		if source := sourceOf(sandbox); listings[source].err != nil || len(h.suspects[source]) > 0 {
+		_, ours := sandbox.GetAnnotations()[podspec.ManifestAnnotation]
+		ours = ours || stored[name] != nil && stored[name].UID == uidOf(sandbox)
+		if source := sourceOf(sandbox); listings[source].err != nil || !ours && len(h.suspects[source]) > 0 {
 			spared[uidOf(sandbox)] = true
 		} else {
 			delete(h.sandboxes, name)

@@ -131,8 +131,8 @@ func (s *Static) update(ctx context.Context) {
 	for name, pick := range choice.picks {
 		records[name] = s.identify(ctx, pick, s.memory.pods[name])
 	}
+	s.publish(choice.refusals, s.heritage.prune(s.listings, s.memory.pods))
 	s.memory.pods, s.memory.backups = records, choice.backups
-	s.publish(choice.refusals, s.heritage.prune(s.listings))
 }
 
 func (s *Static) publish(refusals []Refusal, spared map[types.UID]bool) {
@@ -179,8 +179,8 @@ func (s *Static) deliverChanges(deliver func(string, []*v1.Pod)) {
 // Refused lists the manifests that are not in effect. The result must not be changed.
 func (s *Static) Refused() []Refusal { return s.published.Load().refusals }
 
-// Spared reports whether a pod in the runtime must be left alone although no source delivers it: it was there at
-// the start, and a manifest that has been refused ever since may be its own.
+// Spared reports whether a pod in the runtime must be left alone although no source delivers it: another agent
+// started it, and a manifest that has been refused since the start may be its own.
 func (s *Static) Spared(uid types.UID) bool { return s.published.Load().spared[uid] }
 
 // Preview reads the sources once and changes nothing. A pod that would be adopted has its sandbox's UID.

@@ -321,6 +321,19 @@ func TestAPodWhoseManifestIsBrokenAtTakeoverIsSpared(t *testing.T) {
 	}
 }
 
+func TestAStrayFileDoesNotSpareAPodWhoseManifestWasRemoved(t *testing.T) {
+	r := newRig(t)
+	r.write("README", "Notes")
+	r.write("web.yaml", text("web", "v1"))
+	r.takeOver(nil, sandboxOf("upstream", time.Now().Add(time.Hour)))
+	r.expect("file", "web:v1")
+	r.remove("web.yaml")
+	r.restart()
+	if r.expect("file", ""); r.static.Spared("upstream") {
+		t.Error("it is spared")
+	}
+}
+
 func TestRunNoticesChangesWithoutItsPeriod(t *testing.T) {
 	r := newRig(t)
 	r.cfg.StaticPodPath, r.cfg.FileCheckFrequency.Duration = r.path("made/later"), time.Hour
