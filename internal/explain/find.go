@@ -47,11 +47,11 @@ func Find(pods podview.Lister, node, namespace, name string, options Options) (P
 	if refusal, refused := refusalFor(options.Refusals, name, node); refused {
 		return OfRefusal(strings.Replace(namespace, AnyNamespace, metav1.NamespaceDefault, 1), name, refusal, options.Now), nil
 	}
-	hints := suggest(slices.Concat(present, pods.Ended()), name)
+	hints := []string{suggest(slices.Concat(present, pods.Ended()), name)}
 	for _, refusal := range options.Refusals {
-		hints += "\nA manifest was refused: " + Line(refusal.Message, maxSentence)
+		hints = append(hints, "A manifest was refused: "+Line(refusal.Message, maxSentence))
 	}
-	return Pod{}, fmt.Errorf("node %s has no pod %q%s", node, strings.TrimPrefix(namespace+"/", AnyNamespace+"/")+name, hints)
+	return Pod{}, fmt.Errorf("node %s has no pod %q%s", node, strings.TrimPrefix(namespace+"/", AnyNamespace+"/")+name, strings.Join(hints, "\n"))
 }
 
 func prefer(a, b bool) int {

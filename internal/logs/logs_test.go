@@ -49,7 +49,8 @@ func (w *writer) ReopenContainerLog(context.Context, *runtimeapi.ReopenContainer
 	if w.reopens++; w.refuse {
 		return nil, errors.New("container is not running")
 	}
-	old, err := w.file, error(nil)
+	old := w.file
+	var err error
 	if w.file, err = os.OpenFile(w.path, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o640); old != nil {
 		late := w.nextLine()
 		w.flushing.Go(func() {

@@ -1,10 +1,11 @@
 package logs
 
+import "slices"
+
 // seekTail finds where the last lines begin. It counts the container's lines, not the records that they are split into.
 func (r *reader) seekTail(wanted int64) error {
 	sawRecord := false
-	for i := len(r.segments) - 1; i >= 0; i-- {
-		s := r.segments[i]
+	for i, s := range slices.Backward(r.segments) {
 		// Look at ever more of the file's end, so that a short tail of a large file is quick.
 		for distance := int64(bufferSize); ; distance *= 8 {
 			found, err := s.countLines(distance, r.buffer)

@@ -99,9 +99,10 @@ func (e *Explainer) list(w http.ResponseWriter, r *http.Request) error {
 				delete(sent, view.Pod.UID)
 			}
 		}
-		if sent = present; out.Encode(listing) != nil || !r.URL.Query().Has("watch") {
+		if err := out.Encode(listing); err != nil || !r.URL.Query().Has("watch") {
 			return nil
 		}
+		sent = present
 		select {
 		case <-changed:
 			time.Sleep(watchPause)

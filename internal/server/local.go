@@ -83,6 +83,6 @@ func byShortPath[T any](socket string, open func(path string) (T, error)) (T, er
 		var none T
 		return none, err
 	}
-	defer unix.Close(dir)
+	defer func() { _ = unix.Close(dir) }()
 	return open(fmt.Sprintf("/proc/self/fd/%d/%s", dir, filepath.Base(socket)))
 }
