@@ -87,7 +87,7 @@ func testMetricsServer(t *testing.T, c *cluster.Cluster, node *cluster.Node) {
 			t.Logf("kubectl top %s, under a load of %dm and %dMi: %s", subject[0], loadMilliCPU, loadMebibytes, line)
 		})
 		cluster.Eventually(t, "kubectl top "+subject[0]+" is within 10% of the load", func() bool {
-			line, _ = c.Try(nil, append([]string{"kubectl", "top", "--no-headers"}, subject...)...)
+			line, _ = c.Try(nil, "kubectl", "top", subject[0], subject[1], "--no-headers")
 			match := figures.FindStringSubmatch(line)
 			return match != nil && near(match[1], loadMilliCPU) && near(match[2], loadMebibytes)
 		})
@@ -101,12 +101,12 @@ func near(text string, want float64) bool {
 }
 
 func testPrometheus(t *testing.T, c *cluster.Cluster, node *cluster.Node) {
-	config := "global: {scrape_interval: 2s}\nscrape_configs:\n"
+	config := []byte("global: {scrape_interval: 2s}\nscrape_configs:\n")
 	for _, route := range routes {
-		config += fmt.Sprintf("- {job_name: %[1]s, metrics_path: %[1]s, scheme: https, static_configs: [{targets: ['%[2]s:10250']}], tls_config:"+
+		config = fmt.Appendf(config, "- {job_name: %[1]s, metrics_path: %[1]s, scheme: https, static_configs: [{targets: ['%[2]s:10250']}], tls_config:"+
 			" {cert_file: %[3]s.crt, key_file: %[3]s.key, insecure_skip_verify: true}}\n", route, node.IP, pki+"apiserver-kubelet-client")
 	}
-	cluster.Must(t, os.WriteFile(c.Path("/run/prometheus.yaml"), []byte(config), 0o644))
+	cluster.Must(t, os.WriteFile(c.Path("/run/prometheus.yaml"), config, 0o644))
 	daemon(t, c, "prometheus", "--config.file", "/run/prometheus.yaml", "--storage.tsdb.path", "/run/prometheus", "--web.listen-address", "127.0.0.1:9090")
 	finds := func(query string) bool {
 		reply, err := c.HTTP().Get("http://127.0.0.1:9090/api/v1/query?query=" + url.QueryEscape(query))
@@ -121,7 +121,9 @@ func testPrometheus(t *testing.T, c *cluster.Cluster, node *cluster.Node) {
 	}
 	cluster.Eventually(t, "every route is up", func() bool { return finds(fmt.Sprint("sum(up) == ", len(routes))) })
 	// What kube-prometheus' rules and dashboards ask for, of a node without claims.
-	queries := []string{`container_network_receive_bytes_total{pod="load",interface="eth0"}`, `container_network_transmit_packets_dropped_total{pod="load"}`}
+	queries := []string{
+		`container_network_receive_bytes_total{pod="load",interface="eth0"}`, `container_network_transmit_packets_dropped_total{pod="load"}`,
+	}
 	for name := range strings.FieldsSeq(`cpu_usage_seconds_total cpu_cfs_periods_total cpu_cfs_throttled_periods_total
 		memory_working_set_bytes memory_rss memory_cache memory_swap`) {
 		queries = append(queries, "container_"+name+`{job="/metrics/cadvisor",image!="",name!="",namespace="default",pod="load",container="main"}`)
@@ -137,7 +139,7 @@ func testPrometheus(t *testing.T, c *cluster.Cluster, node *cluster.Node) {
 			t.Errorf("nothing matches %s", query)
 		}
 	}
-	if finds(`{__name__=~"scrape_samples_scraped"} == 0`) || strings.Contains(c.Log("prometheus"), "Error on ingesting") {
+	if finds("scrape_samples_scraped == 0") || strings.Contains(c.Log("prometheus"), "Error on ingesting") {
 		t.Errorf("Prometheus dropped samples:\n%s", c.Log("prometheus"))
 	}
 }
