@@ -26,7 +26,7 @@ type Plan struct {
 	// WakeAt is when the plan would change by time alone. It is zero for never.
 	WakeAt time.Time
 
-	// Brief means that a start is going well, and that this status will soon be out of date.
+	// Brief means that a start or an end is going well, and that this status will soon be out of date.
 	Brief bool
 	Stage Stage
 }

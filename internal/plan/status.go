@@ -44,9 +44,30 @@ func (p *planner) describe() {
 	p.describeResources(&status)
 	status.Conditions = p.conditions(&status)
 	p.Memory.Status = status
+	p.Brief = len(p.Waits) == 0 && (p.aboutToRun() || p.aboutToEnd())
+}
 
-	p.Brief = p.Stage == Alive && status.Phase == v1.PodPending && len(p.Waits) == 0 &&
+func (p *planner) aboutToRun() bool {
+	return p.Stage == Alive && p.Memory.Status.Phase == v1.PodPending &&
 		!slices.ContainsFunc(p.Steps, func(step Step) bool { return step.Kind == PostStart })
+}
+
+// aboutToEnd reports whether the last container has just exited, so that the terminal phase is a moment away.
+func (p *planner) aboutToEnd() bool {
+	var lastExit time.Time
+	for _, instance := range p.seen.Runtime.Instances {
+		if instance.State != Exited {
+			return false
+		}
+		if instance.FinishedAt.After(lastExit) {
+			lastExit = instance.FinishedAt
+		}
+	}
+	if p.Stage != Ending || !p.within(lastExit, pause) {
+		return false
+	}
+	p.wakeAt(lastExit.Add(pause))
+	return true
 }
 
 // phase turns terminal only when everything has stopped, and then stays.

@@ -22,7 +22,7 @@ type Wish struct {
 	Pod *v1.Pod
 	// Status has only what the node owns, with times cut to seconds.
 	Status v1.PodStatus
-	// Brief means that a start is under way and nothing is wrong, so the status may wait a little for a better one.
+	// Brief means that a start or an end is under way and nothing is wrong, so the status may wait a little for a better one.
 	Brief bool
 	// Cleared means that nothing is left on the node: a terminating pod is deleted once its final status is
 	// written, and so is the mirror of a withdrawn static pod.
