@@ -65,7 +65,7 @@ var symptoms = []struct {
 	{pulling, []string{"not found", "manifest unknown"}, "the registry has no such image or tag", "Correct the image's name or tag, or push it."},
 	{pulling, []string{"default image tag"}, "its name is not valid", "Correct the image's name."},
 	{
-		pulling, []string{"no such host", "connection refused", "i/o timeout", "x509: ", "network is unreachable", "dial tcp"},
+		pulling, []string{"no such host", "connection refused", "i/o timeout", "x509: ", "tls: ", "network is unreachable", "dial tcp"},
 		"the registry cannot be reached", "Check the registry's address, and the node's DNS, proxy and trusted certificates.",
 	},
 	{sandboxing, []string{"setup network", "destroy network", "cni plugin", "plugin type="}, "the network plugin (CNI) fails", cniAdvice},
