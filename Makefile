@@ -18,7 +18,7 @@ go:
 	@test/harness/setup go
 
 help: ## List the targets
-	@sed -nE 's/^([a-z0-9-]+):.*## (.*)/\1\t\2/p' $(MAKEFILE_LIST) | expand -t 16
+	@sed -nE 's/^([a-z0-9-]+):.*## (.*)/\1\t\2/p' $(MAKEFILE_LIST) | expand -t 22
 
 clean: ## Remove what was built in the checkout
 	rm -rf bin dist examples/images

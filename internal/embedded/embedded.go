@@ -18,7 +18,6 @@ import (
 	"strconv"
 	"syscall"
 
-	"cleat/internal/podspec"
 	"cleat/internal/source"
 )
 
@@ -107,10 +106,13 @@ func checkManifests(paths []string) error {
 			return err
 		}
 		for _, pod := range pods {
-			if other, ok := definedIn[podspec.FullName(pod)]; ok {
-				return fmt.Errorf("%s: metadata.name: pod %s is also in %s", path, label(pod), other)
+			// The agent would leave the second pod out, and it would be waited for in vain.
+			for _, claim := range []string{"metadata.name: pod " + label(pod), "metadata.uid: " + string(pod.UID)} {
+				if other, ok := definedIn[claim]; ok {
+					return fmt.Errorf("%s: %s is also in %s", path, claim, other)
+				}
+				definedIn[claim] = path
 			}
-			definedIn[podspec.FullName(pod)] = path
 		}
 	}
 	if len(definedIn) == 0 {

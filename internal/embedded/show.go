@@ -27,10 +27,13 @@ type show struct {
 	out  *log.Logger // keeps lines whole
 	logs *logs.Manager
 
-	said    map[string]string     // by subject and topic: the last thing said
+	said    map[topic]string      // the last thing said
 	readers map[string]*logReader // by instance
 	reading sync.WaitGroup
 }
+
+// topic is one aspect of a pod or a container.
+type topic struct{ subject, aspect string }
 
 // logReader follows one instance's log.
 type logReader struct {
@@ -41,7 +44,7 @@ type logReader struct {
 }
 
 func newShow(out io.Writer, reader *logs.Manager) *show {
-	return &show{out: log.New(out, "", 0), logs: reader, said: map[string]string{}, readers: map[string]*logReader{}}
+	return &show{out: log.New(out, "", 0), logs: reader, said: map[topic]string{}, readers: map[string]*logReader{}}
 }
 
 // label is a pod's name as its manifest has it.
@@ -117,8 +120,8 @@ func resultOf(pod *v1.Pod) int {
 }
 
 // say prints news: what was last said on a topic is not repeated.
-func (s *show) say(subject, topic, text string) {
-	if key := subject + " " + topic; s.said[key] != text {
+func (s *show) say(subject, aspect, text string) {
+	if key := (topic{subject, aspect}); s.said[key] != text {
 		s.said[key] = text
 		s.out.Printf("%s: %s", subject, text)
 	}
@@ -143,11 +146,11 @@ func (s *show) update(ctx context.Context, view *podview.Pod) (ended bool) {
 			s.say(subject(entry.Container), "stop", "stopping: "+entry.Why)
 		}
 	}
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == v1.PodReady && (condition.Status == v1.ConditionTrue || s.said[label(pod)+" ready"] != "") &&
-			!view.Ending && !podspec.IsTerminal(pod.Status.Phase) {
-			s.say(label(pod), "ready", map[bool]string{true: "ready", false: "not ready"}[condition.Status == v1.ConditionTrue])
-		}
+	switch {
+	case slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == v1.ConditionTrue }):
+		s.say(label(pod), "ready", "ready")
+	case s.said[topic{label(pod), "ready"}] != "" && !view.Ending:
+		s.say(label(pod), "ready", "not ready")
 	}
 	if !podspec.IsTerminal(pod.Status.Phase) && view.GoneAt.IsZero() {
 		return false

@@ -172,6 +172,8 @@ func TestRun(t *testing.T) {
 			broken := file(t, "broken.yaml", []byte("apiVersion: v1\nkind: Pod\nspec: {containers: 7}\n"))
 			start(t, n, false, good, broken).expect(1, broken, "spec.containers")
 			start(t, n, false, good, good).expect(1, good, "pod good is also in")
+			pinned := func(p *v1.Pod) { p.UID = "same" }
+			start(t, n, false, manifest(t, "one", "true", pinned), manifest(t, "two", "true", pinned)).expect(1, "two.yaml", "metadata.uid")
 			start(t, n, false, "--image", broken, good).expect(1, broken, "not loaded as an image archive")
 			start(t, n, false).expect(1, "name a manifest")
 		},
