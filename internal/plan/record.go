@@ -40,6 +40,8 @@ type Marks struct {
 	Replaced int32 `json:"replaced,omitempty"`
 	// Retired covers every instance from before the latest restart of all containers.
 	Retired int32 `json:"retired,omitempty"`
+	// Resizing is set before an instance is resized. Until it is cleared, what the instance has is not known.
+	Resizing int32 `json:"resizing,omitempty"`
 	// Resized names the instance that Resources applies to, instead of what it was created with.
 	Resized   int32                    `json:"resized,omitempty"`
 	Resources *v1.ResourceRequirements `json:"resources,omitempty"`
@@ -135,7 +137,7 @@ func (p *planner) finalFailure() *podspec.Verdict {
 const evictionPatience = 200 * time.Millisecond
 
 // storeFirst holds back the steps that act on a decision until it is on disk, or the disk has refused it.
-// Only the start of a run-once container insists: see startInstance.
+// Only a resize and the start of a run-once container insist.
 func (p *planner) storeFirst() {
 	record, store := &p.Memory.Record, p.progress(Key{Kind: Store})
 	if p.stored() || p.Stage >= Released && p.seen.Withdrawn {

@@ -20,8 +20,8 @@ func (p *planner) resize() {
 			continue
 		}
 		p.noteResources(c)
-		// A call that failed may have worked all the same, so it is repeated even if the resize was taken back.
-		if !sameResources(p.actuated(c), podspec.Resources(p.Pod, c.Container)) || p.progress(c.key(ResizeContainer)).Failed != nil {
+		// A call whose answer was lost may have worked, so it is repeated even if the resize was taken back.
+		if !sameResources(p.actuated(c), podspec.Resources(p.Pod, c.Container)) || c.marks.Resizing == c.last.Attempt+1 {
 			outdated = append(outdated, c)
 		}
 	}
@@ -33,6 +33,8 @@ func (p *planner) resize() {
 		step.Envelope = step.Envelope.Around(podspec.EnvelopeOf(p.actuatedPod(outdated)))
 		if cgroup.Done != nil {
 			step.Envelope = step.Envelope.Around(cgroup.Done.Envelope)
+		} else if slices.ContainsFunc(outdated, func(c *container) bool { return c.marks.Resizing == c.last.Attempt+1 }) {
+			step.Envelope = step.Envelope.Around(podspec.Envelope{}) // an earlier agent may have left any size
 		}
 	}
 	if cgroup.Done == nil || cgroup.Done.Envelope != step.Envelope || cgroup.Failed != nil || cgroup.Running != nil {
@@ -44,7 +46,13 @@ func (p *planner) resize() {
 	}
 	for _, c := range outdated {
 		if c.current && !p.resizeRestarts(c) {
-			p.want(Step{Key: c.key(ResizeContainer), Revision: p.Memory.Record.Revision, Why: "the container was resized"})
+			if c.marks.Resizing != c.last.Attempt+1 {
+				c.marks.Resizing = c.last.Attempt + 1
+				p.mark(c)
+			}
+			if p.stored() {
+				p.want(Step{Key: c.key(ResizeContainer), Revision: p.Memory.Record.Revision, Why: "the container was resized"})
+			}
 		}
 	}
 }
@@ -57,7 +65,7 @@ func (p *planner) noteResources(c *container) {
 		// The allocation does not change while the step runs, so the step applied the previous plan's.
 		pod := p.seen.Memory.Record.Allocation.Apply(p.Pod)
 		spec, _ := podspec.Container(pod, c.Name)
-		has, c.marks.ResizedAt = podspec.Resources(pod, spec), done.Revision
+		has, c.marks.ResizedAt, c.marks.Resizing = podspec.Resources(pod, spec), done.Revision, 0
 	case c.last.Resources == nil && c.marks.Resized != c.last.Attempt+1:
 		has = podspec.Resources(p.Pod, c.Container) // another agent made it, and this allocation is from its status
 	default:

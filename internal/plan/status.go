@@ -115,8 +115,8 @@ func (p *planner) containerStatus(c *container) v1.ContainerStatus {
 	status.State, status.LastTerminationState = p.states(c)
 	// The API refuses to see a container leave the terminated state unless its policy would restart it.
 	// That happens to the init containers of a pod that has lost its sandbox.
-	if ended := c.shown.State.Terminated; ended != nil && status.State.Terminated == nil &&
-		!restarts(c, p.declaredPolicy(c), ended.ExitCode) && !p.mayRestartAll() {
+	if c.shown.State.Terminated != nil && status.State.Terminated == nil &&
+		(p.staysTerminated(c, &p.seen.Memory.Status) || p.staysTerminated(c, p.seen.Reported)) {
 		return *c.shown
 	}
 	if last := c.last; last != nil {
@@ -135,6 +135,14 @@ func (p *planner) containerStatus(c *container) v1.ContainerStatus {
 		status.AllocatedResources, status.Resources = c.Resources.Requests, p.shownResources(c)
 	}
 	return status
+}
+
+func (p *planner) staysTerminated(c *container, status *v1.PodStatus) bool {
+	if status == nil {
+		return false
+	}
+	ended := findStatus(status, c.Name).State.Terminated
+	return ended != nil && !restarts(c, p.declaredPolicy(c), ended.ExitCode) && !p.mayRestartAll()
 }
 
 // states returns a container's state, and the one before it.

@@ -90,6 +90,8 @@ func (w *world) apply(command string) {
 		runtime.Sandboxes = []Sandbox{{ID: "sandbox.0", Ready: true, IPs: []string{"10.0.0.1"}, Manifest: args[0]}}
 	case "find-sandbox":
 		runtime.Sandboxes[0].Ready = true
+	case "remove": // CONTAINER
+		runtime.Instances = slices.DeleteFunc(runtime.Instances, func(i Instance) bool { return i.Name == args[0] })
 	case "wipe-runtime":
 		*runtime = Runtime{}
 	case "restart-agent": // [offline]

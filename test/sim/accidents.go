@@ -179,6 +179,7 @@ func (w *world) damageRecord() string {
 	key := pick(w, slices.Sorted(maps.Keys(w.records))...)
 	delete(w.records, key)
 	w.forget(types.UID(key))
+	w.byUID[types.UID(key)].damaged = true
 	w.crash(w.Between(0, time.Second))
 	return key
 }

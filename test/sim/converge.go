@@ -99,7 +99,12 @@ func (w *world) whyRunningPodDiffers(pod *v1.Pod, story *story) string {
 		case shown == nil:
 			return spec.Name + " has no status"
 		case i >= 0:
-			if why := whyInstanceDiffers(story.runs[i], spec, role, shown, resizePending); why != "" {
+			why := whyInstanceDiffers(story.runs[i], spec, role, shown)
+			// Only the record tells what a resize has left.
+			if why == "" && role != podspec.Ephemeral && !story.damaged {
+				why = whySizeDiffers(story.runs[i], spec, shown, resizePending)
+			}
+			if why != "" {
 				return spec.Name + " " + why
 			}
 			mainRuns = mainRuns || role == podspec.Main
@@ -121,7 +126,7 @@ func (w *world) whyRunningPodDiffers(pod *v1.Pod, story *story) string {
 	return ""
 }
 
-func whyInstanceDiffers(c *containerd.Container, spec *v1.Container, role podspec.Role, shown *v1.ContainerStatus, resizePending bool) string {
+func whyInstanceDiffers(c *containerd.Container, spec *v1.Container, role podspec.Role, shown *v1.ContainerStatus) string {
 	switch {
 	case shown.State.Running == nil || bareID(shown.ContainerID) != c.ID:
 		return "runs as " + c.ID + ", which the status does not show"
@@ -130,6 +135,12 @@ func whyInstanceDiffers(c *containerd.Container, spec *v1.Container, role podspe
 		return "is not ready"
 	case c.Config.Image.UserSpecifiedImage != spec.Image:
 		return "runs an old image"
+	}
+	return ""
+}
+
+func whySizeDiffers(c *containerd.Container, spec *v1.Container, shown *v1.ContainerStatus, resizePending bool) string {
+	switch {
 	case c.Resources.CpuShares != crispec.CPUShares(shown.Resources.Requests.Cpu().MilliValue()):
 		return "has other resources than the status shows"
 	case !resizePending && !shown.Resources.Requests.Cpu().Equal(*spec.Resources.Requests.Cpu()):

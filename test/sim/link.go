@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/grpc"
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	kubelettypes "k8s.io/kubelet/pkg/types"
@@ -36,6 +37,7 @@ type call struct {
 // send puts a call through the faults.
 func (a *agent) send(ctx context.Context, c call, serve func() error) error {
 	w := a.w
+	w.bug("task", c.uid)
 	if c.step != "" && !a.Dead() {
 		w.Steps[c.step]++
 	}
@@ -224,7 +226,13 @@ func (l apiLink) PatchStatus(ctx context.Context, _, name string, patch []byte) 
 }
 
 func (l apiLink) Get(ctx context.Context, _, name string) (*v1.Pod, error) {
-	return l.request(ctx, false, func() (*v1.Pod, error) { return l.w.api.Get(name) })
+	return l.request(ctx, false, func() (*v1.Pod, error) {
+		if pod := l.w.api.Pod(name); pod != nil {
+			return pod, nil
+		}
+		// The node authorizer answers before anyone looks for the pod.
+		return nil, apierrors.NewForbidden(v1.Resource("pods"), name, errors.New("no relationship between the node and this object"))
+	})
 }
 
 func (l apiLink) Create(ctx context.Context, mirror *v1.Pod) (*v1.Pod, error) {

@@ -40,10 +40,8 @@ type story struct {
 	runs []*containerd.Container
 	// The agent may stop the pod's containers once something outside has meddled with it, or an exit was decisive.
 	meddled, decisiveExit bool
-	// forgotten means that the agent may have no record of the pod, through no fault of its own.
-	forgotten bool
-	// known means that the pod has been on the node, so that a restarted agent books it without admission.
-	known bool
+	// forgotten means that the agent may have no record of the pod, because a write failed or the file was damaged.
+	forgotten, damaged bool
 	// renumbered means that a sandbox was taken from the runtime, and with it the count of attempts.
 	renumbered bool
 	ended      bool // the API has shown a terminal phase

@@ -220,8 +220,12 @@ func (o objectsPort) Release(uid types.UID)      { delete(o.held, uid) }
 // ledgerPort passes calls on to the real ledger.
 type ledgerPort struct{ *agent }
 
-func (l ledgerPort) Grant(uid types.UID) plan.Grant { return l.ledger.Grant(uid) }
-func (l ledgerPort) End(uid types.UID)              { l.ledger.End(uid) }
+func (l ledgerPort) Grant(uid types.UID) plan.Grant {
+	l.w.bug("step", uid)
+	return l.ledger.Grant(uid)
+}
+
+func (l ledgerPort) End(uid types.UID) { l.ledger.End(uid) }
 
 func (l ledgerPort) Release(uid types.UID) {
 	l.w.mustHaveStopped(TeardownComesLast, uid, "the release of its room")

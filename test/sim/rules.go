@@ -79,7 +79,6 @@ func (w *world) lifeEnded(uid types.UID) {
 func (w *world) sandboxReady(s *containerd.Sandbox) {
 	w.note("runtime", "has sandbox %s for %s #%d", s.ID, uidOf(s), s.Config.Metadata.Attempt)
 	story := w.storyOf(s.Config.Annotations)
-	story.known = true
 	for _, other := range w.runtime.Sandboxes {
 		if other != s && other.Ready && uidOf(other) == uidOf(s) && !story.renumbered {
 			w.broke(OneSandbox, "%s has %s and %s", uidOf(s), other.ID, s.ID)
@@ -214,7 +213,7 @@ func (a *agent) grantChanged(uid types.UID) {
 	}
 	before, wasBooked := a.booked[uid]
 	a.booked[uid] = grant.Allocation.Claim.Requests.Cpu().MilliValue()
-	if a.booked[uid] <= before || !wasBooked && story.known {
+	if a.booked[uid] <= before || !wasBooked && w.wasOnNode(uid, story) {
 		return
 	}
 	var total int64
@@ -227,6 +226,14 @@ func (a *agent) grantChanged(uid types.UID) {
 	if total > w.allocatable {
 		w.broke(Fits, "granting %s %dm makes %dm of %dm", uid, a.booked[uid], total, w.allocatable)
 	}
+}
+
+// wasOnNode reports whether a restarted agent may book the pod without admission.
+func (w *world) wasOnNode(uid types.UID, story *story) bool {
+	shown := slices.Concat(story.pod.Status.InitContainerStatuses, story.pod.Status.ContainerStatuses)
+	return len(story.runs) > 0 || story.renumbered ||
+		slices.ContainsFunc(shown, func(c v1.ContainerStatus) bool { return c.ContainerID != "" }) ||
+		slices.ContainsFunc(w.runtime.Sandboxes, func(s *containerd.Sandbox) bool { return uidOf(s) == uid })
 }
 
 func (w *world) deleting(pod *v1.Pod, uid types.UID) {

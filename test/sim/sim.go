@@ -78,7 +78,8 @@ type world struct {
 	until     map[Fault]time.Duration // when each lasting fault ends
 	sick      map[ailment]time.Duration
 	stuck     types.UID
-	nextDelay time.Duration // overrides the length of the runtime's next piece of work
+	bug       func(where string, uid types.UID) // may panic
+	nextDelay time.Duration                     // overrides the length of the runtime's next piece of work
 
 	// The truth that the rules need.
 	stories   map[string]*story
@@ -105,6 +106,7 @@ func newWorld(seed uint64, options Options) *world {
 		Loop: loop.New(seed), Options: options, Result: Result{Faults: map[Fault]int{}, Steps: map[plan.Kind]int{}},
 		records: map[string]plan.Record{}, holdings: map[types.UID]*holdings{}, manifests: map[string]*v1.Pod{},
 		allocatable: fullNode, hasEvents: true, until: map[Fault]time.Duration{}, sick: map[ailment]time.Duration{},
+		bug:     func(string, types.UID) {},
 		stories: map[string]*story{}, byUID: map[types.UID]*story{}, instances: map[string]*containerd.Container{},
 	}
 	w.api = apiserver.New(w.Now, w.apiChanged)

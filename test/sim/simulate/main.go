@@ -20,7 +20,7 @@ func main() {
 	flag.Parse()
 	debug.SetGCPercent(sim.GCPercent)
 
-	failed := false
+	var failed bool
 	if *replay > 0 {
 		out := bufio.NewWriter(os.Stdout)
 		failed = sim.Run(*replay, sim.Options{History: out}).Violation != nil
