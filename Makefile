@@ -8,7 +8,8 @@ export PATH := $(CLEAT_CACHE)/go/bin:$(PATH):/usr/local/go/bin:/usr/sbin:/sbin
 export GOFLAGS ?= -buildvcs=false
 
 MAKEFLAGS += --no-print-directory
-RELEASE_FLAGS := -tags grpcnotrace -ldflags '-s -w'
+# Most of the agent's resident memory is its code. Inlining only in Go's runtime makes that a tenth smaller.
+RELEASE_FLAGS := -tags grpcnotrace -gcflags=all=-l -gcflags=runtime= -gcflags=internal/...= -ldflags '-s -w -funcalign=16'
 
 .PHONY: build go help clean
 build: go ## Build bin/cleat, static and stripped

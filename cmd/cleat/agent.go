@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 
 	"k8s.io/klog/v2"
 
@@ -13,6 +14,9 @@ import (
 	"cleat/internal/config"
 	"cleat/internal/version"
 )
+
+// gcPercent is half of Go's default. The heap is a few megabytes, so collecting it more often costs little.
+const gcPercent = 50
 
 func runAgent(ctx context.Context, args []string) error {
 	cfg, warnings, err := config.Load(args)
@@ -31,6 +35,9 @@ func runAgent(ctx context.Context, args []string) error {
 	}
 	if err != nil {
 		return err
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
 	}
 	if err := agent.Run(ctx, cfg); err != nil {
 		slog.Error("cleat cannot go on", "err", err)

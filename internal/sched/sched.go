@@ -1,11 +1,12 @@
-// Package sched is the seam between the agent's state machines and time. In production each machine has a
-// goroutine; a simulator runs them all on one thread, from a seed.
+// Package sched is the seam between the agent's state machines and time. In production machines run side by
+// side; a simulator runs them all on one thread, from a seed.
 package sched
 
 import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -27,8 +28,9 @@ type Scheduler interface {
 
 // Real is the Scheduler of a running agent. Its machines stop when the context ends.
 type Real struct {
-	ctx   context.Context
-	tasks sync.WaitGroup
+	ctx      context.Context
+	tasks    sync.WaitGroup
+	stopping sync.RWMutex
 }
 
 // NewReal returns a scheduler on the real clock.
@@ -43,40 +45,48 @@ func (*Real) Random() float64 { return rand.Float64() }
 // Go implements Scheduler.
 func (r *Real) Go(task func()) { r.tasks.Go(task) }
 
+// Wait returns when every step and task has ended. Call it once the context has.
+func (r *Real) Wait() {
+	r.stopping.Lock() // a machine that saw the context alive has been counted by now
+	defer r.stopping.Unlock()
+	r.tasks.Wait()
+}
+
 // longestSleep bounds how late a step comes when the wall clock jumps ahead, which timers do not notice.
 const longestSleep = 5 * time.Minute
 
+// machine has a goroutine only while it has something to do, so an idle pod holds no stack.
+type machine struct {
+	*Real
+	step  Step
+	timer *time.Timer // only its goroutine touches it
+	// wakes counts the wake-ups that no step has followed yet. It stays above zero once the machine has ended.
+	wakes atomic.Int64
+}
+
 // Drive implements Scheduler.
-func (r *Real) Drive(step Step) func() {
-	woken := make(chan struct{}, 1)
-	r.tasks.Go(func() {
-		timer := time.NewTimer(longestSleep)
-		timer.Stop()
-		for {
-			select {
-			case <-r.ctx.Done():
-				return
-			case <-woken:
-			case <-timer.C:
-			}
-			wakeAt, done := step()
-			switch {
-			case done:
-				return
-			case wakeAt.IsZero():
-				timer.Stop()
-			default:
-				timer.Reset(min(time.Until(wakeAt), longestSleep))
-			}
-		}
-	})
-	return func() {
-		select {
-		case woken <- struct{}{}:
-		default:
+func (r *Real) Drive(step Step) func() { return (&machine{Real: r, step: step}).wake }
+
+func (m *machine) wake() {
+	if m.wakes.Add(1) == 1 && m.stopping.TryRLock() {
+		defer m.stopping.RUnlock()
+		if m.ctx.Err() == nil {
+			m.tasks.Go(m.run)
 		}
 	}
 }
 
-// Wait returns when every machine and task has ended.
-func (r *Real) Wait() { r.tasks.Wait() }
+func (m *machine) run() {
+	for wakes := m.wakes.Load(); wakes > 0 && m.ctx.Err() == nil; wakes = m.wakes.Add(-wakes) {
+		if m.timer != nil {
+			m.timer.Stop()
+		}
+		wakeAt, done := m.step()
+		if done {
+			return
+		}
+		if !wakeAt.IsZero() {
+			m.timer = time.AfterFunc(min(time.Until(wakeAt), longestSleep), m.wake)
+		}
+	}
+}
