@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -184,6 +185,9 @@ func TestSwapsRestartNothing(t *testing.T) {
 	s.Pods.Wait(t, "upstream-sized", "is resized", func(p *v1.Pod) bool { return cluster.Ready(p) && cluster.Main(p).RestartCount == 1 })
 	s.await(t, "upstream-sized")
 
+	// However it was started, upstream takes a container of less than 10 s to be new, and so not yet ready.
+	started := cluster.Main(s.Pods.Wait(t, "cleat-probed", "is Ready", cluster.Ready)).State.Running.StartedAt
+	cluster.Eventually(t, "the probed container is old enough", func() bool { return time.Since(started.Time) > 12*time.Second })
 	s.swap(t, "back", "2")
 	s.addWidgetPod(t, "third")
 	s.Create(t, cluster.Pod("stranger", workload, using(private, v1.PullNever)))
