@@ -121,6 +121,9 @@ func (m *Manager) prepare(ctx context.Context, pod *v1.Pod, ref reference) (type
 	if err != nil {
 		return "", err
 	}
+	if err := m.checkForerunner(wanted); err != nil {
+		return "", err
+	}
 	for name := range wanted.DriverState {
 		if _, err := m.drivers.instance(name); err != nil {
 			return "", err // before anything is recorded, so that the pod can be deleted without the driver
@@ -144,6 +147,18 @@ func (m *Manager) prepare(ctx context.Context, pod *v1.Pod, ref reference) (type
 		state[name] = driverState{devices}
 	}
 	return c.ClaimUID, m.change(func() { c.DriverState, c.prepared = state, true })
+}
+
+// checkForerunner waits out a claim that was deleted by force and made again, and may have been given the same devices.
+func (m *Manager) checkForerunner(wanted *claim) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for uid, c := range m.claims {
+		if uid != wanted.ClaimUID && c.Namespace == wanted.Namespace && c.ClaimName == wanted.ClaimName {
+			return fmt.Errorf("old ResourceClaim with same name %s and different UID %s still exists on the node", c.ClaimName, uid)
+		}
+	}
+	return nil
 }
 
 // fetch gets a claim, if the control plane has given it to this very pod.

@@ -32,6 +32,7 @@ type world struct {
 	api.UnimplementedDRAPluginServer
 	calls   chan string
 	failing atomic.Bool
+	remade  string // part of every claim's UID
 }
 
 func (w *world) Claim(_ context.Context, namespace, name string) (*resourceapi.ResourceClaim, error) {
@@ -39,7 +40,7 @@ func (w *world) Claim(_ context.Context, namespace, name string) (*resourceapi.R
 		ReservedFor: []resourceapi.ResourceClaimConsumerReference{{UID: "a"}, {UID: "b"}},
 		Allocation:  &resourceapi.AllocationResult{Devices: resourceapi.DeviceAllocationResult{Results: []resourceapi.DeviceRequestAllocationResult{{Driver: "d"}}}},
 	}}
-	claim.Namespace, claim.Name, claim.UID = namespace, name, types.UID(name)
+	claim.Namespace, claim.Name, claim.UID = namespace, name, types.UID(name+w.remade)
 	return claim, nil
 }
 
@@ -169,6 +170,19 @@ func TestAFailedPrepareIsOnRecordAndUndone(t *testing.T) {
 	w.failing.Store(false)
 	must(t, m.Unprepare(t.Context(), m.Holders()[0]))
 	w.expect(t, "prepare unprepare")
+}
+
+func TestARemadeClaimWaitsForItsForerunner(t *testing.T) {
+	w := &world{calls: make(chan string, 10)}
+	m, err := New(t.TempDir(), w, nil)
+	must(t, err)
+	connect(t, m, w)
+	must(t, m.Prepare(t.Context(), podOf("a"), false))
+	w.remade = "2"
+	fails(t, m.Prepare(t.Context(), podOf("b"), false), "still exists")
+	must(t, m.Unprepare(t.Context(), "a"))
+	must(t, m.Prepare(t.Context(), podOf("b"), false))
+	w.expect(t, "prepare unprepare prepare")
 }
 
 func TestUpkeep(t *testing.T) {

@@ -165,7 +165,8 @@ func (p Previous) mirrorOf(ctx context.Context, pod *v1.Pod) *v1.Pod {
 		if err == nil {
 			return mirror
 		}
-		if apierrors.IsNotFound(err) || !pause(ctx, 500*time.Millisecond) {
+		// The node authorizer forbids reading a pod that does not exist.
+		if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || !pause(ctx, 500*time.Millisecond) {
 			break
 		}
 	}

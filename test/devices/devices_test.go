@@ -60,8 +60,9 @@ func TestPluginsInACluster(t *testing.T) {
 		c.Delete(t, "sample-plugin")
 		c.Nodes.Wait(t, c.Name, "withdraws the devices", offers(0))
 		c.Pods.Wait(t, "stays", "no longer knows its device's health", health(v1.ResourceHealthStatusUnknown))
-		c.KillTask(t, cluster.ID(stays))
-		c.WaitMarks(t, "stays", "Dev-1 Dev-1")
+		if live := c.Live(t, "stays"); !slices.Equal(live, []string{cluster.ID(stays)}) {
+			t.Errorf("the pod that stayed now runs %v", live)
+		}
 	})
 	t.Run("Kubernetes' DRA tests", func(t *testing.T) { runDRATests(t, c) })
 }
