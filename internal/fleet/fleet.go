@@ -49,6 +49,7 @@ type member struct {
 	worker    *worker.Worker
 	pod       *v1.Pod // nil once withdrawn
 	successor *v1.Pod // a pod with the same UID, which starts when this one has gone
+	dismissed bool    // the worker leaves its mirror to the successor
 }
 
 // New returns a fleet that knows the stored records. The ledger must wake pods through the same index.
@@ -207,7 +208,7 @@ func (f *Fleet) put(pod *v1.Pod) {
 		f.ledger.Update(pod)
 		f.start(worker.Origin{Pod: pod}).pod = pod
 	case m.pod == nil:
-		m.successor = pod
+		m.successor, m.dismissed = pod, true
 		m.worker.Dismiss()
 	case !podspec.IsStatic(pod):
 		m.pod = pod
@@ -247,11 +248,14 @@ func (f *Fleet) start(origin worker.Origin) *member {
 }
 
 func (f *Fleet) gone(uid types.UID) {
-	successor := f.members[uid].successor
+	m := f.members[uid]
 	delete(f.members, uid)
 	f.remove(uid)
 	f.ledger.Forget(uid)
-	if successor != nil {
-		f.put(successor)
+	switch {
+	case m.successor != nil:
+		f.put(m.successor)
+	case m.dismissed && f.mirrors[uid] != nil: // the successor was withdrawn too
+		f.clearMirror(uid)
 	}
 }

@@ -185,7 +185,7 @@ func (w *world) setManifest(name string, pod *v1.Pod) {
 
 func (w *world) editManifest() string {
 	name := pick(w, staticNames...)
-	w.setManifest(name, w.randomManifest(name))
+	w.setManifest(name, w.asManifest(w.randomPod(name, true)))
 	return name
 }
 

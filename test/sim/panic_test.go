@@ -29,9 +29,7 @@ func TestAPanicHoldsUpOnlyItsOwnPod(t *testing.T) {
 			}
 
 			w.bug = func(string, types.UID) {}
-			if w.settle(Converges, w.whyNotConverged); w.Violation != nil {
-				t.Errorf("once the bug is gone: %v", w.Violation)
-			}
+			wantConverged(t, w)
 		})
 	}
 }

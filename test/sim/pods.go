@@ -204,12 +204,11 @@ func (w *world) createStuckPod() {
 	})
 }
 
-// randomManifest gives a static pod its identity, as the agent's source of manifests would.
-func (w *world) randomManifest(name string) *v1.Pod {
-	pod := w.randomPod(name, true)
+// asManifest gives a static pod its identity, as the agent's source of manifests would.
+func (w *world) asManifest(pod *v1.Pod) *v1.Pod {
 	digest := pod.Annotations[storyAnnotation]
 	if pod.UID = types.UID(digest); w.Chance(0.25) {
-		pod.UID = types.UID(name + ".pinned")
+		pod.UID = types.UID(pod.Name + ".pinned")
 	}
 	pod.Annotations[podspec.SourceAnnotation] = podspec.SourceFile
 	pod.Annotations[podspec.ManifestAnnotation] = digest

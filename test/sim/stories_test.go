@@ -1,0 +1,47 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/plan"
+)
+
+// These are findings that no transcript can hold, because they need the worker or the fleet.
+
+func wantConverged(t *testing.T, w *world) {
+	t.Helper()
+	if w.settle(Converges, w.whyNotConverged); w.Violation != nil {
+		t.Error(w.Violation)
+	}
+}
+
+func TestAManifestThatFlickersDuringAnOutageLeavesNoMirror(t *testing.T) {
+	w, name := fullOf(t, 0), staticNames[0]
+	pod := w.asManifest(w.plainPod(name))
+	w.setManifest(name, pod)
+	w.run(time.Minute)
+	w.until[apiOutage] = w.Elapsed() + time.Minute
+	w.setManifest(name, nil)
+	w.setManifest(name, pod)
+	w.setManifest(name, nil)
+	wantConverged(t, w)
+}
+
+func TestAProbeThatFindsAJobFinishedDoesNotRunItAgain(t *testing.T) {
+	w := fullOf(t, 0)
+	pod := w.plainPod("job")
+	pod.Spec.RestartPolicy = v1.RestartPolicyOnFailure
+	pod.Spec.Containers[0].LivenessProbe = &v1.Probe{PeriodSeconds: 5}
+	w.submit(pod)
+	w.run(10 * time.Second)
+	w.rates = map[Fault]float64{eventLost: 1}
+	w.runtime.Exit(w.runtime.Containers[0], 0)
+	w.rates = nil
+	wantConverged(t, w)
+	if phase := w.api.Pod("job").Status.Phase; phase != v1.PodSucceeded || w.Steps[plan.StartContainer] != 1 {
+		t.Errorf("the pod is %s after %d starts", phase, w.Steps[plan.StartContainer])
+	}
+}
