@@ -56,7 +56,8 @@ func (s scene) mockDriver(t *testing.T) {
 		"allocatedResourceStatuses": {"storage": "NodeResizePending"}, "conditions": [{"type": "FileSystemResizePending", "status": "True"}]}}`)
 	s.Kubectl(t, "annotate", "pod", "mock", "look=now")
 	cluster.Eventually(t, "the resize is finished", func() bool {
-		return s.Kubectl(t, "get", "pvc", "mock", "-o=jsonpath={.status.capacity.storage}{.status.allocatedResourceStatuses}{.status.conditions}") == "2Gi"
+		status := s.Kubectl(t, "get", "pvc", "mock", "-o=jsonpath={.status.capacity.storage} {.status.allocatedResourceStatuses} {.status.conditions[*].type}")
+		return strings.HasPrefix(status, "2Gi") && !strings.Contains(status, "Resize")
 	})
 	if expand := driver.Calls(handle)[2].Request.(*csi.NodeExpandVolumeRequest); expand.CapacityRange.RequiredBytes != 2<<30 {
 		t.Errorf("the driver was asked for %v", expand)

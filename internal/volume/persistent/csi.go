@@ -22,7 +22,7 @@ import (
 // short, the driver might mount the volume after it had answered the call to unmount it.
 
 func (m *Manager) driverOf(ctx context.Context, u *use) (*csi.Driver, error) {
-	m.begin(u, "waiting for CSI driver %s to answer NodeGetCapabilities", u.driver)
+	m.begin(u, "waiting for CSI driver %s to register, or to answer NodeGetCapabilities", u.driver)
 	return m.Drivers.Get(ctx, u.driver)
 }
 
