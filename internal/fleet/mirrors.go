@@ -46,6 +46,12 @@ func (f *Fleet) setMirrors(pods []*v1.Pod) {
 			f.lostMirror(f.mirrors[uid])
 		}
 	}
+	// A mirror that came and went while the watch was broken is known only to the worker that made it.
+	for _, view := range f.All() {
+		if m := f.members[view.Pod.UID]; m != nil && podspec.IsStatic(view.Pod) && view.APIUID != "" && !present[view.APIUID] {
+			m.worker.LostMirror(view.APIUID)
+		}
+	}
 	for _, pod := range pods {
 		if podspec.IsMirror(pod) {
 			f.sawMirror(pod)

@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"cleat/internal/plan"
+	"cleat/internal/podspec"
 )
 
 // These are findings that no transcript can hold, because they need the worker or the fleet.
@@ -43,5 +44,31 @@ func TestAProbeThatFindsAJobFinishedDoesNotRunItAgain(t *testing.T) {
 	wantConverged(t, w)
 	if phase := w.api.Pod("job").Status.Phase; phase != v1.PodSucceeded || w.Steps[plan.StartContainer] != 1 {
 		t.Errorf("the pod is %s after %d starts", phase, w.Steps[plan.StartContainer])
+	}
+}
+
+func TestAMirrorThatTheWatchNeverSawComesBack(t *testing.T) {
+	for name, deleted := range map[string]bool{"deleted before the list": true, "made just after the list": false} {
+		t.Run(name, func(t *testing.T) {
+			w := fullOf(t, 0)
+			w.agent.podStream = nil
+			w.setManifest(staticNames[0], w.asManifest(w.plainPod(staticNames[0])))
+			w.run(time.Minute)
+			mirror := w.api.Pod(staticNames[0])
+			if deleted {
+				w.forceDelete(mirror)
+			}
+			w.agent.podStream = &stream{}
+			w.agent.fleet.SetPods(podspec.SourceAPI, nil)
+			if !deleted {
+				w.agent.fleet.PodChanged(mirror)
+			}
+			w.run(time.Minute)
+			crashOne(t, w, w.runtime.Containers[0])
+			wantConverged(t, w)
+			if replaced := w.api.Pod(mirror.Name).UID != mirror.UID; replaced != deleted {
+				t.Errorf("the mirror was replaced: %v", replaced)
+			}
+		})
 	}
 }
