@@ -85,6 +85,7 @@ func (w watcher) watch(ctx context.Context, s session) error {
 		var task sync.WaitGroup
 		task.Go(func() {
 			w.stopPods(stopping)
+			slog.Info("No longer holding off the shutdown")
 			_ = lock.Close()
 		})
 		err := await(ctx, s, false)
@@ -127,9 +128,7 @@ func (w watcher) stopPods(ctx context.Context) {
 
 // awaitEnd waits for the pods to stop and give up their volumes, whose drivers may be pods of the next stage.
 func (w watcher) awaitEnd(ctx context.Context, uids []types.UID, patience time.Duration) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	for ctx.Err() == nil {
+	for timeout := time.After(patience); ; {
 		changed := w.Pods.Changed()
 		uids = slices.DeleteFunc(uids, func(uid types.UID) bool {
 			pod := w.Pods.ByUID(uid)
@@ -140,6 +139,10 @@ func (w watcher) awaitEnd(ctx context.Context, uids []types.UID, patience time.D
 		}
 		select {
 		case <-ctx.Done():
+			return
+		case <-timeout:
+			slog.Warn("Pods did not stop within their stage of the shutdown", "uids", uids)
+			return
 		case <-changed:
 		}
 	}
