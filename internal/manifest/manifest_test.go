@@ -192,3 +192,17 @@ func FuzzPods(f *testing.F) {
 		}
 	})
 }
+
+// A static pod restarts when its digest changes, so no release may change it: not by a new default, nor by a
+// library that encodes pods differently.
+func TestDigestIsTheSameInEveryRelease(t *testing.T) {
+	pod := one(t, `{apiVersion: v1, kind: Pod, metadata: {name: etcd, namespace: kube-system}, spec: {
+  hostNetwork: true, priorityClassName: system-node-critical, securityContext: {seccompProfile: {type: RuntimeDefault}},
+  volumes: [{name: data, hostPath: {path: /var/lib/etcd}}, {name: scratch}],
+  containers: [{name: etcd, image: "etcd:3", ports: [{containerPort: 2379}], resources: {limits: {cpu: 100m}},
+    env: [{name: IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}], volumeMounts: [{name: data, mountPath: /data}],
+    livenessProbe: {httpGet: {port: 2381}}}]}}`)
+	if got, want := Digest(pod), "a202799054398e9fd8396700fb82f2ba"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
