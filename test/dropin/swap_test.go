@@ -100,6 +100,10 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}, volu
 // swap changes agents as an operator would, and checks that the new one has taken on every pod.
 func (s *swaps) swap(t *testing.T, direction, round string) {
 	t.Helper()
+	token := func() string {
+		return s.Kubectl(t, "exec", "upstream-plain", "--", "cat", "/var/run/secrets/kubernetes.io/serviceaccount/token")
+	}
+	oldToken := token()
 	out, err := s.Command(t.Context(), "cleat-swap", direction).CombinedOutput()
 	if t.Logf("cleat-swap %s:\n%s", direction, out); err != nil {
 		t.Fatal(err)
@@ -117,6 +121,9 @@ func (s *swaps) swap(t *testing.T, direction, round string) {
 				return got == round
 			})
 		}
+	}
+	if direction == "in" {
+		cluster.Eventually(t, "a running container gets a token from cleat", func() bool { return token() != oldToken })
 	}
 	s.unchanged(t)
 }
