@@ -52,6 +52,8 @@ linters:
       dot-import-whitelist: [cleat/test/cluster]
   exclusions:
     rules:
+      - linters: [errchkjson]
+        path: _test\.go
       # Closing what was only read cannot lose anything. A written file's Close is checked where it is called.
       - linters: [errcheck]
         source: '^\s*defer .*\.Close\(\)'
