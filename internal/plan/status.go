@@ -18,7 +18,8 @@ func (p *planner) describe() {
 	status := v1.PodStatus{ObservedGeneration: p.Pod.Generation, Phase: p.phase(), QOSClass: podspec.QOS(p.Pod)}
 	terminal := podspec.IsTerminal(status.Phase)
 	// The outcome of a pod that is on its way out of the API is not worth a write.
-	if terminal && record.Outcome == "" && record.Allocation != nil && p.Pod.DeletionTimestamp == nil && !p.seen.Withdrawn {
+	// Others can call a pod finished while it runs, but a stored outcome says that it holds no room.
+	if terminal && p.Stage >= Released && record.Outcome == "" && record.Allocation != nil && p.Pod.DeletionTimestamp == nil && !p.seen.Withdrawn {
 		p.decide().Outcome = status.Phase
 	}
 	switch {
@@ -152,6 +153,10 @@ func (p *planner) states(c *container) (now, before v1.ContainerState) {
 		return v1.ContainerState{Running: &v1.ContainerStateRunning{StartedAt: apiTime(c.last.StartedAt)}}, p.terminated(c.prior)
 	case c.last != nil && (p.Stage != Alive || c.waiting == nil && !p.awaitsNewStart(c)):
 		return p.terminated(c.last), p.terminated(c.prior)
+	case c.role == podspec.Main && p.Memory.Record.Outcome == v1.PodSucceeded:
+		lost := lostInstance(c.Name, 0)
+		lost.ExitCode = 0 // the outcome proves that much
+		return p.terminated(lost), before
 	case (p.Stage >= Released || p.Memory.Record.Outcome != "") && !c.isInit() && p.mainsWereDue():
 		lost := lostInstance(c.Name, 0)
 		lost.Message = "The pod ended before this container was started"

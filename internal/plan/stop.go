@@ -62,7 +62,8 @@ func (p *planner) keepServing() {
 	for i := range p.containers {
 		p.watchReadiness(&p.containers[i])
 	}
-	if p.done(MountVolumes) && !p.seen.Withdrawn {
+	// A call that was given up on can add an instance even after the volumes have gone. They must stay gone.
+	if p.done(MountVolumes) && !p.seen.Withdrawn && p.progress(Key{Kind: UnmountVolumes}) == (Progress{}) {
 		p.mountVolumes()
 	}
 }

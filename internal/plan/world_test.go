@@ -92,6 +92,12 @@ func (w *world) apply(command string) {
 		runtime.Sandboxes[0].Ready = true
 	case "remove": // CONTAINER
 		runtime.Instances = slices.DeleteFunc(runtime.Instances, func(i Instance) bool { return i.Name == args[0] })
+	case "late-instance": // CONTAINER
+		runtime.Instances = append(runtime.Instances, Instance{ID: args[0] + ".0", SandboxID: runtime.Sandboxes[0].ID, Name: args[0]})
+	case "change-objects":
+		w.seen.ObjectChanges++
+	case "api-phase": // PHASE
+		w.seen.Reported = &v1.PodStatus{Phase: v1.PodPhase(args[0])}
 	case "wipe-runtime":
 		*runtime = Runtime{}
 	case "restart-agent": // [offline]
