@@ -153,9 +153,10 @@ func (p *planner) states(c *container) (now, before v1.ContainerState) {
 		return v1.ContainerState{Running: &v1.ContainerStateRunning{StartedAt: apiTime(c.last.StartedAt)}}, p.terminated(c.prior)
 	case c.last != nil && (p.Stage != Alive || c.waiting == nil && !p.awaitsNewStart(c)):
 		return p.terminated(c.last), p.terminated(c.prior)
-	case c.role == podspec.Main && p.Memory.Record.Outcome == v1.PodSucceeded:
+	case c.role == podspec.Main && p.Memory.Record.Outcome == v1.PodSucceeded,
+		c.role == podspec.Init && c.last == nil && p.initialized:
 		lost := lostInstance(c.Name, 0)
-		lost.ExitCode = 0 // the outcome proves that much
+		lost.ExitCode = 0 // what came after it proves that much
 		return p.terminated(lost), before
 	case (p.Stage >= Released || p.Memory.Record.Outcome != "") && !c.isInit() && p.mainsWereDue():
 		lost := lostInstance(c.Name, 0)

@@ -158,13 +158,15 @@ func (w *world) markUnready() string {
 	})
 }
 
+const reasonNodeLost = "NodeLost"
+
 // markFailed is what the pod collector does when it takes the node for gone.
 func (w *world) markFailed() string {
 	return w.edit(func(pod *v1.Pod, story *story) string {
 		if podspec.IsTerminal(pod.Status.Phase) {
 			return nothing
 		}
-		pod.Status.Phase, pod.Status.Reason, story.meddled = v1.PodFailed, "NodeLost", true
+		pod.Status.Phase, pod.Status.Reason, story.meddled = v1.PodFailed, reasonNodeLost, true
 		return ""
 	})
 }
