@@ -1,7 +1,6 @@
 package devices
 
 import (
-	"cmp"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -19,21 +18,24 @@ import (
 	"cleat/test/cluster"
 )
 
-// runDRATests runs Kubernetes' own tests, which bring its test driver. dra.txt names them without their [labels];
-// those marked with a star run unless CLEAT_DRA gives a pattern for others, such as "." for all.
+// runDRATests runs Kubernetes' own tests, which bring its test driver. dra.txt names them without their [labels],
+// and CLEAT_DRA is a pattern that picks among them.
 func runDRATests(t *testing.T, c *cluster.Cluster) {
+	if os.Getenv("CLEAT_DRA") == "" {
+		t.Skip("each waits 30 s for its driver's ResourceSlices to go: run make test-dra")
+	}
 	proxy, err := os.ReadFile(cluster.Build(t, "cleat/test/devices/proxy"))
 	cluster.Must(t, err)
 	c.AddImage(t, "sig-storage/hostpathplugin:v1.17.1", cluster.Image{Files: fstest.MapFS{"hostpathplugin": {Data: proxy, Mode: 0o755}}})
 
 	list, err := os.ReadFile(filepath.Join(cluster.Repository(), "test/devices/dra.txt"))
 	cluster.Must(t, err)
-	wanted := regexp.MustCompile(cmp.Or(os.Getenv("CLEAT_DRA"), `^\*`))
+	wanted := regexp.MustCompile(os.Getenv("CLEAT_DRA"))
 	report := filepath.Join(c.Dir, "report.json")
 	argv := []string{"ginkgo", "--no-color", "--silence-skips", "--json-report=" + report, "--timeout=" + (5 * cluster.Patience).String()}
 	var names []string
 	for line := range strings.Lines(string(list)) {
-		if name := strings.Trim(line, "* \n"); wanted.MatchString(line) {
+		if name := strings.TrimSpace(line); wanted.MatchString(line) {
 			const labels = `( +\[[^]]*\])*`
 			names = append(names, name)
 			argv = append(argv, `--focus=\[DRA\]`+labels+" +"+strings.ReplaceAll(regexp.QuoteMeta(name), " ", labels+" +")+labels+"$")
