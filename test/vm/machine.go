@@ -44,7 +44,7 @@ func Boot(t *testing.T, box *cluster.Node, files map[string]string) *Machine {
 	// The cleanup that reads the machine's journal needs it still running, which the test's context would not allow.
 	ctx, powerOff := context.WithCancel(context.WithoutCancel(t.Context()))
 	qemu := box.Command(ctx, "qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio",
-		"-machine", "q35,accel="+accelerators(), "-smp", "2", "-m", "2G", "-device", "virtio-rng",
+		"-machine", "q35", "-accel", accelerator(), "-smp", "2", "-m", "2G", "-device", "virtio-rng",
 		"-kernel", images+"/vmlinuz", "-initrd", images+"/initrd.img", "-append", "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 hugepages=8 mitigations=off",
 		"-drive", "if=virtio,format=raw,snapshot=on,file="+images+"/root.img", "-drive", "if=virtio,format=raw,readonly=on,file="+disk,
 		"-nic", "user,model=virtio-net-pci,hostfwd=tcp:"+shellAddress+"-:2323,hostfwd=tcp:"+box.IP+":10250-:10250")
@@ -63,12 +63,14 @@ func Boot(t *testing.T, box *cluster.Node, files map[string]string) *Machine {
 	return m
 }
 
-// accelerators prefers KVM, but not on a CPU without its extensions: there /dev/kvm runs only special kernels.
-func accelerators() string {
-	if cpus, _ := os.ReadFile("/proc/cpuinfo"); regexp.MustCompile(`\b(vmx|svm)\b`).Match(cpus) {
-		return "kvm:tcg"
+// accelerator prefers KVM, but not on a CPU without its extensions: there /dev/kvm runs only special kernels.
+// Emulation has one thread: with one for each CPU, a guest under QEMU 7.2 has frozen without a word.
+func accelerator() string {
+	cpus, _ := os.ReadFile("/proc/cpuinfo")
+	if _, err := os.Stat("/dev/kvm"); err == nil && regexp.MustCompile(`\b(vmx|svm)\b`).Match(cpus) {
+		return "kvm"
 	}
-	return "tcg"
+	return "tcg,thread=single"
 }
 
 func makeDisk(t *testing.T, image string, files map[string]string) {

@@ -281,5 +281,11 @@ func (n node) testReboot(t *testing.T) {
 	n.c.WaitEvent(t, n.c.Name, "Rebooted")
 	n.c.Pods.Wait(t, "static-node1", "runs again", func(p *v1.Pod) bool { return cluster.Ready(p) && cluster.ID(p) != cluster.ID(static) })
 	n.c.Run(t, cluster.Pod("after", cluster.Idle))
-	n.expect(t, map[string]string{"cat /run/marks/order": "first last last"})
+	const lastBoot = "journalctl -b -1 -o short-monotonic | grep -E "
+	t.Log(n.Run(t, lastBoot+"'stopping pods|holding off|System is rebooting|Journal stopped'"))
+	n.expect(t, map[string]string{
+		"cat /run/marks/order": "first last last",
+		// Neither cleat nor logind had to wait out its time.
+		lastBoot + "'did not stop within|inhibitor timeout'": "",
+	})
 }
