@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -51,7 +52,10 @@ func makeCgroups(name string) (dirs []string, err error) {
 	for _, h := range hierarchies {
 		parent := filepath.Join(h.mountPoint(), h.own)
 		if cgroup.Unified() {
-			if parent, err = delegatingAncestor(cgroupRoot, h.own); err != nil {
+			if parent, err = delegatingAncestor(cgroupRoot, h.own); err != nil && borrowControllers() == nil {
+				parent, err = delegatingAncestor(cgroupRoot, h.own)
+			}
+			if err != nil {
 				return dirs, err
 			}
 		}
@@ -90,6 +94,23 @@ func delegatingAncestor(root, own string) (string, error) {
 				"enable them with: echo +cpu +memory >%s/cgroup.subtree_control", root)
 		}
 	}
+}
+
+// borrowControllers has systemd hand down every controller for as long as this process lives. It enables only those
+// that some unit asks for, so this starts one that does.
+func borrowControllers() error {
+	holder := exec.Command("systemd-run", "--quiet", "--collect", "--scope", "--property=Delegate=yes",
+		"sh", "-c", `echo; exec tail --pid="$PPID" -f /dev/null`)
+	holder.SysProcAttr = &unix.SysProcAttr{Setpgid: true} // Ctrl-C must not end it before the pods
+	started, err := holder.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	if err := holder.Start(); err != nil {
+		return err
+	}
+	_, err = started.Read(make([]byte, 1))
+	return err
 }
 
 func joinCgroup(dir string, pid int) error {

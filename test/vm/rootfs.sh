@@ -14,7 +14,7 @@ fi
 
 echo "building a Debian root file system in $dir"
 packages=systemd-sysv,dbus,udev,kmod,linux-image-cloud-amd64,initramfs-tools,zstd
-packages+=,runc,containernetworking-plugins,iptables,iproute2,busybox-static,procps,python3
+packages+=,runc,containernetworking-plugins,iptables,iproute2,busybox-static,procps,python3,openssl
 root=$dir/root
 mkdir -p "$dir"
 rm -rf --one-file-system "$root"
