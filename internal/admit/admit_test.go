@@ -85,7 +85,7 @@ func TestCheck(t *testing.T) {
 		{"spec: {volumes: [{secret: {items: [{user: 0}]}}]}", Node{}, ReasonUnsupported, "spec.volumes[0].secret.items[0].user"},
 		{"spec: {ephemeralContainers: [{volumeMounts: [{bindMountOptions: [noexec]}]}]}", Node{}, ReasonUnsupported, "bindMountOptions"},
 		{"spec: {containers: [{livenessProbe: {httpGet: {protocol: HTTP2}}}]}", Node{}, ReasonUnsupported, "livenessProbe.httpGet.protocol"},
-		{"spec: {containers: [{livenessProbe: {httpGet: {protocol: HTTP1}}}], securityContext: {windowsOptions: {}}}", Node{}, "", ""},
+		{"spec: {containers: [{livenessProbe: {httpGet: {protocol: HTTP1}}}], securityContext: {windowsOptions: {runAsUserName: admin}}}", Node{}, "", ""},
 		{"spec: {hostUsers: false, hostNetwork: true}", Node{}, ReasonUnsupported, "hostNetwork"},
 	} {
 		got := Check(decode[v1.Pod](t, c.pod), c.node)

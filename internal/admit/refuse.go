@@ -92,6 +92,6 @@ func (r *rule) harmless(value reflect.Value) bool {
 	case reflect.Slice:
 		return value.Len() == 0
 	default:
-		return value.Type() == reflect.TypeFor[v1.WindowsSecurityContextOptions]() && value.IsZero()
+		return false
 	}
 }

@@ -28,7 +28,7 @@ func alpha(gate string) string {
 }
 
 const (
-	windowsOnly = "it is for Windows nodes"
+	windowsOnly = "it asks nothing of a Linux node, and manifests for both systems set it; `os: windows` is refused"
 	fileOwners  = "AtomicWriteVolumeUserFields"
 )
 
@@ -104,10 +104,10 @@ var support = []rule{
 	honour("PodSecurityContext", "sysctls", "the safe ones, and those in `allowedUnsafeSysctls`"),
 	honour("PodSecurityContext", "appArmorProfile", "any but `Unconfined` needs AppArmor on the node"),
 	honour("PodSecurityContext", "seLinuxOptions seLinuxChangePolicy", "without effect on a node without SELinux"),
-	refuse("PodSecurityContext", "windowsOptions", windowsOnly),
+	notOurs("PodSecurityContext", "windowsOptions", windowsOnly),
 	honour("SecurityContext", "runAsUser runAsGroup runAsNonRoot privileged capabilities allowPrivilegeEscalation readOnlyRootFilesystem procMount", ""),
 	honour("SecurityContext", "seccompProfile appArmorProfile seLinuxOptions", ""),
-	refuse("SecurityContext", "windowsOptions", windowsOnly),
+	notOurs("SecurityContext", "windowsOptions", windowsOnly),
 	honour("Capabilities", "add drop", ""),
 	honour("SELinuxOptions", "user role type level", ""),
 	honour("SeccompProfile", "type localhostProfile", ""),
