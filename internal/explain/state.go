@@ -55,7 +55,7 @@ func (s *subject) aboutVerdict() []Finding {
 		return nil
 	}
 	finding := Finding{rank: rankVerdict, Cause: verdict.Message, Since: s.verdictAt(), Next: "cleat does not run this pod again; a controller may replace it"}
-	why, rejected := strings.CutPrefix(verdict.Message, podspec.Rejection("", "").Message)
+	why, rejected := verdict.WhyRejected()
 	switch {
 	case rejected:
 		finding.Summary, finding.Cause = fmt.Sprintf("the node rejected it (%s)", verdict.Reason), why

@@ -86,7 +86,8 @@ func (l *Ledger) admit(e *entry, promised *[]admit.Claim) bool {
 }
 
 func cause(rejection *podspec.Verdict) string {
-	return strings.TrimPrefix(rejection.Message, podspec.Rejection("", "").Message)
+	why, _ := rejection.WhyRejected()
+	return why
 }
 
 // refuse rejects a pod, and reports whether that is final. A static pod has no other node to go to, so it waits.

@@ -38,14 +38,24 @@ func (p *planner) describe() {
 		status.PodIPs = append(status.PodIPs, v1.PodIP{IP: ip})
 		status.PodIP = status.PodIPs[0].IP
 	}
-	// A rejected pod never had containers.
-	if !terminal || record.Allocation != nil || len(previous.ContainerStatuses) > 0 || p.Pod.DeletionTimestamp != nil {
+	if !terminal || p.hadContainers() {
 		p.describeContainers(&status)
 	}
 	p.describeResources(&status)
 	status.Conditions = p.conditions(&status)
 	p.Memory.Status = status
 	p.Brief = len(p.Waits) == 0 && (p.aboutToRun() || p.aboutToEnd())
+}
+
+// hadContainers is false for a pod that was rejected. kubectl would show a container's state in place of the reason.
+func (p *planner) hadContainers() bool {
+	if previous := &p.seen.Memory.Status; podspec.IsTerminal(previous.Phase) && len(previous.ContainerStatuses) > 0 {
+		return true
+	}
+	if _, rejected := p.Memory.Record.Verdict.WhyRejected(); rejected {
+		return slices.ContainsFunc(p.containers, func(c container) bool { return c.last != nil })
+	}
+	return p.Memory.Record.Allocation != nil || !podspec.IsTerminal(p.seen.Memory.Status.Phase)
 }
 
 func (p *planner) aboutToRun() bool {

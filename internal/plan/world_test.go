@@ -68,6 +68,8 @@ func (w *world) apply(command string) {
 		if args[1] != "" {
 			w.seen.Grant.Verdict.Grace = new(w.number(args[1]))
 		}
+	case "reject": // REASON
+		w.seen.Grant.Verdict = podspec.Rejection(args[0], "by the node")
 	case "image": // CONTAINER IMAGE
 		w.edit(args[0]).Image = args[1]
 	case "memory": // CONTAINER LIMIT
@@ -111,13 +113,13 @@ func (w *world) apply(command string) {
 	case "finish", "answer-no": // KIND [CONTAINER]
 		delete(w.held, Kind(args[0]))
 		w.finish(w.running(args[0], args[1]), verb == "finish")
-	case "fail": // KIND CONTAINER|- REASON
+	case "fail": // KIND CONTAINER|- REASON [for-good]
 		step := w.running(args[0], strings.Trim(args[1], "-"))
 		progress, count := w.seen.Steps[step.Key], 1
 		if progress.Failed != nil {
 			count += progress.Failed.Count
 		}
-		problem := podspec.Problem{Reason: args[2], Message: "it failed"}
+		problem := podspec.Problem{Reason: args[2], Message: "it failed", Final: args[3] != ""}
 		progress.Running, progress.Failed = nil, &Failure{Step: step, Problem: problem, Count: count, First: w.now, At: w.now}
 	default:
 		w.t.Fatalf("no such command: %s", command)

@@ -2,6 +2,7 @@ package podspec
 
 import (
 	"fmt"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 )
@@ -40,9 +41,19 @@ const (
 	ReasonDeadline   = "DeadlineExceeded"
 )
 
+const rejectionPrefix = "Pod was rejected: "
+
 // Rejection is the verdict on a pod that was not admitted.
 func Rejection(reason, why string) *Verdict {
-	return &Verdict{Reason: reason, Message: "Pod was rejected: " + why}
+	return &Verdict{Reason: reason, Message: rejectionPrefix + why}
+}
+
+// WhyRejected undoes Rejection. The verdict may be nil.
+func (v *Verdict) WhyRejected() (why string, rejected bool) {
+	if v == nil {
+		return "", false
+	}
+	return strings.CutPrefix(v.Message, rejectionPrefix)
 }
 
 // Recorder takes events. It never blocks. The type is v1.EventTypeNormal or v1.EventTypeWarning.

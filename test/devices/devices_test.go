@@ -44,6 +44,9 @@ func TestPluginsInACluster(t *testing.T) {
 		c.WaitMarks(t, "leaves", "Dev-2")
 		c.Create(t, cluster.Pod("third", cluster.Idle, Asking(1)))
 		c.Pods.Wait(t, "third", "is rejected", func(p *v1.Pod) bool { return p.Status.Reason == "OutOf"+string(Resource) })
+		if row := c.Kubectl(t, "get", "pod", "third"); !strings.Contains(row, "OutOf"+string(Resource)) {
+			t.Errorf("kubectl hides the reason:\n%s", row)
+		}
 		stays := c.Pods.Wait(t, "stays", "has a healthy device", health(v1.ResourceHealthStatusHealthy))
 
 		// A pod that goes while the agent is down frees its device for one that comes meanwhile.
