@@ -40,7 +40,8 @@ func (a *agent) buildCapabilities() (err error) {
 func (a *agent) workerEnv(records worker.Records) *worker.Env {
 	env := &worker.Env{
 		Context: a.ctx, Scheduler: a.scheduler, Node: func() plan.Node { return *a.facts.planning.Load() },
-		Runtime: a.runtime, Events: a.events, Ledger: a.ledger, Records: records, Objects: a.objects,
+		Runtime: cri.Paced(a.ctx, a.runtime, int(a.machine.Capacity.Cpu().Value())),
+		Events:  a.events, Ledger: a.ledger, Records: records, Objects: a.objects,
 		Volumes: notingUserIDs{a.volumes, a.cfg.Layout}, Hardware: a.hardware, Cgroups: liftingQuota{a.cgroups, a.hardware}, Images: a.images,
 		Prober: probe.New(a.runtime, a.events), Logs: a.logs,
 		Launcher: launch.New(launch.Options{
