@@ -41,6 +41,7 @@ type Events struct {
 	limiter  flowcontrol.RateLimiter // nil for none
 	seed     maphash.Seed
 	wake     chan struct{}
+	hurry    chan struct{} // also woken, for an event that should not wait for others
 
 	mu     sync.Mutex
 	topics *lru.Cache // subject to *topic
@@ -77,7 +78,10 @@ type series struct {
 // NewEvents makes a recorder that sends at most qps events a second, or any number if that is 0. That limit is
 // apart from the client's, so events never delay other requests. With a nil client it only logs.
 func NewEvents(client *kube.Client, nodeName string, qps float32, burst int) *Events {
-	e := &Events{client: client, nodeName: nodeName, seed: maphash.MakeSeed(), wake: make(chan struct{}, 1), topics: lru.New(maxTopics)}
+	e := &Events{
+		client: client, nodeName: nodeName, seed: maphash.MakeSeed(), topics: lru.New(maxTopics),
+		wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1),
+	}
 	if qps > 0 {
 		e.limiter = flowcontrol.NewTokenBucketRateLimiter(qps, max(burst, 1))
 	}
@@ -103,9 +107,8 @@ func (e *Events) record(about subject, message string) {
 	if !e.admit(about, message, time.Now()) {
 		return
 	}
-	select {
-	case e.wake <- struct{}{}:
-	default:
+	if raise(e.wake); about.eventType == v1.EventTypeWarning || about.kind == "Node" {
+		raise(e.hurry)
 	}
 	level := slog.LevelInfo
 	if about.eventType == v1.EventTypeWarning {
@@ -115,6 +118,13 @@ func (e *Events) record(about subject, message string) {
 	}
 	slog.Log(context.Background(), level, "Event", "object", strings.TrimPrefix(about.namespace+"/"+about.name, "/"),
 		"reason", about.reason, "message", message)
+}
+
+func raise(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
 }
 
 // admit counts the event, and queues it if its topic's allowance permits. Otherwise a later write has the count.

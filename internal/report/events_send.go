@@ -19,18 +19,29 @@ const (
 	slowEventRetry = 15 * time.Second
 	// eventAttempts bounds the tries of an event that the server answers with an error of its own.
 	eventAttempts = 5
+	// gathering is how long a pod's routine events wait. They then go together, and after the start or stop that they tell of.
+	gathering = time.Second
+	// lastCall is how long a stopping agent goes on sending what it has gathered.
+	lastCall = time.Second
 )
 
 // Run sends events, one at a time and in order, until the context ends.
 func (e *Events) Run(ctx context.Context) {
+	sending, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastCall, stop) })()
 	for ctx.Err() == nil {
-		if s, event := e.take(); s != nil {
-			e.deliver(ctx, s, event)
-			continue
-		}
 		select {
 		case <-ctx.Done():
 		case <-e.wake:
+		}
+		select {
+		case <-ctx.Done():
+		case <-e.hurry:
+		case <-time.After(gathering):
+		}
+		for s, event := e.take(); s != nil && sending.Err() == nil; s, event = e.take() {
+			e.deliver(sending, s, event)
 		}
 	}
 }

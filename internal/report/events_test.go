@@ -1,6 +1,7 @@
 package report_test
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"strconv"
@@ -55,6 +56,33 @@ func TestRepeatsAreCountedAndLimitedWithoutHidingOtherReasons(t *testing.T) {
 		if all = stored(); len(all) != 2 || all[1].Count != 2 {
 			t.Errorf("after expiry: %v", all)
 		}
+	})
+}
+
+func TestRoutineEventsAreGatheredButNotLost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, pod := kubetest.New(t), staticPod("hash")
+		events := report.NewEvents(server.Client(), "node", 0, 0)
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		go events.Run(ctx)
+		expect := func(when string, want int) {
+			t.Helper()
+			if synctest.Wait(); len(kubetest.All[v1.Event](server, "events")) != want {
+				t.Fatalf("%s: want %d events, have %v", when, want, kubetest.All[v1.Event](server, "events"))
+			}
+		}
+		events.Pod(pod, "", v1.EventTypeNormal, "Pulled", "")
+		expect("at once", 0)
+		time.Sleep(time.Second)
+		expect("a second later", 1)
+		events.Pod(pod, "", v1.EventTypeNormal, "Created", "")
+		events.Pod(pod, "", v1.EventTypeWarning, "Failed", "")
+		expect("with a warning", 3)
+		time.Sleep(time.Minute)
+		events.Pod(pod, "", v1.EventTypeNormal, "Started", "")
+		stop()
+		expect("when the agent stops", 4)
 	})
 }
 

@@ -43,7 +43,24 @@ func (*Real) Now() time.Time { return time.Now() }
 func (*Real) Random() float64 { return rand.Float64() }
 
 // Go implements Scheduler.
-func (r *Real) Go(task func()) { r.tasks.Go(task) }
+func (r *Real) Go(task func()) {
+	r.tasks.Go(func() {
+		reserveStack(false)
+		task()
+	})
+}
+
+// reserveStack grows a new goroutine's stack once, while there is nothing on it to copy. Left alone it would
+// double three times on the way down into gRPC, which took a twentieth of the CPU that starting a pod needs.
+//
+//go:noinline
+func reserveStack(never bool) (b byte) {
+	if never {
+		var frame [10 << 10]byte
+		b = frame[rand.N(len(frame))]
+	}
+	return b
+}
 
 // Wait returns when every step and task has ended. Call it once the context has.
 func (r *Real) Wait() {
@@ -71,7 +88,7 @@ func (m *machine) wake() {
 	if m.wakes.Add(1) == 1 && m.stopping.TryRLock() {
 		defer m.stopping.RUnlock()
 		if m.ctx.Err() == nil {
-			m.tasks.Go(m.run)
+			m.Go(m.run)
 		}
 	}
 }

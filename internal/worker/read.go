@@ -29,12 +29,16 @@ const (
 
 // Hint passes on a runtime event.
 func (w *Worker) Hint(hint cri.Hint) {
+	// Our own calls are read back when they return, so their events need not even wake the worker.
+	if w.launches.Load() && (hint.Event == runtimeapi.ContainerEventType_CONTAINER_CREATED_EVENT ||
+		hint.Event == runtimeapi.ContainerEventType_CONTAINER_STARTED_EVENT) {
+		return
+	}
 	w.mailbox.Send(func() {
 		instance := w.seen.Runtime.Instance(hint.ID)
 		sandbox := slices.IndexFunc(w.seen.Runtime.Sandboxes, func(s plan.Sandbox) bool { return s.ID == hint.ID })
 		switch known := instance != nil || sandbox >= 0; hint.Event {
 		case runtimeapi.ContainerEventType_CONTAINER_CREATED_EVENT, runtimeapi.ContainerEventType_CONTAINER_STARTED_EVENT:
-			// Our own calls are read back when they return.
 			if w.launching() || instance != nil && instance.State != plan.Created ||
 				sandbox >= 0 && w.seen.Runtime.Sandboxes[sandbox].Ready ||
 				known && hint.Event == runtimeapi.ContainerEventType_CONTAINER_CREATED_EVENT {

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"maps"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -81,6 +82,7 @@ type Worker struct {
 	seenCopy  bool // an API copy has been seen
 	dismissed bool
 	wasUp     bool
+	launches  atomic.Bool // launching, as of the latest step, for other goroutines
 }
 
 // New makes a worker. Wake it for its first step.
@@ -198,6 +200,7 @@ func (w *Worker) step() (wakeAt time.Time, done bool) {
 	w.advance(before.Stage)
 	w.tell(&before)
 	w.reconcile(now)
+	w.launches.Store(w.launching())
 	readAt := w.read(now)
 	request, reportAt := w.report(now)
 	done = w.plan.Stage == plan.Gone && len(w.tasks) == 0 && (w.reporter.Settled() || w.dismissed || w.env.API == nil)
