@@ -54,6 +54,9 @@ func (p *planner) recallContainers() {
 			}
 		}
 		p.recallLost(&c)
+		if c.role == podspec.Init && c.last != nil && c.last.SandboxID == "" && c.last.Attempt+1 == c.marks.Started {
+			c.last.SandboxID = c.marks.StartedIn // recallLost made this instance, so no input changes
+		}
 		c.current = c.last != nil && !c.retired(c.last) && p.sandbox != nil &&
 			(c.last.SandboxID == p.sandbox.ID || c.last.SandboxID == "" && p.Pod.Spec.RestartPolicy == v1.RestartPolicyNever)
 		p.containers = append(p.containers, c)

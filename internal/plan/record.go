@@ -32,8 +32,10 @@ type Record struct {
 
 // Marks are decisions about a container's instances. Each holds an attempt plus one, so that zero means none.
 type Marks struct {
-	// Started is set before starting an instance that may run only once, or that has a postStart hook.
+	// Started is set before starting an init container, an instance that may run only once, or one with a postStart hook.
 	Started int32 `json:"started,omitempty"`
+	// StartedIn is that instance's sandbox, which its status does not tell once somebody has pruned the instance.
+	StartedIn string `json:"startedIn,omitempty"`
 	// Hooked is set once the hook has succeeded.
 	Hooked int32 `json:"hooked,omitempty"`
 	// Replaced is set before stopping an instance in order to run it again. Its exit code then decides nothing.

@@ -37,7 +37,7 @@ func (p *planner) startInOrder(prepared bool) {
 	reached, rerunning := -1, false
 	for i := range p.containers {
 		c := &p.containers[i]
-		if c.role != podspec.Ephemeral && (c.current || p.startable(c) && !rerunning) {
+		if c.role != podspec.Ephemeral && (c.current || p.startable(c) && (!rerunning || p.starting(c))) {
 			reached = i
 		}
 		rerunning = rerunning || c.role == podspec.Init && (p.startable(c) || c.current && !p.passed(c))
@@ -197,11 +197,16 @@ func (p *planner) startable(c *container) bool {
 		(c.last == nil || created.Attempt > c.last.Attempt) && (start.Failed == nil || start.Failed.Count < startAttempts)
 }
 
+// starting reports whether the runtime has been told to start the created instance. That cannot be taken back.
+func (p *planner) starting(c *container) bool {
+	return p.progress(Key{Kind: StartContainer, Container: c.Name, ID: c.created.ID}) != Progress{}
+}
+
 func (p *planner) startInstance(c *container) bool {
 	step := Step{Key: Key{Kind: StartContainer, Container: c.Name, ID: c.created.ID}, Why: whyStart(c)}
 	once := p.policy(c) == v1.RestartPolicyNever
-	if (once || postStart(c) != nil) && c.marks.Started != c.created.Attempt+1 {
-		c.marks.Started = c.created.Attempt + 1
+	if (once || c.role == podspec.Init || postStart(c) != nil) && c.marks.Started != c.created.Attempt+1 {
+		c.marks.Started, c.marks.StartedIn = c.created.Attempt+1, c.created.SandboxID
 		p.mark(c)
 	}
 	if !p.done(MountVolumes) || once && !p.stored() && p.progress(step.Key).Running == nil {

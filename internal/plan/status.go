@@ -44,7 +44,7 @@ func (p *planner) describe() {
 	p.describeResources(&status)
 	status.Conditions = p.conditions(&status)
 	p.Memory.Status = status
-	p.Brief = len(p.Waits) == 0 && (p.aboutToRun() || p.aboutToEnd())
+	p.Brief = len(p.Waits) == 0 && (p.aboutToRun() || p.justDeleted() || p.aboutToEnd())
 }
 
 // hadContainers is false for a pod that was rejected. kubectl would show a container's state in place of the reason.
@@ -61,6 +61,17 @@ func (p *planner) hadContainers() bool {
 func (p *planner) aboutToRun() bool {
 	return p.Stage == Alive && p.Memory.Status.Phase == v1.PodPending &&
 		!slices.ContainsFunc(p.Steps, func(step Step) bool { return step.Kind == PostStart })
+}
+
+// justDeleted reports whether the only news is the generation, which a deletion raises. Most pods are gone in a moment.
+func (p *planner) justDeleted() bool {
+	since, reported := p.Memory.EndBy.Add(-p.Memory.EndGrace), p.seen.Reported
+	if p.Stage != Ending || p.Pod.DeletionTimestamp == nil || p.Memory.Record.Verdict != nil || !p.within(since, pause) ||
+		reported == nil || holds(reported, v1.PodReady) != holds(&p.Memory.Status, v1.PodReady) {
+		return false
+	}
+	p.wakeAt(since.Add(pause))
+	return true
 }
 
 // aboutToEnd reports whether the last container has just exited, so that the terminal phase is a moment away.

@@ -102,6 +102,8 @@ func (w *world) apply(command string) {
 		w.seen.Reported = &v1.PodStatus{Phase: v1.PodPhase(args[0])}
 	case "wipe-runtime":
 		*runtime = Runtime{}
+	case "damage-record":
+		w.disk = Record{}
 	case "restart-agent": // [offline]
 		w.seen.Steps = map[Key]*Progress{{Kind: Store}: {Done: &Success{Step: Step{Revision: w.disk.Revision}}}}
 		w.seen.Memory = Memory{Record: w.disk, Status: w.seen.Memory.Status}
