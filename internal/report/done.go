@@ -65,6 +65,8 @@ func (r *Pod) Done(now time.Time, reply Reply) {
 		}
 	case q.Verb == Patch && apierrors.IsInvalid(err):
 		r.invalid++
+	case q.Verb == Phase && apierrors.IsInvalid(err):
+		r.suspect = r.copy != nil && r.news == q.news
 	}
 
 	if err == nil {
@@ -121,8 +123,10 @@ func (r *Pod) take(q *Request, object *v1.Pod) {
 
 func (r *Pod) patched(now time.Time, q *Request, object *v1.Pod) {
 	r.take(q, object)
-	r.conflicts, r.invalid, r.heldSince = 0, 0, time.Time{}
-	if r.pressing == q.pressing {
+	if r.invalid = 0; !q.partial {
+		r.conflicts, r.heldSince = 0, time.Time{}
+	}
+	if r.pressing == q.pressing && !q.partial {
 		r.pressing = nil
 	}
 	if r.copy == nil || r.copy.UID != object.UID {

@@ -46,6 +46,16 @@ func (r *Pod) Next(now time.Time) (request *Request, wakeAt time.Time) {
 	switch {
 	case r.suspect && verb != Delete:
 		request.Verb = Get
+	case verb == Patch && r.conflicts >= conflictLimit && status.Phase != r.copy.Status.Phase:
+		// A write with no resourceVersion could undo a terminal phase that somebody has just set.
+		// So the rest goes first, and then the phase alone, with a guard of its own.
+		rest, old := *status, &r.copy.Status
+		rest.Phase, rest.Reason, rest.Message = old.Phase, old.Reason, old.Message
+		if r.shows(&rest) {
+			request.Verb, request.patch = Phase, phasePatch(r.copy, status)
+		} else {
+			request.status, request.patch, request.partial = &rest, statusPatch(r.copy, &rest, true), true
+		}
 	case verb == Patch:
 		request.patch = statusPatch(r.copy, status, r.conflicts >= conflictLimit)
 	case verb == Create:

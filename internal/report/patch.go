@@ -1,6 +1,7 @@
 package report
 
 import (
+	"encoding/json"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -84,13 +85,30 @@ func requirementsPatch(want, have *v1.PodStatus) any {
 	}
 }
 
+// phaseFields are written together.
+var phaseFields = []string{"phase", "reason", "message"}
+
+// phasePatch is a JSON patch, because only that kind can make the old phase a precondition.
+func phasePatch(base *v1.Pod, want *v1.PodStatus) []byte {
+	type operation struct {
+		Op    string `json:"op"`
+		Path  string `json:"path"`
+		Value string `json:"value"`
+	}
+	patch, _ := json.Marshal([]operation{ //nolint:errchkjson // strings always encode
+		{"test", "/metadata/uid", string(base.UID)}, {"test", "/status/phase", string(base.Status.Phase)},
+		{"add", "/status/phase", string(want.Phase)}, {"add", "/status/reason", want.Reason}, {"add", "/status/message", want.Message},
+	})
+	return patch
+}
+
 // statusPatch turns the status of base into want. A patch that is whole does not rely on base being current:
 // it has every field of ours, and no resourceVersion.
 func statusPatch(base *v1.Pod, want *v1.PodStatus, whole bool) []byte {
 	have, status := &base.Status, kube.Patch{}
 	for _, f := range fields {
-		// A phase that has not changed stays out even then, lest it undo a terminal one that somebody just wrote.
-		if whole && f.name != "phase" || !f.same(want, have) {
+		// The phase stays out even then, lest it undo a terminal one that somebody just wrote.
+		if whole && !slices.Contains(phaseFields, f.name) || !f.same(want, have) {
 			status[f.name] = f.value(want, have)
 		}
 	}

@@ -104,7 +104,7 @@ func TestConflicts(t *testing.T) {
 		want       string
 	}{
 		"with a stale watch":              {true, false, "patch get patch"},
-		"with a writer that always races": {true, true, "patch get patch get patch get patch"},
+		"with a writer that always races": {true, true, "patch get patch get patch get patch patch-phase"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := apiWorld(t)
@@ -116,6 +116,24 @@ func TestConflicts(t *testing.T) {
 			w.want(running())
 			w.expect(0, c.want)
 			w.must("both writes stand", w.pod.Status.Phase == v1.PodRunning && w.condition("example.com/Count").Message == strconv.Itoa(count))
+		})
+	}
+	for _, last := range []int{7, 8} {
+		t.Run("a phase that turns terminal just before request "+strconv.Itoa(last)+" stands", func(t *testing.T) {
+			w := apiWorld(t)
+			w.deaf = true
+			requests := 0
+			w.before = func(report.Verb) error {
+				if requests++; requests == last {
+					w.edit(func(p *v1.Pod) { p.Status.Phase, p.Status.Reason = v1.PodFailed, "NodeLost" })
+				}
+				meddle(w)
+				return nil
+			}
+			w.want(running())
+			w.run(time.Minute)
+			w.must("still Failed", w.pod.Status.Phase == v1.PodFailed && w.pod.Status.Reason == "NodeLost")
+			w.must("not Ready", w.condition(v1.PodReady).Status == v1.ConditionFalse)
 		})
 	}
 	t.Run("a newer watched copy saves the GET", func(t *testing.T) {

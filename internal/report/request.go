@@ -19,6 +19,8 @@ type API interface {
 	// PatchStatus sends a strategic merge patch to the status subresource. Its metadata.uid, and its
 	// metadata.resourceVersion if it has one, are preconditions.
 	PatchStatus(ctx context.Context, namespace, name string, patch []byte) (*v1.Pod, error)
+	// PatchPhase sends a JSON patch there. If one of its tests fails, the error is Invalid.
+	PatchPhase(ctx context.Context, namespace, name string, patch []byte) (*v1.Pod, error)
 	Get(ctx context.Context, namespace, name string) (*v1.Pod, error)
 	Create(ctx context.Context, pod *v1.Pod) (*v1.Pod, error)
 	// Delete gives no grace period. It fails with a conflict if the pod has another UID.
@@ -31,6 +33,7 @@ type Verb string
 // The verbs.
 const (
 	Patch  Verb = "patch"
+	Phase  Verb = "patch-phase"
 	Get    Verb = "get"
 	Create Verb = "create"
 	Delete Verb = "delete"
@@ -42,8 +45,9 @@ type Request struct {
 	Namespace, Name string
 
 	uid      types.UID     // of the object meant, if one is known
-	patch    []byte        // for Patch
+	patch    []byte        // for Patch and Phase
 	status   *v1.PodStatus // what the patch should lead to
+	partial  bool          // a Phase has to follow
 	mirror   *v1.Pod       // for Create
 	news     int           // Pod.news when it was made
 	pressing *v1.PodStatus // Pod.pressing when it was made
@@ -60,6 +64,8 @@ func (q *Request) Send(ctx context.Context, api API) (reply Reply) {
 	switch q.Verb {
 	case Patch:
 		reply.Pod, reply.Err = api.PatchStatus(ctx, q.Namespace, q.Name, q.patch)
+	case Phase:
+		reply.Pod, reply.Err = api.PatchPhase(ctx, q.Namespace, q.Name, q.patch)
 	case Get:
 		reply.Pod, reply.Err = api.Get(ctx, q.Namespace, q.Name)
 	case Create:
@@ -82,6 +88,12 @@ type server struct{ client *kube.Client }
 func (s server) PatchStatus(ctx context.Context, namespace, name string, patch []byte) (*v1.Pod, error) {
 	return s.call(ctx, namespace, func(core *rest.RESTClient) *rest.Request {
 		return core.Patch(types.StrategicMergePatchType).Name(name).SubResource("status").Body(patch)
+	})
+}
+
+func (s server) PatchPhase(ctx context.Context, namespace, name string, patch []byte) (*v1.Pod, error) {
+	return s.call(ctx, namespace, func(core *rest.RESTClient) *rest.Request {
+		return core.Patch(types.JSONPatchType).Name(name).SubResource("status").Body(patch)
 	})
 }
 

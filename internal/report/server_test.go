@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -104,6 +105,22 @@ func (s *server) PatchStatus(_ context.Context, _, name string, patch []byte) (*
 		return nil, apierrors.NewInvalid(schema.GroupKind{Kind: "Pod"}, name, nil)
 	case len(pod.Status.PodIPs) > 0 && pod.Status.PodIPs[0].IP != pod.Status.PodIP:
 		s.t.Fatalf("podIP is not the first of podIPs after %s", patch)
+	}
+	return s.store(pod), nil
+}
+
+func (s *server) PatchPhase(_ context.Context, _, name string, patch []byte) (*v1.Pod, error) {
+	if err := s.begin(report.Phase); err != nil {
+		return nil, err
+	}
+	old, encodeErr := json.Marshal(s.pod)
+	operations, err := jsonpatch.DecodePatch(patch)
+	if err = errors.Join(encodeErr, err); err != nil {
+		s.t.Fatalf("patch %s: %v", patch, err)
+	}
+	pod := &v1.Pod{}
+	if merged, err := operations.Apply(old); err != nil || json.Unmarshal(merged, pod) != nil {
+		return nil, apierrors.NewInvalid(schema.GroupKind{Kind: "Pod"}, name, nil)
 	}
 	return s.store(pod), nil
 }

@@ -29,6 +29,7 @@ func TestCore(t *testing.T) {
 			lostSandboxRerunsInitFirst, finishedPodGetsNoNewSandbox, neverPodFailsWithItsSandbox, onFailureRerunsOnlyTheUnfinished,
 			phaseIsFinalOnlyOnceAllHaveStopped, steadyStatusIsNotWrittenButDriftIsRepaired, deletedPodTellsHowItEnded,
 			readinessFollowsGates, busyWriterLosesNothingAndStarvesNothing, observedGenerationFollowsTheSpec,
+			unguardedWriteLeavesATerminalPhase,
 			mirrorComesBackAndPodIsUntouched, brokenManifestLeavesItsPodAlone,
 			deploymentRollsOut, jobCompletes,
 			kubectlLogs, kubectlExecAndCopy, kubectlAttach, kubectlPortForward, kubectlDebug,

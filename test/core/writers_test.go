@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/kube"
+	"cleat/internal/report"
 	. "cleat/test/cluster"
 )
 
@@ -63,6 +65,35 @@ func busyWriterLosesNothingAndStarvesNothing(t *testing.T, c *Cluster) {
 		highest = max(highest, counted(p))
 		return counted(p) == highest
 	})
+}
+
+// unguardedWriteLeavesATerminalPhase drives the reporter itself, since only so can another writer win every race.
+func unguardedWriteLeavesATerminalPhase(t *testing.T, c *Cluster) {
+	client, err := kube.New(c.Config)
+	Must(t, err)
+	for name, want := range map[string]v1.PodPhase{"outraced": v1.PodRunning, "outraced-and-failed": v1.PodFailed} {
+		pod := c.Create(t, Pod(name, Idle, func(p *v1.Pod) { p.Spec.NodeName, p.Spec.SchedulerName = "", "none" }))
+		reporter, now, phaseWrites := report.NewPod(func(time.Duration) time.Duration { return 0 }), time.Now(), 0
+		reporter.Saw(pod)
+		reporter.Want(now, report.Wish{Pod: pod, Status: v1.PodStatus{Phase: v1.PodRunning, StartTime: &pod.CreationTimestamp}})
+		for race := range 30 {
+			request, _ := reporter.Next(now)
+			if request == nil {
+				break
+			}
+			patchStatus(t, c, name, fmt.Sprintf(`{"conditions": [{"type": "example.com/Count", "status": "True", "message": "%d"}]}`, race))
+			if request.Verb == report.Phase {
+				if phaseWrites++; want == v1.PodFailed {
+					patchStatus(t, c, name, `{"phase": "Failed"}`)
+				}
+			}
+			reporter.Done(now, request.Send(t.Context(), report.NewAPI(client)))
+		}
+		if got := reporter.Copy().Status; got.Phase != want || got.StartTime == nil || phaseWrites != 1 || !reporter.Settled() {
+			t.Errorf("%s: after %d writes of the phase, and trouble %q, the status is %v", name, phaseWrites, reporter.Trouble(), &got)
+		}
+		remove(t, c, name)
+	}
 }
 
 func observedGenerationFollowsTheSpec(t *testing.T, c *Cluster) {

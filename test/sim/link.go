@@ -213,13 +213,21 @@ func (l apiLink) request(ctx context.Context, changes bool, serve func() (*v1.Po
 }
 
 func (l apiLink) PatchStatus(ctx context.Context, _, name string, patch []byte) (*v1.Pod, error) {
+	return l.patch(ctx, name, patch, l.w.api.PatchStatus)
+}
+
+func (l apiLink) PatchPhase(ctx context.Context, _, name string, patch []byte) (*v1.Pod, error) {
+	return l.patch(ctx, name, patch, l.w.api.PatchPhase)
+}
+
+func (l apiLink) patch(ctx context.Context, name string, patch []byte, apply func(string, []byte) (*v1.Pod, error)) (*v1.Pod, error) {
 	w := l.w
 	return l.request(ctx, true, func() (*v1.Pod, error) {
 		if w.holds(busyWriter) || w.strikes(writeConflict) {
 			w.api.Update(name, w.scribble)
 		}
 		before := w.api.Pod(name)
-		after, err := w.api.PatchStatus(name, patch)
+		after, err := apply(name, patch)
 		w.patched(before, patch, after, err)
 		return after, err
 	})

@@ -256,7 +256,7 @@ func (w *world) patched(before *v1.Pod, patch []byte, after *v1.Pod, err error) 
 		return
 	}
 	w.note("api", "has %v", status{after})
-	if w.Patched != nil {
+	if w.Patched != nil && !bytes.HasPrefix(patch, []byte("[")) { // a JSON patch is applied by the real library
 		w.Patched(before, patch, after)
 	}
 	if !reflect.DeepEqual(conditionOf(before, gateType), conditionOf(after, gateType)) {
@@ -265,9 +265,7 @@ func (w *world) patched(before *v1.Pod, patch []byte, after *v1.Pod, err error) 
 	story := w.storyOf(after.Annotations)
 	switch phase := after.Status.Phase; {
 	case podspec.IsTerminal(before.Status.Phase):
-		// A write that gave up its guard, so as not to starve, cannot know of a phase that a controller has just set.
-		unguarded := before.Status.Reason == reasonNodeLost && !bytes.Contains(patch, []byte(`"resourceVersion"`))
-		if phase != before.Status.Phase && !unguarded {
+		if phase != before.Status.Phase {
 			w.broke(TerminalIsFinal, "%s goes from %s to %s", after.UID, before.Status.Phase, phase)
 		}
 	case podspec.IsTerminal(phase):
@@ -275,7 +273,8 @@ func (w *world) patched(before *v1.Pod, patch []byte, after *v1.Pod, err error) 
 	}
 	for c := range podspec.Containers(after) {
 		was, is := apiserver.ContainerStatus(&before.Status, c.Name), apiserver.ContainerStatus(&after.Status, c.Name)
-		if was != nil && (is == nil || is.RestartCount < was.RestartCount) && !podspec.IsMirror(after) {
+		// A rejected pod's statuses go, having told of no instance.
+		if was != nil && (is == nil && was.ContainerID != "" || is != nil && is.RestartCount < was.RestartCount) && !podspec.IsMirror(after) {
 			w.broke(CountsNeverFall, "%v follows %v", status{after}, status{before})
 		}
 		if is != nil {

@@ -1,9 +1,11 @@
 package apiserver
 
 import (
+	"encoding/json"
 	"errors"
 	"slices"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -31,6 +33,30 @@ func (s *Server) PatchStatus(name string, text []byte) (*v1.Pod, error) {
 		return nil, err
 	}
 	return s.store(pod), nil
+}
+
+// PatchPhase applies a JSON patch to the status subresource.
+func (s *Server) PatchPhase(name string, text []byte) (*v1.Pod, error) {
+	old, err := s.Get(name)
+	if err != nil {
+		return nil, err
+	}
+	before, encodeErr := json.Marshal(old)
+	operations, err := jsonpatch.DecodePatch(text)
+	if err = errors.Join(encodeErr, err); err != nil {
+		return nil, apierrors.NewBadRequest(err.Error())
+	}
+	after, err := operations.Apply(before)
+	if err != nil {
+		return nil, invalid(name, "patch", err.Error())
+	}
+	var patched v1.Pod
+	if err := json.Unmarshal(after, &patched); err != nil {
+		return nil, apierrors.NewBadRequest(err.Error())
+	}
+	pod := *old
+	pod.Status = patched.Status
+	return s.store(&pod), nil
 }
 
 func invalid(name, path, why string) error {
