@@ -171,7 +171,7 @@ func statusWrites() float64 { return served(`,resource="pods"`, `subresource="st
 
 // start takes each sample next to one of the floor, so that both meet the same noise.
 func start() {
-	var starts, restarts, deletes, bareStarts, bareDeletes []time.Duration
+	var starts, restarts, deletes, bareStarts, bareDeletes, apiStarts, apiDeletes []time.Duration
 	for i := range *runs {
 		name := fmt.Sprint("start", i)
 		var pod *core.Pod
@@ -187,6 +187,8 @@ func start() {
 			timed(&bareStarts, func() { bare = runBare(fmt.Sprint("one", i)) })
 			timed(&bareDeletes, bare.stop)
 			bare.remove()
+			timed(&apiStarts, func() { startOnPaper(name) })
+			timed(&apiDeletes, func() { deleteOnPaper(name) })
 		})
 	}
 	report("start", starts)
@@ -194,6 +196,8 @@ func start() {
 	report("delete", deletes)
 	report("floor.start", bareStarts)
 	report("floor.delete", bareDeletes)
+	report("api.start", apiStarts)
+	report("api.delete", apiDeletes)
 }
 
 func job() {
