@@ -16,7 +16,7 @@ const Resource v1.ResourceName = "example.com/resource"
 func SamplePlugin(edits ...func(*v1.Pod)) *v1.Pod {
 	pod := cluster.Pod("sample-plugin", "", cluster.HostNetwork, cluster.Grace(1))
 	c := &pod.Spec.Containers[0]
-	c.Image, c.Command = "registry.k8s.io/e2e-test-images/sample-device-plugin:1.7", nil
+	c.Image, c.Command = "registry.k8s.io/e2e-test-images/sample-device-plugin:1.8.0", nil
 	for _, dir := range []struct{ name, host, inside string }{
 		{"sockets", "/var/lib/kubelet/device-plugins", "/var/lib/kubelet/device-plugins"},
 		{"cdi", "/var/run/cdi", "/var/run/cdi"},

@@ -66,6 +66,7 @@ func TestPluginsInACluster(t *testing.T) {
 		if live := c.Live(t, "stays"); !slices.Equal(live, []string{cluster.ID(stays)}) {
 			t.Errorf("the pod that stayed now runs %v", live)
 		}
+		c.Kubectl(t, "delete", "pod", "stays", "heir") // a DRA test wants their devices
 	})
 	t.Run("Kubernetes' DRA tests", func(t *testing.T) { runDRATests(t, c) })
 }

@@ -32,7 +32,7 @@ func runDRATests(t *testing.T, c *cluster.Cluster) {
 	cluster.Must(t, err)
 	wanted := regexp.MustCompile(os.Getenv("CLEAT_DRA"))
 	report := filepath.Join(c.Dir, "report.json")
-	argv := []string{"ginkgo", "--no-color", "--silence-skips", "--json-report=" + report, "--timeout=" + (5 * cluster.Patience).String()}
+	argv := []string{"ginkgo", "--no-color", "--silence-skips", "--json-report=" + report, "--timeout=25m"}
 	var names []string
 	for line := range strings.Lines(string(list)) {
 		if name := strings.TrimSpace(line); wanted.MatchString(line) {
@@ -41,7 +41,7 @@ func runDRATests(t *testing.T, c *cluster.Cluster) {
 			argv = append(argv, `--focus=\[DRA\]`+labels+" +"+strings.ReplaceAll(regexp.QuoteMeta(name), " ", labels+" +")+labels+"$")
 		}
 	}
-	argv = append(argv, "--procs="+strconv.Itoa(min(len(names), 6)), cluster.Tool("e2e.test"), "--", "--provider=skeleton", "--num-nodes=1", "--minStartupPods=-1", "--dump-logs-on-failure=false")
+	argv = append(argv, "--procs="+strconv.Itoa(min(len(names), 16)), cluster.Tool("e2e.test"), "--", "--provider=skeleton", "--num-nodes=1", "--minStartupPods=-1", "--dump-logs-on-failure=false")
 	output, _ := c.Command(t.Context(), argv...).CombinedOutput() // the report tells
 	cluster.Must(t, os.WriteFile(filepath.Join(c.Dir, "dra.log"), output, 0o644))
 

@@ -109,7 +109,8 @@ def build(store, agnhost_path="/bin/busybox", plugin_path=None):
         "tmp": (0o1777, None), "root": (0o700, None), "var/run": (0o755, None), "home": (0o755, None),
         "etc/passwd": text("root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"),
         "etc/group": text("root:x:0:\nnogroup:x:65534:\n")})
-    tools = layer(store, {**programs("bash", "curl", "dig", "nc", "getent", "ip", "socat", "ipcmk"),
+    # Busybox's own nsenter would run busybox's shell on the host, and that its own losetup.
+    tools = layer(store, {**programs("bash", "curl", "dig", "nc", "getent", "ip", "socat", "ipcmk", "nsenter"),
                           "bin/bash": "/usr/bin/bash", "bin/sh": "/usr/bin/bash"})
     with tempfile.TemporaryDirectory() as d:
         output("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost",
@@ -138,7 +139,7 @@ def build(store, agnhost_path="/bin/busybox", plugin_path=None):
           Cmd=["/usr/local/bin/nnp"])
     if plugin_path:
         plugin = layer(store, {"sampledeviceplugin": (0o755, open(plugin_path, "rb").read())})
-        image(f"{e2e}sample-device-plugin:1.7", [base, plugin], Entrypoint=["/sampledeviceplugin"])
+        image(f"{e2e}sample-device-plugin:1.8.0", [base, plugin], Entrypoint=["/sampledeviceplugin"])
     json.dump(tags, open(store + "/tags.json", "w"), indent=1)
 
 
