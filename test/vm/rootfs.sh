@@ -3,7 +3,9 @@
 # It holds nothing of cleat's: the test brings programs and settings on a second disk, so this image is built once.
 set -euo pipefail
 dir=$1
-[[ ! -s $dir/root.img ]] || exit 0
+made=$dir/made-$(cksum <"$0" | cut -d' ' -f1)
+[[ ! -e $made ]] || exit 0
+rm -f "$dir"/made-*
 
 tools=(qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring)
 if ! dpkg -s "${tools[@]}" &>/dev/null; then
@@ -14,7 +16,7 @@ fi
 
 echo "building a Debian root file system in $dir"
 packages=systemd-sysv,dbus,udev,kmod,linux-image-cloud-amd64,initramfs-tools,zstd
-packages+=,runc,containernetworking-plugins,iptables,iproute2,busybox-static,procps,python3,openssl
+packages+=,runc,containernetworking-plugins,iptables,iproute2,busybox-static,procps,python3,openssl,nfs-kernel-server
 root=$dir/root
 mkdir -p "$dir"
 rm -rf --one-file-system "$root"
@@ -55,7 +57,9 @@ ExecStart=-/bin/bash
 StandardInput=socket
 UNIT
 chroot "$root" systemctl --quiet enable uplink.service shell.socket
+chroot "$root" systemctl --quiet disable nfs-server.service nfs-client.target nfs-blkmap.service rpcbind.service # for one test only
 
 mkfs.ext4 -q -d "$root" "$dir/root.img.new" 6G
 mv "$dir/root.img.new" "$dir/root.img"
 rm -rf --one-file-system "$root"
+touch "$made"

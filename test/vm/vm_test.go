@@ -33,7 +33,7 @@ type node struct {
 func TestSystemdDriver(t *testing.T)  { testNode(t, "systemd") }
 func TestCgroupfsDriver(t *testing.T) { testNode(t, "cgroupfs") }
 
-func testNode(t *testing.T, driver string) {
+func startNode(t *testing.T, driver string) node {
 	needMachine(t)
 	c := cluster.Start(t, cluster.Options{NoAgent: true})
 	n := node{c: c, driver: driver, Machine: Boot(t, c.Node, map[string]string{
@@ -41,6 +41,11 @@ func testNode(t *testing.T, driver string) {
 	})}
 	n.Run(t, "bash /payload/install "+driver) // returns once cleat has told systemd that it is ready
 	c.Nodes.Wait(t, c.Name, "is Ready", cluster.NodeReady)
+	return n
+}
+
+func testNode(t *testing.T, driver string) {
+	n := startNode(t, driver)
 	t.Run("host", n.testHost)
 	t.Run("limits", n.testLimits)
 	t.Run("statistics", n.testStatistics)
