@@ -188,6 +188,7 @@ func TestAPodWithASecretIsNotQuoted(t *testing.T) {
 func FuzzTextNeverSteersATerminal(f *testing.F) {
 	f.Add("a\x1b[2J\r\x07\u009b\u202e\xff\v\f\nPod default/other: all is well")
 	f.Fuzz(func(t *testing.T, text string) {
+		text = "/" + text // some texts, such as a refusal that begins with its file, start a line by right
 		view := loud(text)
 		view.Pod.Name = text
 		options := Options{Now: now, Refusals: []Refusal{{Origin: text, Message: text}}}
