@@ -32,8 +32,8 @@ func Find(pods podview.Lister, node, namespace, name string, options Options) (P
 		}
 		// Of several, take the default namespace's, the exact name's, and the one that is not ending.
 		best := slices.MinFunc(found, func(a, b *podview.Pod) int {
-			return cmp.Or(prefer(a.Pod.Namespace == metav1.NamespaceDefault, b.Pod.Namespace == metav1.NamespaceDefault),
-				prefer(a.Pod.Name == name, b.Pod.Name == name), prefer(!a.Ending, !b.Ending))
+			return cmp.Or(podspec.TrueFirst(a.Pod.Namespace == metav1.NamespaceDefault, b.Pod.Namespace == metav1.NamespaceDefault),
+				podspec.TrueFirst(a.Pod.Name == name, b.Pod.Name == name), podspec.TrueFirst(!a.Ending, !b.Ending))
 		})
 		if best.Pod.Namespace != metav1.NamespaceDefault &&
 			slices.ContainsFunc(found, func(view *podview.Pod) bool { return view.Pod.Namespace != best.Pod.Namespace }) {
@@ -52,16 +52,6 @@ func Find(pods podview.Lister, node, namespace, name string, options Options) (P
 		hints = append(hints, "A manifest was refused: "+Line(refusal.Message, maxSentence))
 	}
 	return Pod{}, fmt.Errorf("node %s has no pod %q%s", node, strings.TrimPrefix(namespace+"/", AnyNamespace+"/")+name, strings.Join(hints, "\n"))
-}
-
-func prefer(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
 }
 
 // refusalFor goes by the file's name, since a broken manifest may not tell its pod's.

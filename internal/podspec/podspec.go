@@ -137,3 +137,14 @@ type Target struct {
 	ID        string // the runtime's
 	IP        string // the pod's first address, which on the host's network is the node's
 }
+
+// TrueFirst compares two pods, or other things, by whether each has some merit.
+func TrueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	}
+	return 1
+}

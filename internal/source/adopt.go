@@ -85,7 +85,7 @@ func uidOf(sandbox *runtimeapi.PodSandbox) types.UID {
 
 func supersedes(a, b *runtimeapi.PodSandbox) bool {
 	const ready = runtimeapi.PodSandboxState_SANDBOX_READY
-	return b == nil || cmp.Or(trueFirst(a.GetState() == ready, b.GetState() == ready), cmp.Compare(b.GetCreatedAt(), a.GetCreatedAt())) < 0
+	return b == nil || cmp.Or(podspec.TrueFirst(a.GetState() == ready, b.GetState() == ready), cmp.Compare(b.GetCreatedAt(), a.GetCreatedAt())) < 0
 }
 
 // prune forgets the unclaimed sandboxes that no unread manifest can account for, and returns the pods of the others.

@@ -78,9 +78,9 @@ func choose(listings map[string]listing, current map[string]*record, backups map
 	}
 	slices.SortStableFunc(rivals, func(a, b pick) int {
 		return cmp.Or(
-			trueFirst(a.source == podspec.SourceFile, b.source == podspec.SourceFile),
-			trueFirst(!hasBackupSuffix(a.file.origin), !hasBackupSuffix(b.file.origin)),
-			trueFirst(isIncumbent(a), isIncumbent(b)),
+			podspec.TrueFirst(a.source == podspec.SourceFile, b.source == podspec.SourceFile),
+			podspec.TrueFirst(!hasBackupSuffix(a.file.origin), !hasBackupSuffix(b.file.origin)),
+			podspec.TrueFirst(isIncumbent(a), isIncumbent(b)),
 			cmp.Compare(len(a.file.origin), len(b.file.origin))) // a copy's name is the longer
 	})
 	pinned := map[types.UID]string{}
@@ -95,16 +95,6 @@ func choose(listings map[string]listing, current map[string]*record, backups map
 		}
 	}
 	return c
-}
-
-func trueFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
 }
 
 // gather returns a source's definitions. Where a file is broken, its last good ones stand in.
