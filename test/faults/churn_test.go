@@ -93,6 +93,12 @@ func leftovers(t *testing.T, c *Cluster, kept ...*v1.Pod) (found []string) {
 		paths, _ := filepath.Glob(c.Path(pattern))
 		found = append(found, paths...)
 	}
+	addresses, _ := filepath.Glob(c.Path("/var/lib/cni/networks/*/10.*"))
+	for _, path := range addresses {
+		if !slices.ContainsFunc(kept, func(p *v1.Pod) bool { return p.Status.PodIP == filepath.Base(path) }) {
+			found = append(found, path)
+		}
+	}
 	mounts, err := os.ReadFile(c.Path("/proc/1/mounts"))
 	Must(t, err)
 	for line := range strings.Lines(string(mounts)) {

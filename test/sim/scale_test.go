@@ -74,22 +74,26 @@ func TestAnIdleNodeTakesNoSteps(t *testing.T) {
 	}
 }
 
-// BenchmarkRestart times all that follows from one container's exit, the models' share included.
+// BenchmarkRestart times all that follows from one container's exit, with the models' share and without.
 // Its memory is what the agent lets go of when it dies: the heap, without goroutines' stacks.
 func BenchmarkRestart(b *testing.B) {
 	const batch = 100 // first restarts, which have no back-off
 	for _, pods := range []int{110, 550, 1100} {
 		b.Run(fmt.Sprint(pods, "pods"), func(b *testing.B) {
 			b.ReportAllocs()
+			var spent time.Duration
 			for done := 0; done < b.N; {
 				b.StopTimer()
 				w := fullOf(b, pods)
+				w.agent.Spent = 0
 				b.StartTimer()
 				for i := 0; i < batch && done < b.N; i, done = i+1, done+1 {
 					crashOne(b, w, w.runtime.Containers[i])
 				}
+				spent += w.agent.Spent
 			}
 			b.StopTimer()
+			b.ReportMetric(float64(spent)/float64(b.N), "agent-ns/op")
 			w := fullOf(b, pods)
 			with := heapBytes()
 			w.rebooting = true // so that it stays down

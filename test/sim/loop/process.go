@@ -16,6 +16,8 @@ type Process struct {
 	Context context.Context
 	// Machines and Tasks count those that have not ended. Steps counts every step of every machine.
 	Machines, Tasks, Steps int
+	// Spent is the real time that the steps took. It leaves out the models, which only tasks call.
+	Spent time.Duration
 
 	loop     *Loop
 	kill     context.CancelFunc
@@ -96,7 +98,9 @@ func (p *Process) advance(m *machine) {
 		return
 	}
 	m.woken, p.stepping = false, m
+	began := time.Now()
 	wakeAt, done := m.step()
+	p.Spent += time.Since(began)
 	p.stepping = nil
 	p.Steps++
 	p.loop.interrupt(m.tasks)
