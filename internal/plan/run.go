@@ -33,14 +33,15 @@ func (p *planner) run() {
 // startInOrder starts what is due: init containers and sidecars one by one, then the others.
 func (p *planner) startInOrder(prepared bool) {
 	// An instance in this sandbox proves that all before it had their turn, even if the runtime has lost them.
-	// One that has yet to start does not overtake an init container that is having another turn.
+	// One that has yet to start does not overtake an init container that is having, or is due, another turn.
 	reached, rerunning := -1, false
 	for i := range p.containers {
 		c := &p.containers[i]
 		if c.role != podspec.Ephemeral && (c.current || p.startable(c) && (!rerunning || p.starting(c))) {
 			reached = i
 		}
-		rerunning = rerunning || c.role == podspec.Init && (p.startable(c) || c.current && !p.passed(c))
+		rerunning = rerunning || c.role == podspec.Init && (p.startable(c) || c.current && !p.passed(c)) ||
+			c.isInit() && c.last != nil && c.retired(c.last)
 	}
 	p.initialized = true
 	queued := false // behind a main container that is starting: people rely on a postStart hook holding back the rest

@@ -172,7 +172,7 @@ func (p *planner) states(c *container) (now, before v1.ContainerState) {
 	switch {
 	case c.live():
 		return v1.ContainerState{Running: &v1.ContainerStateRunning{StartedAt: apiTime(c.last.StartedAt)}}, p.terminated(c.prior)
-	case c.last != nil && (p.Stage != Alive || c.waiting == nil && !p.awaitsNewStart(c)):
+	case c.last != nil && (p.Stage != Alive && !p.mayYetRestart(c) || p.Stage == Alive && c.waiting == nil && !p.awaitsNewStart(c)):
 		return p.terminated(c.last), p.terminated(c.prior)
 	case c.role == podspec.Main && p.Memory.Record.Outcome == v1.PodSucceeded,
 		c.role == podspec.Init && c.last == nil && p.initialized:
@@ -198,6 +198,13 @@ func (p *planner) states(c *container) (now, before v1.ContainerState) {
 // awaitsNewStart reports whether the container runs again for another cause than its own exit.
 func (p *planner) awaitsNewStart(c *container) bool {
 	return c.retired(c.last) || c.replaced() || c.role == podspec.Init && !c.current && !p.initialized && c.last.SandboxID != ""
+}
+
+// mayYetRestart reports whether the container must not be shown as ended, although its pod is ending: a crash can
+// lose the verdict, and the API would then refuse to see the container run again.
+func (p *planner) mayYetRestart(c *container) bool {
+	return p.Stage == Ending && p.Memory.Record.Verdict != nil && p.finalPhase() == "" &&
+		c.role == podspec.Main && c.replaced() && !restarts(c, p.declaredPolicy(c), c.last.ExitCode)
 }
 
 // mainsWereDue reports whether the pod ever got past its init containers.

@@ -70,6 +70,8 @@ func (w *world) apply(command string) {
 		}
 	case "reject": // REASON
 		w.seen.Grant.Verdict = podspec.Rejection(args[0], "by the node")
+	case "forget-verdict":
+		w.seen.Grant.Verdict = nil
 	case "image": // CONTAINER IMAGE
 		w.edit(args[0]).Image = args[1]
 	case "memory": // CONTAINER LIMIT
@@ -96,6 +98,9 @@ func (w *world) apply(command string) {
 		runtime.Instances = slices.DeleteFunc(runtime.Instances, func(i Instance) bool { return i.Name == args[0] })
 	case "late-instance": // CONTAINER
 		runtime.Instances = append(runtime.Instances, Instance{ID: args[0] + ".0", SandboxID: runtime.Sandboxes[0].ID, Name: args[0]})
+		if c, _ := podspec.Container(w.pod, args[0]); c != nil {
+			runtime.Instances[len(runtime.Instances)-1].Hash = podspec.ContainerHash(c)
+		}
 	case "change-objects":
 		w.seen.ObjectChanges++
 	case "api-phase": // PHASE

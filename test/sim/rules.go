@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"cmp"
 	"reflect"
 	"slices"
 	"time"
@@ -81,7 +82,12 @@ func (w *world) sandboxReady(s *containerd.Sandbox) {
 	w.note("runtime", "has sandbox %s for %s #%d", s.ID, uidOf(s), s.Config.Metadata.Attempt)
 	story := w.storyOf(s.Config.Annotations)
 	for _, other := range w.runtime.Sandboxes {
-		if other != s && other.Ready && uidOf(other) == uidOf(s) && !story.renumbered {
+		if other == s || !other.Ready || uidOf(other) != uidOf(s) || story.renumbered {
+			continue
+		}
+		// A call that timed out can outlive its manifest, whose successor may have the same UID.
+		begunEarlier := cmp.Or(cmp.Compare(len(s.ID), len(other.ID)), cmp.Compare(s.ID, other.ID)) < 0
+		if !begunEarlier || w.storyOf(other.Config.Annotations) == story {
 			w.broke(OneSandbox, "%s has %s and %s", uidOf(s), other.ID, s.ID)
 		}
 	}
@@ -296,7 +302,9 @@ func (w *world) checkEnding(pod *v1.Pod, story *story) {
 			w.broke(StatusIsTrue, "%v has not succeeded", status{pod})
 		}
 	}
-	if !story.meddled && !story.decisiveExit && pod.Status.Reason != podspec.ReasonDeadline {
+	// The reason goes with the record, if that is damaged while the pod stops.
+	late := pod.Status.Reason == podspec.ReasonDeadline || story.damaged && pod.Spec.ActiveDeadlineSeconds != nil
+	if !story.meddled && !story.decisiveExit && !late {
 		w.broke(StatusIsTrue, "%v has no cause to end", status{pod})
 	}
 }
