@@ -171,7 +171,7 @@ func statusWrites() float64 { return served(`,resource="pods"`, `subresource="st
 
 // start takes each sample next to one of the floor, so that both meet the same noise.
 func start() {
-	var starts, restarts, deletes, bareStarts, bareDeletes, apiStarts, apiDeletes []time.Duration
+	var starts, restarts, deletes, bareStarts, bareRestarts, bareDeletes, apiStarts, apiDeletes []time.Duration
 	for i := range *runs {
 		name := fmt.Sprint("start", i)
 		var pod *core.Pod
@@ -185,6 +185,7 @@ func start() {
 		withoutAgent(func() {
 			var bare barePod
 			timed(&bareStarts, func() { bare = runBare(fmt.Sprint("one", i)) })
+			timed(&bareRestarts, bare.restart)
 			timed(&bareDeletes, bare.stop)
 			bare.remove()
 			timed(&apiStarts, func() { startOnPaper(name) })
@@ -195,6 +196,7 @@ func start() {
 	report("restart", restarts)
 	report("delete", deletes)
 	report("floor.start", bareStarts)
+	report("floor.restart", bareRestarts)
 	report("floor.delete", bareDeletes)
 	report("api.start", apiStarts)
 	report("api.delete", apiDeletes)
