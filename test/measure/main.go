@@ -20,7 +20,9 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
+	watchtools "k8s.io/client-go/tools/watch"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -61,7 +63,9 @@ func main() {
 	api = must(client.NewForConfig(config))
 	runtime = cri.NewRuntimeServiceClient(must(grpc.NewClient("unix:///run/containerd/containerd.sock",
 		grpc.WithTransportCredentials(insecure.NewCredentials()))))
-	go follow(must(api.Pods("default").Watch(ctx, meta.ListOptions{})))
+	// The server drops a watch whose client falls behind, as this one can on a full machine.
+	version := must(api.Pods("default").List(ctx, meta.ListOptions{})).ResourceVersion
+	go follow(must(watchtools.NewRetryWatcherWithContext(ctx, version, &cache.ListWatch{WatchFuncWithContext: api.Pods("default").Watch})))
 
 	create("warm", busybox, nil, "true")
 	until("warm", succeeded)
@@ -84,7 +88,7 @@ func follow(w watch.Interface) {
 	for event := range w.ResultChan() {
 		pod, ok := event.Object.(*core.Pod)
 		if !ok {
-			return // the API server has gone
+			return // it cannot be resumed
 		}
 		mu.Lock()
 		if seen[pod.Name] = pod; event.Type == watch.Deleted {
