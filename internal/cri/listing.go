@@ -58,6 +58,14 @@ func uidOf(labels map[string]string) types.UID {
 	return types.UID(labels[kubelettypes.KubernetesPodUIDLabel])
 }
 
+// HasBegun is false if there are only instances that never started and have no sandbox. A call that timed out can
+// leave one after its pod has gone, and that says nothing of a later pod with the same UID.
+func (l Listed) HasBegun() bool {
+	return len(l.Sandboxes) > 0 || slices.ContainsFunc(l.Containers, func(c *runtimeapi.Container) bool {
+		return c.State != runtimeapi.ContainerState_CONTAINER_CREATED
+	})
+}
+
 // Matches reports whether known has the same sandboxes and instances, in the same states.
 func (l Listed) Matches(known plan.Runtime) bool {
 	var stale Stale

@@ -65,7 +65,7 @@ func (f *Fleet) Listed(listing cri.Listing, reconnected bool) {
 		}
 		for uid, listed := range listing {
 			if left := f.leftover(uid); left != nil {
-				left.inRuntime = true
+				left.inRuntime = listed.HasBegun()
 				listed.Sketch(left.sketch)
 			}
 		}

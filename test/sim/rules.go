@@ -90,6 +90,7 @@ func (w *world) sandboxReady(s *containerd.Sandbox) {
 		if !begunEarlier || w.storyOf(other.Config.Annotations) == story {
 			w.broke(OneSandbox, "%s has %s and %s", uidOf(s), other.ID, s.ID)
 		}
+		w.storyOf(other.Config.Annotations).meddled = true // the agent now starts afresh
 	}
 }
 
@@ -224,14 +225,16 @@ func (a *agent) grantChanged(uid types.UID) {
 		return
 	}
 	var total int64
+	shares := map[types.UID]int64{}
 	for other := range w.byUID {
 		_, booked := a.booked[other]
 		if allocation := a.ledger.Grant(other).Allocation; allocation != nil && (booked || w.alive(other) != nil) {
-			total += allocation.Claim.Requests.Cpu().MilliValue()
+			shares[other] = allocation.Claim.Requests.Cpu().MilliValue()
+			total += shares[other]
 		}
 	}
 	if total > w.allocatable {
-		w.broke(Fits, "granting %s %dm makes %dm of %dm", uid, a.booked[uid], total, w.allocatable)
+		w.broke(Fits, "granting %s %dm makes %dm of %dm: %v", uid, a.booked[uid], total, w.allocatable, shares)
 	}
 }
 
