@@ -282,8 +282,9 @@ func (w *world) patched(before *v1.Pod, patch []byte, after *v1.Pod, err error) 
 	}
 	for c := range podspec.Containers(after) {
 		was, is := apiserver.ContainerStatus(&before.Status, c.Name), apiserver.ContainerStatus(&after.Status, c.Name)
-		// A rejected pod's statuses go, having told of no instance.
-		if was != nil && (is == nil && was.ContainerID != "" || is != nil && is.RestartCount < was.RestartCount) && !podspec.IsMirror(after) {
+		// Only a rejected pod's statuses may go, and nothing of such a pod has run.
+		rejected := is == nil && was != nil && was.ContainerID == "" && was.RestartCount == 0 && len(story.runs) == 0 && story.meddled
+		if was != nil && (is == nil || is.RestartCount < was.RestartCount) && !rejected && !podspec.IsMirror(after) {
 			w.broke(CountsNeverFall, "%v follows %v", status{after}, status{before})
 		}
 		if is != nil {
