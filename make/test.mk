@@ -37,6 +37,8 @@ soak: build ## Churn pods and look for leaks; SOAK=30m sets how long
 	@test/harness/setup
 	CLEAT_AGENT=$(AGENT) CLEAT_SOAK=$(or $(SOAK),30m) go -C test test -count 1 -vet off -timeout 0 -v -run TestSoak ./faults
 
+# A shared cache replays findings under the paths of another checkout, and fails once that one is gone.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint: ## Run the linters on both modules
 	@test/harness/setup lint
 	$(CLEAT_CACHE)/bin/golangci-lint run ./...
