@@ -2,26 +2,52 @@
 package internal
 
 import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 )
 
-// layers lists the folders of internal/, top first. A package may import only its own layer and those below.
-// docs/architecture.md explains them.
+// layers lists the folders of internal/, top first. A package may import its own layer, those below, and any pure
+// package. docs/architecture.md explains them.
 var layers = []string{
-	"embedded check inspect sim",
+	"cli",
 	"agent",
-	"server node source evict shutdown offline handover fleet ledger",
-	"worker",
-	"report launch volume device dra hardware image probe logs stats certs",
-	"cri kube cgroup plugin machine host hostfacts userns manifest",
-	"config document store metrics sched version",
-	pureLayer,
+	"node server evict stats staticpod handover",
+	"pod",
+	"runtime",
+	"volume hardware",
+	"kube host plugin config",
+	"base",
 }
 
-const pureLayer = "explain plan podview crispec admit placement podspec layout"
+// pure lists the packages that only decide. They import nothing of cleat's but each other.
+var pure = []string{
+	"base/paths",
+	"base/retry",
+	"hardware/placement",
+	"pod/admit",
+	"pod/explain",
+	"pod/plan",
+	"pod/podspec",
+	"pod/podview",
+	"runtime/crispec",
+}
+
+// impure lists what does I/O, runs beside its caller, or gives another answer each time.
+var impure = []string{
+	"os", "io/fs", "net/http", "syscall", "log", "context", "math/rand", "crypto/rand", "golang.org/x/sys",
+	"k8s.io/client-go", "k8s.io/utils/clock",
+}
+
+// clock matches the functions that read the time or wait for it.
+var clock = regexp.MustCompile(`^(time\.(Now|Since|Until|After|AfterFunc|Sleep|Tick|NewTimer|NewTicker)|metav1\.Now(Micro)?)$`)
 
 // forbidden gives, for each prefix that the agent must not link, the reason.
 var forbidden = map[string]string{
@@ -52,8 +78,11 @@ func layerOf(path string) int {
 	})
 }
 
+func isPure(path string) bool {
+	return slices.Contains(pure, strings.TrimPrefix(path, "cleat/internal/"))
+}
+
 func TestImportsPointDown(t *testing.T) {
-	impure := []string{"os", "io/fs", "net/http", "syscall", "log", "context", "math/rand", "golang.org/x/sys", "k8s.io/client-go"}
 	for _, line := range goList(t, "-f", `{{if .GoFiles}}{{.ImportPath}} {{join .Imports " "}}{{end}}`, "./...") {
 		imports := strings.Fields(line)
 		path, layer := imports[0], layerOf(imports[0])
@@ -62,12 +91,35 @@ func TestImportsPointDown(t *testing.T) {
 			continue
 		}
 		for _, imported := range imports[1:] {
-			if under(imported, "cleat/internal") && layerOf(imported) < layer && layerOf(imported) >= 0 {
+			ours := under(imported, "cleat/internal")
+			switch {
+			case isPure(imported):
+			case isPure(path) && (ours || slices.ContainsFunc(impure, func(prefix string) bool { return under(imported, prefix) })):
+				t.Errorf("%s must be pure, but imports %s", path, imported)
+			case ours && layerOf(imported) < layer:
 				t.Errorf("%s imports %s, which is above it: declare an interface instead", path, imported)
 			}
-			if layers[layer] == pureLayer && !strings.HasSuffix(path, "test") &&
-				slices.ContainsFunc(impure, func(prefix string) bool { return under(imported, prefix) }) {
-				t.Errorf("%s must be pure, but imports %s", path, imported)
+		}
+	}
+}
+
+func TestPurePackagesReadNoClockAndStartNoGoroutine(t *testing.T) {
+	for _, folder := range pure {
+		for _, name := range goList(t, "-f", `{{join .GoFiles "\n"}}`, "./"+folder) {
+			positions := token.NewFileSet()
+			file, err := parser.ParseFile(positions, filepath.Join(folder, name), nil, parser.SkipObjectResolution)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for node := range ast.Preorder(file) {
+				switch node := node.(type) {
+				case *ast.GoStmt:
+					t.Errorf("%s starts a goroutine", positions.Position(node.Pos()))
+				case *ast.SelectorExpr:
+					if function := types.ExprString(node); clock.MatchString(function) {
+						t.Errorf("%s uses %s: take the time as an argument", positions.Position(node.Pos()), function)
+					}
+				}
 			}
 		}
 	}

@@ -11,8 +11,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"cleat/internal/agent"
+	"cleat/internal/base/version"
 	"cleat/internal/config"
-	"cleat/internal/version"
 )
 
 // gcPercent is half of Go's default. The heap is a few megabytes, so collecting it more often costs little.

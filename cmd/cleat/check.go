@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"cleat/internal/check"
+	"cleat/internal/cli/check"
 	"cleat/internal/config"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"cleat/internal/base/version"
 	"cleat/internal/config"
-	"cleat/internal/version"
 )
 
 func runVersion(context.Context, []string) error {

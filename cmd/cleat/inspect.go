@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 
-	"cleat/internal/inspect"
+	"cleat/internal/cli/inspect"
 )
 
 // inspecting runs one of the commands that ask the running agent. They print their own errors.

@@ -9,7 +9,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"cleat/internal/inspect"
+	"cleat/internal/cli/inspect"
 )
 
 // command is one subcommand. Its run gets the arguments after its name, and a context that a signal ends.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"cleat/internal/embedded"
+	"cleat/internal/cli/run"
 )
 
 const runUsage = `Usage: cleat run [--image ARCHIVE]... FILE...
@@ -20,7 +20,7 @@ It ends when all pods have ended, or on Ctrl-C. It exits with 0 if all succeeded
 `
 
 func runPods(ctx context.Context, args []string) error {
-	embedded.Resume(ctx, args)
+	run.Resume(ctx, args)
 	flags := pflag.NewFlagSet("run", pflag.ContinueOnError)
 	flags.Usage = func() { fmt.Print(runUsage) }
 	archives := flags.StringArray("image", nil, "")
@@ -32,7 +32,7 @@ func runPods(ctx context.Context, args []string) error {
 	case flags.NArg() == 0:
 		return errors.New("name a manifest, as in: cleat run examples/hello.yaml")
 	}
-	code, err := embedded.Run(ctx, flags.Args(), *archives)
+	code, err := run.Run(ctx, flags.Args(), *archives)
 	if err != nil {
 		return err
 	}

@@ -13,25 +13,25 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/certs"
-	"cleat/internal/cgroup"
+	"cleat/internal/base/sched"
+	"cleat/internal/base/version"
 	"cleat/internal/config"
 	"cleat/internal/evict"
-	"cleat/internal/fleet"
 	"cleat/internal/hardware"
-	"cleat/internal/image"
+	"cleat/internal/host/cgroup"
+	"cleat/internal/host/machine"
 	"cleat/internal/kube"
-	"cleat/internal/ledger"
-	"cleat/internal/logs"
-	"cleat/internal/machine"
+	"cleat/internal/kube/certs"
+	"cleat/internal/kube/offline"
 	"cleat/internal/node"
-	"cleat/internal/offline"
-	"cleat/internal/report"
-	"cleat/internal/sched"
+	"cleat/internal/pod/fleet"
+	"cleat/internal/pod/ledger"
+	"cleat/internal/pod/report"
+	"cleat/internal/runtime/image"
+	"cleat/internal/runtime/logs"
 	"cleat/internal/server"
-	"cleat/internal/source"
+	"cleat/internal/staticpod"
 	"cleat/internal/stats"
-	"cleat/internal/version"
 	"cleat/internal/volume"
 	"cleat/internal/volume/csi"
 )
@@ -64,7 +64,7 @@ type agent struct {
 	volumes   *volume.Manager
 	logs      *logs.Manager
 	images    *image.Manager
-	static    *source.Static
+	static    *staticpod.Static
 	scheduler *sched.Real
 	fleet     *fleet.Fleet
 	meter     *stats.Meter

@@ -9,13 +9,15 @@ import (
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/certs"
-	"cleat/internal/cgroup"
-	"cleat/internal/cri"
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
 	"cleat/internal/host"
+	"cleat/internal/host/cgroup"
+	"cleat/internal/host/machine"
 	"cleat/internal/kube"
-	"cleat/internal/machine"
-	"cleat/internal/report"
+	"cleat/internal/kube/certs"
+	"cleat/internal/pod/report"
+	"cleat/internal/runtime/cri"
 )
 
 func (a *agent) prepareHost() (err error) {
@@ -92,7 +94,7 @@ func (a *agent) awaitCgroupDriver() (string, error) {
 			slog.Warn("Waiting for the container runtime", "endpoint", a.cfg.ContainerRuntimeEndpoint, "error", cri.Describe(err))
 		}
 		a.node.SetRuntime(nil, nil, err)
-		if !kube.Sleep(a.ctx, kube.Jitter(kube.Backoff(attempt, 50*time.Millisecond, time.Second))) {
+		if !sched.Sleep(a.ctx, sched.Jitter(retry.Delay(attempt, 50*time.Millisecond, time.Second))) {
 			return "", a.ctx.Err()
 		}
 	}

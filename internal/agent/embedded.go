@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"cleat/internal/config"
-	"cleat/internal/logs"
-	"cleat/internal/podview"
+	"cleat/internal/pod/podview"
+	"cleat/internal/runtime/logs"
 )
 
 // RunEmbedded is Run for a caller that shows the pods itself. It calls watch once the agent has started,

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"cleat/internal/evict"
-	"cleat/internal/explain"
-	"cleat/internal/machine"
-	"cleat/internal/podspec"
+	"cleat/internal/host/machine"
+	"cleat/internal/pod/explain"
+	"cleat/internal/pod/podspec"
 	"cleat/internal/server"
 )
 

@@ -7,17 +7,17 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/crispec"
-	"cleat/internal/device"
-	"cleat/internal/dra"
 	"cleat/internal/hardware"
-	"cleat/internal/podspec"
-	"cleat/internal/worker"
+	"cleat/internal/hardware/deviceplugin"
+	"cleat/internal/hardware/dra"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/worker"
+	"cleat/internal/runtime/crispec"
 )
 
 // openHardware precedes the Node's first write, which must name the devices of the last run.
 func (a *agent) openHardware() (err error) {
-	deviceDir := device.Dir
+	deviceDir := deviceplugin.Dir
 	if a.cfg.Embedded {
 		deviceDir = a.cfg.Layout.State() // a real agent may own the usual one
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"cleat/internal/host"
-	"cleat/internal/shutdown"
+	"cleat/internal/host/shutdown"
 )
 
 // watchHost comes before any wait for the runtime, which a restart by the watchdog would not shorten.

@@ -12,23 +12,23 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/admit"
-	"cleat/internal/cri"
-	"cleat/internal/hostfacts"
-	"cleat/internal/ledger"
+	"cleat/internal/host/hostfacts"
+	"cleat/internal/host/userns"
 	"cleat/internal/node"
-	"cleat/internal/plan"
-	"cleat/internal/userns"
+	"cleat/internal/pod/admit"
+	"cleat/internal/pod/ledger"
+	"cleat/internal/pod/plan"
+	"cleat/internal/runtime/cri"
 )
 
 // facts is what admission and planning know of the node. Its sources change it through agent.learn.
 type facts struct {
 	mu        sync.Mutex // keeps the ledger from getting two updates out of order
-	admission admit.Node
+	admission admit.NodeInfo
 	health    cri.Health // the latest answer, never an error
 
 	// These are read on every pod's path, without the lock.
-	planning      atomic.Pointer[plan.Node]
+	planning      atomic.Pointer[plan.NodeState]
 	runtimeStatus atomic.Pointer[runtimeapi.StatusResponse]
 }
 
@@ -42,7 +42,7 @@ func (a *agent) learn(change func(*facts)) {
 	f.runtimeStatus.Store(f.health.Status)
 	a.ledger.SetNode(f.admission)
 
-	planning := &plan.Node{
+	planning := &plan.NodeState{
 		RuntimeName: f.health.Version.GetRuntimeName(), IPs: a.node.HostIPs(), NetworkError: f.health.NetworkError(),
 		DiskPressure: slices.Contains(f.admission.Pressure, v1.NodeDiskPressure),
 		MaxBackOff:   a.cfg.CrashLoopBackOff.MaxContainerRestartPeriod.Duration,

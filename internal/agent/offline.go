@@ -8,8 +8,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/kube"
-	"cleat/internal/offline"
+	"cleat/internal/kube/offline"
 )
 
 // recallDelay is the API server's chance to answer first, so that a node which is online starts no stale pod.
@@ -30,7 +31,7 @@ func (a *agent) recallPods() error {
 		return nil
 	}
 	a.background(func(ctx context.Context) {
-		if !kube.Sleep(ctx, recallDelay) {
+		if !sched.Sleep(ctx, recallDelay) {
 			return
 		}
 		// A pod that was never admitted waits: without the Node's labels it could be rejected wrongly.

@@ -11,19 +11,19 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/cri"
-	"cleat/internal/fleet"
-	"cleat/internal/image"
-	"cleat/internal/launch"
-	"cleat/internal/layout"
-	"cleat/internal/logs"
-	"cleat/internal/plan"
-	"cleat/internal/podspec"
-	"cleat/internal/probe"
-	"cleat/internal/report"
-	"cleat/internal/store"
-	"cleat/internal/userns"
-	"cleat/internal/worker"
+	"cleat/internal/base/paths"
+	"cleat/internal/base/store"
+	"cleat/internal/host/userns"
+	"cleat/internal/pod/fleet"
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/report"
+	"cleat/internal/pod/worker"
+	"cleat/internal/runtime/cri"
+	"cleat/internal/runtime/image"
+	"cleat/internal/runtime/launch"
+	"cleat/internal/runtime/logs"
+	"cleat/internal/runtime/probe"
 )
 
 func (a *agent) buildCapabilities() (err error) {
@@ -39,7 +39,7 @@ func (a *agent) buildCapabilities() (err error) {
 
 func (a *agent) workerEnv(records worker.Records) *worker.Env {
 	env := &worker.Env{
-		Context: a.ctx, Scheduler: a.scheduler, Node: func() plan.Node { return *a.facts.planning.Load() },
+		Context: a.ctx, Scheduler: a.scheduler, Node: func() plan.NodeState { return *a.facts.planning.Load() },
 		Runtime: cri.Paced(a.ctx, a.runtime, int(a.machine.Capacity.Cpu().Value())),
 		Events:  a.events, Ledger: a.ledger, Records: records, Objects: a.objects,
 		Volumes: notingUserIDs{a.volumes, a.cfg.Layout}, Hardware: a.hardware, Cgroups: liftingQuota{a.cgroups, a.hardware}, Images: a.images,
@@ -65,7 +65,7 @@ func (a *agent) workerEnv(records worker.Records) *worker.Env {
 // notingUserIDs leaves a pod's user ID range in its folder, where an upstream kubelet that takes over looks for it.
 type notingUserIDs struct {
 	worker.Volumes
-	paths layout.Layout
+	paths paths.Layout
 }
 
 func (n notingUserIDs) Acquire(ctx context.Context, pod *v1.Pod, ids *podspec.IDRange) error {

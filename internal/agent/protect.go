@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"cleat/internal/evict"
-	"cleat/internal/image"
-	"cleat/internal/plan"
-	"cleat/internal/podview"
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podview"
+	"cleat/internal/runtime/image"
 	"cleat/internal/stats"
 )
 

@@ -3,7 +3,7 @@ package agent
 import (
 	"context"
 
-	"cleat/internal/certs"
+	"cleat/internal/kube/certs"
 	"cleat/internal/server"
 )
 

@@ -8,18 +8,18 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/kube"
-	"cleat/internal/podspec"
-	"cleat/internal/source"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/staticpod"
 )
 
 func (a *agent) openStaticSource() (err error) {
-	a.static, err = source.New(a.cfg, a.previousStaticPods())
+	a.static, err = staticpod.New(a.cfg, a.previousStaticPods())
 	return err
 }
 
 // previousStaticPods lets manifests keep the UIDs that another agent gave them.
-func (a *agent) previousStaticPods() source.Previous {
-	previous := source.Previous{Sandboxes: func(ctx context.Context) ([]*runtimeapi.PodSandbox, error) {
+func (a *agent) previousStaticPods() staticpod.Previous {
+	previous := staticpod.Previous{Sandboxes: func(ctx context.Context) ([]*runtimeapi.PodSandbox, error) {
 		reply, err := a.runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
 		return reply.GetItems(), err
 	}}

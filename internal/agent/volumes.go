@@ -7,11 +7,11 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
-	"cleat/internal/crispec"
+	"cleat/internal/pod/worker"
+	"cleat/internal/runtime/crispec"
 	"cleat/internal/volume"
 	"cleat/internal/volume/csi"
 	"cleat/internal/volume/persistent"
-	"cleat/internal/worker"
 )
 
 // openVolumes learns from the disk what is mounted, before any pod can act on it.

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/kubelet/config/v1beta1"
 
-	"cleat/internal/layout"
+	"cleat/internal/base/paths"
 )
 
 // Config is the agent's whole configuration, with defaults applied: a pointer field that has a default is never nil.
@@ -17,7 +17,7 @@ import (
 type Config struct {
 	v1beta1.KubeletConfiguration
 
-	Layout   layout.Layout
+	Layout   paths.Layout
 	NodeName string // --hostname-override or the host's name, in lower case
 	NodeIPs  []netip.Addr
 	// NodeLabels is --node-labels.
@@ -52,7 +52,7 @@ type Config struct {
 }
 
 // Default is the configuration of a file that sets nothing.
-func Default(nodeName string, paths layout.Layout) *Config {
+func Default(nodeName string, paths paths.Layout) *Config {
 	c := &Config{Layout: paths, NodeName: nodeName, CertDir: filepath.Join(paths.Root, "pki")}
 	c.PodLogsDir = paths.PodLogs
 	c.EvictionHard = defaultEvictionHard()

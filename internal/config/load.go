@@ -13,7 +13,7 @@ import (
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	"k8s.io/kubelet/config/v1beta1"
 
-	"cleat/internal/document"
+	"cleat/internal/base/yamlfile"
 )
 
 const kind = "KubeletConfiguration"
@@ -81,7 +81,7 @@ func (l *loader) readFiles(into *v1beta1.KubeletConfiguration) (err error) {
 			return err
 		}
 	}
-	if _, err := document.Decode(merged, into); err != nil {
+	if _, err := yamlfile.Decode(merged, into); err != nil {
 		return err
 	}
 	for _, path := range []*string{
@@ -116,7 +116,7 @@ func (l *loader) readMain(path string) ([]byte, error) {
 }
 
 func (l *loader) readFile(path string) ([]byte, *v1beta1.KubeletConfiguration, error) {
-	documents, err := document.ReadFile(path)
+	documents, err := yamlfile.ReadFile(path)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -124,7 +124,7 @@ func (l *loader) readFile(path string) ([]byte, *v1beta1.KubeletConfiguration, e
 		return nil, nil, fmt.Errorf("%s: holds %d documents; it must hold one %s", path, len(documents), kind)
 	}
 	var parsed v1beta1.KubeletConfiguration
-	unknown, err := document.Decode(documents[0], &parsed)
+	unknown, err := yamlfile.Decode(documents[0], &parsed)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", path, err)
 	}

@@ -20,9 +20,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	"cleat/internal/config"
-	"cleat/internal/machine"
-	"cleat/internal/podspec"
-	"cleat/internal/podview"
+	"cleat/internal/host/machine"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/podview"
 	"cleat/internal/stats"
 )
 

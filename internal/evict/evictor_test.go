@@ -13,18 +13,18 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/base/paths"
 	"cleat/internal/config"
-	"cleat/internal/layout"
-	"cleat/internal/machine"
-	"cleat/internal/podspec"
-	"cleat/internal/podview"
-	"cleat/internal/podview/podtest"
+	"cleat/internal/host/machine"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/podview"
+	"cleat/internal/pod/podview/podtest"
 	"cleat/internal/stats"
 )
 
 // world is a node with 100 of everything. A pod takes its grace period and a second to end.
 type world struct {
-	podtest.Node
+	podtest.Pods
 	t *testing.T
 
 	ledger   sync.Mutex // both lanes may evict at once
@@ -40,7 +40,7 @@ func inWorld(t *testing.T, thresholds []machine.Threshold, story func(*world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, used: map[machine.Signal]map[types.UID]int64{}}
-		cfg := config.Default("node", layout.Layout{})
+		cfg := config.Default("node", paths.Layout{})
 		cfg.EvictionMaxPodGracePeriod = 20
 		reclaim := func(what types.UID) func(context.Context) error {
 			return func(context.Context) error { w.use(machine.NodeFSAvailable, what, 0); return nil }

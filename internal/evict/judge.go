@@ -6,7 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"cleat/internal/machine"
+	"cleat/internal/host/machine"
 	"cleat/internal/stats"
 )
 

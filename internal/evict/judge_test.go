@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"pgregory.net/rapid"
 
-	"cleat/internal/machine"
-	"cleat/internal/podview/podtest"
+	"cleat/internal/host/machine"
+	"cleat/internal/pod/podview/podtest"
 	"cleat/internal/stats"
 )
 

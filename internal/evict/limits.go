@@ -9,8 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
-	"cleat/internal/podspec"
-	"cleat/internal/podview"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/podview"
 	"cleat/internal/stats"
 )
 

@@ -9,9 +9,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"cleat/internal/machine"
-	"cleat/internal/podspec"
-	"cleat/internal/podview"
+	"cleat/internal/host/machine"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/podview"
 	"cleat/internal/stats"
 )
 

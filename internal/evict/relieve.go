@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
-	"cleat/internal/machine"
-	"cleat/internal/metrics"
-	"cleat/internal/podspec"
+	"cleat/internal/base/metrics"
+	"cleat/internal/host/machine"
+	"cleat/internal/pod/podspec"
 )
 
 const (

@@ -19,10 +19,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/base/store"
 	"cleat/internal/config"
-	"cleat/internal/podspec"
-	"cleat/internal/podview"
-	"cleat/internal/store"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/podview"
 )
 
 // Upstream's checkpoints of what it has promised each container, and of what it has told the runtime.

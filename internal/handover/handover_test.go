@@ -11,9 +11,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"cleat/internal/base/paths"
 	"cleat/internal/config"
-	"cleat/internal/layout"
-	"cleat/internal/podview"
+	"cleat/internal/pod/podview"
 )
 
 type pods struct {
@@ -31,7 +31,7 @@ func must(t *testing.T, err error) {
 }
 
 func TestCheckpointsExistOnlyWhileCleatDoesNotRun(t *testing.T) {
-	cfg := config.Default("node", layout.Layout{Root: t.TempDir()})
+	cfg := config.Default("node", paths.Layout{Root: t.TempDir()})
 	var resized, sketch v1.Pod
 	must(t, yaml.Unmarshal([]byte(`
 metadata: {uid: u, resourceVersion: "1"}

@@ -16,11 +16,11 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	kubelettypes "k8s.io/kubelet/pkg/types"
 
-	"cleat/internal/device"
-	"cleat/internal/dra"
 	"cleat/internal/hardware/checkpoint"
-	"cleat/internal/placement"
-	"cleat/internal/podspec"
+	"cleat/internal/hardware/deviceplugin"
+	"cleat/internal/hardware/dra"
+	"cleat/internal/hardware/placement"
+	"cleat/internal/pod/podspec"
 )
 
 // Assign gives the pod what it lacks. A plain error is worth waiting out. A final problem rejects the pod, so that its
@@ -162,7 +162,7 @@ func lacking(demands []placement.Demand, pod checkpoint.Pod) (rest []placement.D
 
 // reserve places the demands and enters the result. Plugins are asked for their preference with no lock held, so a
 // placement counts only if nothing changed meanwhile.
-func (m *Manager) reserve(ctx context.Context, uid types.UID, h holding, demands []placement.Demand, offers device.Offers) (holding, error) {
+func (m *Manager) reserve(ctx context.Context, uid types.UID, h holding, demands []placement.Demand, offers deviceplugin.Offers) (holding, error) {
 	request := placement.Request{Demands: demands, Installed: map[v1.ResourceName][]placement.Device{}}
 	for name, offer := range offers {
 		request.Installed[name] = offer.Healthy
@@ -234,7 +234,7 @@ func checkTraced(holdings map[types.UID]holding, demands []placement.Demand) err
 	return nil
 }
 
-func allocate(ctx context.Context, devices map[v1.ResourceName][]placement.Device, offers device.Offers) (map[string][]byte, error) {
+func allocate(ctx context.Context, devices map[v1.ResourceName][]placement.Device, offers deviceplugin.Offers) (map[string][]byte, error) {
 	answers := map[string][]byte{}
 	for _, name := range slices.Sorted(maps.Keys(devices)) {
 		if offers[name] == nil || offers[name].Plugin == nil {

@@ -15,8 +15,8 @@ import (
 	deviceapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	"k8s.io/utils/cpuset"
 
-	"cleat/internal/crispec"
-	"cleat/internal/placement"
+	"cleat/internal/hardware/placement"
+	"cleat/internal/runtime/crispec"
 )
 
 // Container is what devices, claims and pinning add to one of a pod's containers.

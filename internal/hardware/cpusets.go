@@ -8,8 +8,8 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/kube"
-	"cleat/internal/plan"
+	"cleat/internal/base/sched"
+	"cleat/internal/pod/plan"
 )
 
 const (
@@ -26,9 +26,9 @@ func (m *Manager) keepCPUSets(ctx context.Context) {
 		var failed bool
 		var retry <-chan time.Time
 		if applied, failed = m.applyCPUSets(ctx, applied); failed {
-			retry = time.After(kube.Jitter(cpuSetRetry))
+			retry = time.After(sched.Jitter(cpuSetRetry))
 		}
-		if !kube.Sleep(ctx, cpuSetPause) {
+		if !sched.Sleep(ctx, cpuSetPause) {
 			return
 		}
 		select {

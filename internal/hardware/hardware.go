@@ -17,12 +17,12 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/config"
-	"cleat/internal/device"
-	"cleat/internal/dra"
 	"cleat/internal/hardware/checkpoint"
-	"cleat/internal/placement"
+	"cleat/internal/hardware/deviceplugin"
+	"cleat/internal/hardware/dra"
+	"cleat/internal/hardware/placement"
 	"cleat/internal/plugin"
-	"cleat/internal/podview"
+	"cleat/internal/pod/podview"
 )
 
 // Options are a Manager's links to the outside. No function may block.
@@ -45,7 +45,7 @@ type Options struct {
 type Manager struct {
 	Options
 	machine *placement.Machine
-	devices *device.Registry
+	devices *deviceplugin.Registry
 	claims  *dra.Manager
 
 	offersChanged, poolChanged signal
@@ -96,7 +96,7 @@ func New(options Options) (*Manager, error) {
 		m.holdings[uid] = holding{Pod: pod}
 	}
 	m.noteChange()
-	m.devices = device.NewRegistry(options.DeviceDir, state.Offered, m.offersChanged.raise)
+	m.devices = deviceplugin.NewRegistry(options.DeviceDir, state.Offered, m.offersChanged.raise)
 	m.Offer(m.devices.Offers().Totals())
 	return m, nil
 }

@@ -23,7 +23,7 @@ import (
 
 	"cleat/internal/config"
 	"cleat/internal/plugin"
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -12,9 +12,9 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 	"k8s.io/utils/cpuset"
 
-	"cleat/internal/dra"
-	"cleat/internal/placement"
-	"cleat/internal/podspec"
+	"cleat/internal/hardware/dra"
+	"cleat/internal/hardware/placement"
+	"cleat/internal/pod/podspec"
 )
 
 // podResources tells monitoring agents, such as GPU exporters, which container has what.

@@ -12,8 +12,8 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"cleat/internal/config"
-	"cleat/internal/machine"
-	"cleat/internal/placement"
+	"cleat/internal/hardware/placement"
+	"cleat/internal/host/machine"
 )
 
 // Inspect checks the CPU, memory and topology policies against the machine whose /sys it is given. It changes nothing.
@@ -61,7 +61,7 @@ func (s sysfs) topology() (topology placement.Topology, err error) {
 		}
 	}
 	if len(topology.Nodes) == 0 { // a kernel without NUMA
-		topology.Nodes = []placement.Node{{}}
+		topology.Nodes = []placement.NUMANode{{}}
 	}
 	for _, id := range online.List() {
 		dir := fmt.Sprintf("cpu/cpu%d/topology", id)
@@ -72,11 +72,11 @@ func (s sysfs) topology() (topology placement.Topology, err error) {
 	return topology, nil
 }
 
-func (s sysfs) node(id int, dir string) placement.Node {
+func (s sysfs) node(id int, dir string) placement.NUMANode {
 	var kibibytes int64
 	_, total, _ := strings.Cut(s.text(dir, "meminfo"), "MemTotal:")
 	_, _ = fmt.Sscan(total, &kibibytes)
-	node := placement.Node{ID: id, Memory: placement.Memory{v1.ResourceMemory: kibibytes << 10}}
+	node := placement.NUMANode{ID: id, Memory: placement.Memory{v1.ResourceMemory: kibibytes << 10}}
 
 	pools, _ := fs.ReadDir(s, path.Join("devices/system", dir, "hugepages"))
 	for _, pool := range pools {

@@ -13,7 +13,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 )
 
 // WatchOOM records an event whenever the kernel kills because the whole machine is out of memory, until the context ends.

@@ -8,6 +8,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cleat/internal/base/sched"
 )
 
 // entry is one counted watch. The lock of Objects guards it.
@@ -102,7 +104,7 @@ func (o *Objects) pause(ctx context.Context, e *entry, d time.Duration) (hurried
 		hurry()
 	}
 	o.mu.Unlock()
-	Sleep(ctx, d)
+	sched.Sleep(ctx, d)
 
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -16,6 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
+
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
 )
 
 const (
@@ -134,14 +137,14 @@ func (f *follower) run(ctx context.Context) {
 		if err != nil && failures%10 == 0 {
 			slog.Warn("Cannot watch", "resource", f.what.Resource, "namespace", f.what.Namespace, "fields", f.what.Fields, "error", err)
 		}
-		delay := Backoff(failures, firstRetry, quickRetry)
+		delay := retry.Delay(failures, firstRetry, quickRetry)
 		if patient && failures > quickFailures {
 			delay = slowRetry
 		}
 		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
 			delay = max(delay, time.Duration(seconds)*time.Second)
 		}
-		Sleep(ctx, Jitter(delay))
+		sched.Sleep(ctx, sched.Jitter(delay))
 	}
 }
 
@@ -208,7 +211,7 @@ func (f *follower) list(ctx context.Context) error {
 }
 
 func (f *follower) watch(ctx context.Context) error {
-	length := Jitter(watchLength)
+	length := sched.Jitter(watchLength)
 	ctx, cancel := context.WithTimeout(ctx, length+time.Minute)
 	defer cancel()
 	stream, err := f.request().Param("watch", "true").Param("timeoutSeconds", strconv.Itoa(int(length.Seconds()))).

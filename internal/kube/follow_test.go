@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"cleat/internal/base/retry"
 	"cleat/internal/kube"
 	"cleat/internal/kube/kubetest"
 )
@@ -154,7 +155,7 @@ func TestFollowStartsOverWhenHistoryHasGoneBack(t *testing.T) {
 func TestBackoffDoublesToItsLimit(t *testing.T) {
 	var got []time.Duration
 	for _, failures := range []int{1, 2, 3, 4, 1 << 30} {
-		got = append(got, kube.Backoff(failures, 1, 5))
+		got = append(got, retry.Delay(failures, 1, 5))
 	}
 	expect(t, fmt.Sprint(got), slices.Equal(got, []time.Duration{1, 2, 4, 5, 5}), true)
 }

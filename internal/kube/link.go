@@ -16,7 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"cleat/internal/metrics"
+	"cleat/internal/base/metrics"
+	"cleat/internal/base/sched"
 )
 
 const (
@@ -153,9 +154,9 @@ func (l *link) awaitTurn(ctx context.Context) bool {
 	select {
 	case <-ctx.Done():
 	case <-back:
-		Sleep(ctx, Jitter(scoutPeriod/2))
+		sched.Sleep(ctx, sched.Jitter(scoutPeriod/2))
 	case l.scouting <- struct{}{}:
-		Sleep(ctx, Jitter(scoutPeriod))
+		sched.Sleep(ctx, sched.Jitter(scoutPeriod))
 		<-l.scouting
 	}
 	return true

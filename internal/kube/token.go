@@ -8,6 +8,9 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
 )
 
 const (
@@ -53,13 +56,13 @@ func (o *Objects) Token(ctx context.Context, pod *v1.Pod, audience string, expir
 	// On a node that is to work offline, a pod had better start with an expired token than not at all.
 	usable := now.Before(old.Expires) || old.Value != "" && o.keep != nil
 	if usable && !o.client.State().Reachable {
-		return old.Value, now.Add(Jitter(tokenRetry)), nil
+		return old.Value, now.Add(sched.Jitter(tokenRetry)), nil
 	}
 
 	fresh, err := o.requestToken(ctx, pod, key)
 	if err != nil {
 		if usable {
-			return old.Value, time.Now().Add(Jitter(tokenRetry)), nil
+			return old.Value, time.Now().Add(sched.Jitter(tokenRetry)), nil
 		}
 		return "", time.Time{}, fmt.Errorf("cannot get a token for service account %s/%s: %w", pod.Namespace, pod.Spec.ServiceAccountName, err)
 	}
@@ -94,7 +97,7 @@ func (o *Objects) requestToken(ctx context.Context, pod *v1.Pod, key tokenKey) (
 			return newToken(key, &reply, time.Now()), nil
 		}
 		transient := apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
-		if !transient || attempt == tokenAttempts || !Sleep(ctx, Jitter(Backoff(attempt, firstRetry, quickRetry))) {
+		if !transient || attempt == tokenAttempts || !sched.Sleep(ctx, sched.Jitter(retry.Delay(attempt, firstRetry, quickRetry))) {
 			return token{}, err
 		}
 	}
@@ -107,5 +110,5 @@ func newToken(key tokenKey, reply *authenticationv1.TokenRequest, now time.Time)
 		life = time.Duration(*reply.Spec.ExpirationSeconds) * time.Second
 	}
 	age := min(life/5*4, longestTokenAge)
-	return token{tokenKey: key, Value: reply.Status.Token, RefreshAt: now.Add(age - Jitter(age/100)), Expires: now.Add(life)}
+	return token{tokenKey: key, Value: reply.Status.Token, RefreshAt: now.Add(age - sched.Jitter(age/100)), Expires: now.Add(life)}
 }

@@ -11,7 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/kube"
+	"cleat/internal/base/sched"
 )
 
 const (
@@ -46,7 +46,7 @@ func (m *Manager) keepImages(ctx context.Context) {
 		}
 		timer.Reset(imagePeriod)
 		// Every watcher of Nodes pays for each write, so a burst of pulls is told in few.
-		kube.Sleep(ctx, m.Config.NodeStatusUpdateFrequency.Duration)
+		sched.Sleep(ctx, m.Config.NodeStatusUpdateFrequency.Duration)
 	}
 }
 

@@ -11,7 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"cleat/internal/kube"
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
 )
 
 // keepLease is the heartbeat. It waits for nothing but the Node, which owns the lease.
@@ -33,12 +34,12 @@ func (m *Manager) keepLease(ctx context.Context) {
 			if failures++; ctx.Err() == nil && m.Client.State().Reachable && failures%20 == 2 {
 				slog.Warn("Cannot renew the node's lease", "error", err)
 			}
-			kube.Sleep(ctx, kube.Jitter(kube.Backoff(failures, firstRetry, min(period, slowRetry))))
+			sched.Sleep(ctx, sched.Jitter(retry.Delay(failures, firstRetry, min(period, slowRetry))))
 			continue
 		}
 		failures = 0
 		m.checkAddress()
-		kube.Sleep(ctx, period*24/25+kube.Jitter(period/25)-time.Since(began))
+		sched.Sleep(ctx, period*24/25+sched.Jitter(period/25)-time.Since(began))
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 
 	"cleat/internal/config"
 	"cleat/internal/kube"
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 )
 
 // Options are what a Manager is made from. The functions may be nil.

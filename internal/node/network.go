@@ -11,8 +11,8 @@ import (
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/config"
-	"cleat/internal/kube"
 )
 
 const (
@@ -137,7 +137,7 @@ func (m *Manager) keepNetwork(ctx context.Context) {
 
 		var retry <-chan time.Time
 		if !settled {
-			retry = time.After(kube.Jitter(networkRetry))
+			retry = time.After(sched.Jitter(networkRetry))
 		}
 		select {
 		case <-ctx.Done():

@@ -20,9 +20,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/base/paths"
 	"cleat/internal/config"
 	"cleat/internal/kube/kubetest"
-	"cleat/internal/layout"
 )
 
 func TestMain(m *testing.M) {
@@ -53,7 +53,7 @@ func (r *rig) Node(_, reason, _ string) {
 func withRig(t *testing.T, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, server: kubetest.New(t)}
-		cfg := config.Default("node", layout.Layout{})
+		cfg := config.Default("node", paths.Layout{})
 		cfg.NodeIPs = []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")}
 		r.options = Options{
 			Config: cfg, Client: r.server.Client(), Recorder: r, System: v1.NodeSystemInfo{BootID: "first"},

@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
 	"cleat/internal/kube"
 )
 
@@ -46,7 +48,7 @@ func (m *Manager) keepStatus(ctx context.Context) {
 			if failures++; ctx.Err() == nil && m.Client.State().Reachable && failures%20 == 1 {
 				slog.Warn("Cannot write the Node", "error", err)
 			}
-			kube.Sleep(ctx, kube.Jitter(kube.Backoff(failures, firstRetry, slowRetry)))
+			sched.Sleep(ctx, sched.Jitter(retry.Delay(failures, firstRetry, slowRetry)))
 			continue
 		}
 		failures = 0
@@ -119,7 +121,7 @@ func (w *writer) write(ctx context.Context, before, want *v1.Node, patch kube.Pa
 		return err
 	}
 	period := w.Config.NodeStatusReportFrequency.Duration
-	w.reportAt = time.Now().Add(period*9/10 + kube.Jitter(period/10))
+	w.reportAt = time.Now().Add(period*9/10 + sched.Jitter(period/10))
 	w.dropped.note(patch, want, reply)
 	w.confirm(want)
 	w.announce(before, want)

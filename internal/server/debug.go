@@ -16,7 +16,7 @@ import (
 
 	"k8s.io/kubelet/config/v1beta1"
 
-	"cleat/internal/version"
+	"cleat/internal/base/version"
 )
 
 // healthz answers to the upstream kubelet's names of checks, since monitors ask for them. Only syncloop can fail.

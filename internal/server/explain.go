@@ -9,8 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/explain"
-	"cleat/internal/podview"
+	"cleat/internal/pod/explain"
+	"cleat/internal/pod/podview"
 )
 
 // Explainer serves explanations. It is apart from Server because it has to answer before the agent has finished starting.

@@ -13,12 +13,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cleat/internal/kube"
-	"cleat/internal/layout"
+	"cleat/internal/base/paths"
+	"cleat/internal/base/sched"
 )
 
 // SocketPath is where the agent answers the cleat commands. The folder's mode is what keeps all but root out.
-func SocketPath(paths layout.Layout) string { return filepath.Join(paths.State(), "local", "api.sock") }
+func SocketPath(paths paths.Layout) string { return filepath.Join(paths.State(), "local", "api.sock") }
 
 // ServeLocal serves the socket until the context ends. Until started returns the Server, it tells only of the node.
 // It keeps trying rather than fail: a full disk must not stop the agent for the sake of this socket.
@@ -46,7 +46,7 @@ func (e *Explainer) ServeLocal(ctx context.Context, socket string, started func(
 		if err != nil && attempt == 1 {
 			slog.Warn("cleat pods, explain and logs do not work until their socket can be opened", "socket", socket, "err", err)
 		}
-		if !kube.Sleep(ctx, kube.Jitter(10*time.Second)) {
+		if !sched.Sleep(ctx, sched.Jitter(10*time.Second)) {
 			return
 		}
 	}

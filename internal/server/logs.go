@@ -16,8 +16,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/logs"
-	"cleat/internal/plan"
+	"cleat/internal/pod/plan"
+	"cleat/internal/runtime/logs"
 )
 
 type logRequest struct {

@@ -11,9 +11,9 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	kubelettypes "k8s.io/kubelet/pkg/types"
 
-	"cleat/internal/plan"
-	"cleat/internal/podspec"
-	"cleat/internal/podview"
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/podview"
 )
 
 func (s *Server) pods(w http.ResponseWriter, _ *http.Request) error {

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	podsapi "k8s.io/kubelet/pkg/apis/pods/v1alpha1"
 
-	"cleat/internal/podview"
+	"cleat/internal/pod/podview"
 )
 
 // The rate of calls to the Pods API, which is the upstream kubelet's.

@@ -12,7 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	podsapi "k8s.io/kubelet/pkg/apis/pods/v1alpha1"
 
-	"cleat/internal/plan"
+	"cleat/internal/pod/plan"
 )
 
 func TestPodsAPI(t *testing.T) {

@@ -23,7 +23,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/config"
-	"cleat/internal/plan"
+	"cleat/internal/pod/plan"
 )
 
 // echoRuntime puts each request into the address of its stream, whose server then says it back.

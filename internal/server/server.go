@@ -20,8 +20,8 @@ import (
 
 	"cleat/internal/config"
 	"cleat/internal/kube"
-	"cleat/internal/logs"
-	"cleat/internal/podview"
+	"cleat/internal/pod/podview"
+	"cleat/internal/runtime/logs"
 )
 
 // The limits that docs/api.md states.

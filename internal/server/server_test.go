@@ -24,11 +24,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/kubelet/config/v1beta1"
 
+	"cleat/internal/base/paths"
 	"cleat/internal/config"
-	"cleat/internal/layout"
-	"cleat/internal/logs"
-	"cleat/internal/plan"
-	"cleat/internal/podview"
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podview"
+	"cleat/internal/runtime/logs"
 )
 
 func TestMain(m *testing.M) {
@@ -99,7 +99,7 @@ func staticPod(state plan.State) *podview.Pod {
 // openServer lets anyone do anything, unless change says otherwise.
 func openServer(t *testing.T, change func(*config.Config, *Parts)) *Server {
 	dir := t.TempDir()
-	cfg := config.Default("node-1", layout.Layout{Root: dir, PodLogs: dir + "/pods", ContainerLogs: dir + "/containers"})
+	cfg := config.Default("node-1", paths.Layout{Root: dir, PodLogs: dir + "/pods", ContainerLogs: dir + "/containers"})
 	cfg.Authentication.Anonymous.Enabled, cfg.Authorization.Mode = new(true), v1beta1.KubeletAuthorizationModeAlwaysAllow
 	extra := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "extra") })
 	parts := Parts{

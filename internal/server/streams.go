@@ -21,7 +21,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/plan"
+	"cleat/internal/pod/plan"
 )
 
 // terminal is which of a process's streams a client wants.

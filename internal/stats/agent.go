@@ -3,7 +3,7 @@ package stats
 import (
 	"context"
 
-	"cleat/internal/plan"
+	"cleat/internal/pod/plan"
 )
 
 var stateNames = map[plan.State]string{plan.Created: "created", plan.Running: "running", plan.Exited: "exited", plan.Unknown: "unknown"}

@@ -7,8 +7,8 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"cleat/internal/cgroup"
-	"cleat/internal/podspec"
+	"cleat/internal/host/cgroup"
+	"cleat/internal/pod/podspec"
 )
 
 // containerMetrics is /metrics/cadvisor: cAdvisor's names and labels, for the node, all pods together, and each pod

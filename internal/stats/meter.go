@@ -13,10 +13,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/cgroup"
 	"cleat/internal/config"
-	"cleat/internal/machine"
-	"cleat/internal/podview"
+	"cleat/internal/host/cgroup"
+	"cleat/internal/host/machine"
+	"cleat/internal/pod/podview"
 )
 
 // ErrUnknown means that a signal has no value here, or none yet.

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"cleat/internal/cgroup"
+	"cleat/internal/host/cgroup"
 )
 
 // The window over which a rate of CPU use is taken.

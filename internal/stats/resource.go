@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cleat/internal/cgroup"
+	"cleat/internal/host/cgroup"
 )
 
 // scope is the three series that /metrics/resource has for a node, a pod or a container.

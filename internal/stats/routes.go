@@ -13,9 +13,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/machine"
-	"cleat/internal/metrics"
-	"cleat/internal/podview"
+	"cleat/internal/base/metrics"
+	"cleat/internal/host/machine"
+	"cleat/internal/pod/podview"
 )
 
 // mostScrapes bounds the requests that one route serves at once. Each reads every pod's cgroups.

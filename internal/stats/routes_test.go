@@ -11,11 +11,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/cgroup"
+	"cleat/internal/base/paths"
 	"cleat/internal/config"
-	"cleat/internal/layout"
-	"cleat/internal/machine"
-	"cleat/internal/podview/podtest"
+	"cleat/internal/host/cgroup"
+	"cleat/internal/host/machine"
+	"cleat/internal/pod/podview/podtest"
 )
 
 func get(handler http.Handler, target string) *httptest.ResponseRecorder {
@@ -26,13 +26,13 @@ func get(handler http.Handler, target string) *httptest.ResponseRecorder {
 
 // Without cgroupsPerQOS nothing is written, so this reads the machine's own root cgroup. Pods' series need the cluster tests.
 func TestRoutes(t *testing.T) {
-	cfg := config.Default("node1", layout.Layout{Root: t.TempDir()})
+	cfg := config.Default("node1", paths.Layout{Root: t.TempDir()})
 	cfg.CgroupsPerQOS, cfg.FailSwapOn = new(false), new(false)
 	info, err := machine.Read(cfg)
 	must(t, err)
 	cgroups, err := cgroup.New(t.Context(), cfg, info, "cgroupfs")
 	must(t, err)
-	var node podtest.Node
+	var node podtest.Pods
 	node.Put(podtest.Active("a", 0), podtest.Active("b", 0))
 	routes := NewMeter(cfg, info, cgroups, nil, nil).Routes(Sources{
 		Pods: &node, Health: func() error { return errors.New("stuck") },

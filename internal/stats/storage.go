@@ -10,8 +10,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	kubelettypes "k8s.io/kubelet/pkg/types"
 
-	"cleat/internal/podspec"
-	"cleat/internal/podview"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/podview"
 )
 
 // runtimeTimeout keeps a hung runtime from holding up an eviction or a scrape.

@@ -14,10 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
+	"cleat/internal/base/paths"
 	"cleat/internal/config"
-	"cleat/internal/layout"
-	"cleat/internal/machine"
-	"cleat/internal/podview/podtest"
+	"cleat/internal/host/machine"
+	"cleat/internal/pod/podview/podtest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -65,7 +65,7 @@ func TestFilesCannotHideInDeepFolders(t *testing.T) {
 }
 
 func TestEveryFileThatAPodCanWriteCounts(t *testing.T) {
-	paths := layout.Layout{Root: t.TempDir(), PodLogs: t.TempDir()}
+	paths := paths.Layout{Root: t.TempDir(), PodLogs: t.TempDir()}
 	pod := podtest.Active("a", 0)
 	pod.Pod.Spec.Volumes = []v1.Volume{
 		{Name: "disk", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}}},

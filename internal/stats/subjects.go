@@ -10,10 +10,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/cgroup"
-	"cleat/internal/machine"
-	"cleat/internal/plan"
-	"cleat/internal/podview"
+	"cleat/internal/host/cgroup"
+	"cleat/internal/host/machine"
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podview"
 )
 
 // subject is a pod that runs, with the cgroups in which to measure it.

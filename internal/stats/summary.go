@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
-	"cleat/internal/cgroup"
+	"cleat/internal/host/cgroup"
 )
 
 // summarizer builds one answer to /stats/summary.

@@ -9,7 +9,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
-	"cleat/internal/machine"
+	"cleat/internal/host/machine"
 )
 
 // addDisks fills in the parts of a summary that are about storage. Its pods are in the order of the subjects.

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/machine"
-	"cleat/internal/podspec"
+	"cleat/internal/host/machine"
+	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/projection"
 	"cleat/internal/volume/safefs"
 )

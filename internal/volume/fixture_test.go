@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/layout"
-	"cleat/internal/podspec"
+	"cleat/internal/base/paths"
+	"cleat/internal/pod/podspec"
 	mt "cleat/internal/volume/mounttest"
 )
 
@@ -31,7 +31,7 @@ var tokenRefresh = time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC)
 type node struct {
 	*Manager
 	t      testing.TB
-	layout layout.Layout
+	layout paths.Layout
 	data   map[string]map[string]string // of ConfigMaps and Secrets, by name
 
 	mu     sync.Mutex
@@ -39,7 +39,7 @@ type node struct {
 }
 
 func newNode(t testing.TB) *node {
-	n := &node{t: t, layout: layout.Layout{Root: mt.Dir(t)}, data: map[string]map[string]string{}}
+	n := &node{t: t, layout: paths.Layout{Root: mt.Dir(t)}, data: map[string]map[string]string{}}
 	n.restart()
 	return n
 }

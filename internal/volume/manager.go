@@ -15,11 +15,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/base/metrics"
+	"cleat/internal/base/paths"
+	"cleat/internal/host/machine"
 	"cleat/internal/kube"
-	"cleat/internal/layout"
-	"cleat/internal/machine"
-	"cleat/internal/metrics"
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/persistent"
 	"cleat/internal/volume/pki"
 	"cleat/internal/volume/projection"
@@ -40,7 +40,7 @@ const (
 
 // Options is what a Manager needs.
 type Options struct {
-	Layout   layout.Layout
+	Layout   paths.Layout
 	NodeName string
 	Client   *kube.Client // nil without an API server
 	Objects  projection.Objects

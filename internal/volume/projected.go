@@ -10,8 +10,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"cleat/internal/kube"
-	"cleat/internal/podspec"
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
+	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/atomicdir"
 	"cleat/internal/volume/projection"
 	"cleat/internal/volume/safefs"
@@ -70,7 +71,7 @@ func (m *Manager) setUpProjected(ctx context.Context, pod *v1.Pod, volume *v1.Vo
 	}
 	m.options.Recorder.Pod(pod, "", v1.EventTypeWarning, ReasonFailedMount, failureMessage(volume.Name, err)+"; it keeps the files that it has")
 	state.failures = failures + 1
-	return state, time.Now().Add(kube.Jitter(kube.Backoff(state.failures, firstRetry, lastRetry))), nil
+	return state, time.Now().Add(sched.Jitter(retry.Delay(state.failures, firstRetry, lastRetry))), nil
 }
 
 func (m *Manager) fill(ctx context.Context, pod *v1.Pod, volume *v1.Volume, dir string) (time.Time, error) {

@@ -9,7 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/crispec"
+	"cleat/internal/runtime/crispec"
 	"cleat/internal/volume/safefs"
 )
 

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/kube"
-	"cleat/internal/report"
+	"cleat/internal/pod/report"
 	. "cleat/test/cluster"
 )
 

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	upstream "k8s.io/kubernetes/pkg/kubelet/cm/dra/state"
 
-	"cleat/internal/dra"
+	"cleat/internal/hardware/dra"
 	"cleat/test/cluster"
 )
 

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/plan"
-	"cleat/internal/podspec"
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
 	"cleat/test/sim/containerd"
 )
 

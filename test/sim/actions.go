@@ -3,7 +3,7 @@ package sim
 import (
 	"time"
 
-	"cleat/internal/plan"
+	"cleat/internal/pod/plan"
 )
 
 // nothing is what an action returns if it found nothing to act on.

@@ -12,13 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/admit"
-	"cleat/internal/cri"
-	"cleat/internal/fleet"
-	"cleat/internal/ledger"
-	"cleat/internal/plan"
-	"cleat/internal/podspec"
-	"cleat/internal/worker"
+	"cleat/internal/pod/admit"
+	"cleat/internal/pod/fleet"
+	"cleat/internal/pod/ledger"
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/worker"
+	"cleat/internal/runtime/cri"
 	"cleat/test/sim/apiserver"
 	"cleat/test/sim/loop"
 )
@@ -98,8 +98,8 @@ func (w *world) loadRecords() (records map[string]plan.Record) {
 	return records
 }
 
-func (w *world) planningFacts() plan.Node {
-	node := plan.Node{RuntimeName: runtimeName, IPs: nodeIPs, DiskPressure: w.holds(diskPressure), MaxBackOff: 5 * time.Minute}
+func (w *world) planningFacts() plan.NodeState {
+	node := plan.NodeState{RuntimeName: runtimeName, IPs: nodeIPs, DiskPressure: w.holds(diskPressure), MaxBackOff: 5 * time.Minute}
 	if w.holds(networkDown) {
 		node.NetworkError = "no plugin"
 	}
@@ -113,7 +113,7 @@ func (w *world) nodeChanged() {
 	}
 	allocatable := cpu(w.allocatable)
 	allocatable[v1.ResourcePods] = resource.MustParse("2000")
-	node := admit.Node{
+	node := admit.NodeInfo{
 		Object:       &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}, Status: v1.NodeStatus{Allocatable: allocatable}},
 		ShuttingDown: a.shuttingDown,
 	}

@@ -8,8 +8,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/crispec"
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/runtime/crispec"
 	"cleat/test/sim/apiserver"
 	"cleat/test/sim/containerd"
 )

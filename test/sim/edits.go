@@ -7,7 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 	"cleat/test/sim/containerd"
 )
 

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"cleat/internal/plan"
+	"cleat/internal/pod/plan"
 	"cleat/test/sim/containerd"
 )
 

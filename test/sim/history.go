@@ -9,7 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 )
 
 func (w *world) note(who, format string, args ...any) {

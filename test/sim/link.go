@@ -12,8 +12,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	kubelettypes "k8s.io/kubelet/pkg/types"
 
-	"cleat/internal/plan"
-	"cleat/internal/podspec"
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
 	"cleat/test/sim/containerd"
 )
 

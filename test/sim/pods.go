@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 	"cleat/test/sim/apiserver"
 	"cleat/test/sim/containerd"
 )

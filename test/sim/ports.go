@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/crispec"
-	"cleat/internal/plan"
-	"cleat/internal/podspec"
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/runtime/crispec"
 )
 
 // holdings is what a pod has on the node, outside the runtime.
@@ -134,7 +134,7 @@ func (n nodePorts) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, _ *
 	return crispec.Images{Ref: c.Image}, n.set(ctx, plan.PullImage, pod.UID, func(*holdings) {})
 }
 
-var requestFacts = crispec.Node{ClusterDNS: []string{"10.96.0.10"}}
+var requestFacts = crispec.NodeSettings{ClusterDNS: []string{"10.96.0.10"}}
 
 // Sandbox makes the pod's log folder, as the real launcher does.
 func (n nodePorts) Sandbox(_ context.Context, pod crispec.Pod, attempt int32) (*runtimeapi.RunPodSandboxRequest, error) {

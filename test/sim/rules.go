@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 	"cleat/test/sim/apiserver"
 	"cleat/test/sim/containerd"
 )

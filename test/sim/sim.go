@@ -14,7 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/plan"
+	"cleat/internal/pod/plan"
 	"cleat/test/sim/apiserver"
 	"cleat/test/sim/containerd"
 	"cleat/test/sim/loop"

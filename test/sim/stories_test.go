@@ -6,8 +6,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"cleat/internal/plan"
-	"cleat/internal/podspec"
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
 )
 
 // These are findings that no transcript can hold, because they need the worker or the fleet.

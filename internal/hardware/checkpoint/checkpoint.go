@@ -13,8 +13,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/placement"
-	"cleat/internal/store"
+	"cleat/internal/base/store"
+	"cleat/internal/hardware/placement"
 )
 
 // Pod holds a pod's share, by container.

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/dump"
 
-	"cleat/internal/placement"
+	"cleat/internal/hardware/placement"
 )
 
 // The file's checksum covers a dump of Go values that spells out their types. So the names of this package, and of

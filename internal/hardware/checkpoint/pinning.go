@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/cpuset"
 
-	"cleat/internal/placement"
+	"cleat/internal/hardware/placement"
 )
 
 // These are the fields that every upstream release from 1.34 to 1.37 writes and reads. A checksum of zero means none.

@@ -22,7 +22,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	kubeletapis "k8s.io/kubelet/pkg/apis"
 
-	"cleat/internal/kube"
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
 )
 
 const (
@@ -103,7 +104,7 @@ func (d *Drivers) Run(ctx context.Context) {
 				if failures++; failures%10 == 0 {
 					slog.Warn("Cannot write the CSINode object", "error", err)
 				}
-				kube.Sleep(ctx, kube.Jitter(kube.Backoff(failures, firstRetry, lastRetry)))
+				sched.Sleep(ctx, sched.Jitter(retry.Delay(failures, firstRetry, lastRetry)))
 				continue
 			}
 			failures, written, writtenFor = 0, want, uid

@@ -14,7 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"cleat/internal/machine"
+	"cleat/internal/host/machine"
 )
 
 const callTimeout = 2 * time.Minute

@@ -24,8 +24,8 @@ import (
 // registrationPatience covers the moment after the agent's start in which drivers have not registered again.
 const registrationPatience = 5 * time.Second
 
-// Node is the agent's Node object.
-type Node interface {
+// NodeObject is the agent's Node object.
+type NodeObject interface {
 	// Current has no UID until the API server's copy is known.
 	Current() *v1.Node
 	Changed() <-chan struct{}
@@ -35,7 +35,7 @@ type Node interface {
 // Drivers knows the drivers that have registered. It is a plugin.Handler.
 type Drivers struct {
 	client   *kube.Client
-	node     Node
+	node     NodeObject
 	nodeName string
 
 	mu sync.Mutex
@@ -58,7 +58,7 @@ type instance struct {
 }
 
 // NewDrivers takes a nil client for a node without an API server.
-func NewDrivers(client *kube.Client, node Node, nodeName string) *Drivers {
+func NewDrivers(client *kube.Client, node NodeObject, nodeName string) *Drivers {
 	return &Drivers{client: client, node: node, nodeName: nodeName, instances: map[string][]*instance{}, changed: make(chan struct{})}
 }
 

@@ -12,8 +12,9 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/utils/ptr"
 
-	"cleat/internal/kube"
-	"cleat/internal/podspec"
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
+	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/csi"
 )
 
@@ -98,7 +99,7 @@ func (m *Manager) awaitAttachment(ctx context.Context, u *use, driver *csi.Drive
 
 	m.begin(u, "waiting for CSI driver %s to attach the volume (VolumeAttachment %s)", u.driver, m.attachmentName(u.identity))
 	// The Node is watched. The VolumeAttachment may not be, and is only read meanwhile to learn of errors.
-	look := time.After(kube.Jitter(2 * time.Second))
+	look := time.After(sched.Jitter(2 * time.Second))
 	for looks := 1; ; {
 		changed := m.Node.Changed()
 		if slices.ContainsFunc(m.Node.Current().Status.VolumesAttached, func(a v1.AttachedVolume) bool { return a.Name == u.id }) {
@@ -119,7 +120,7 @@ func (m *Manager) awaitAttachment(ctx context.Context, u *use, driver *csi.Drive
 				return nil, nil
 			}
 			looks++
-			look = time.After(kube.Jitter(kube.Backoff(looks, 2*time.Second, 15*time.Second)))
+			look = time.After(sched.Jitter(retry.Delay(looks, 2*time.Second, 15*time.Second)))
 		}
 	}
 }

@@ -26,8 +26,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"cleat/internal/base/paths"
 	"cleat/internal/kube"
-	"cleat/internal/layout"
 	"cleat/internal/plugin"
 	"cleat/internal/volume/csi"
 	mt "cleat/internal/volume/mounttest"
@@ -110,7 +110,7 @@ func (w *world) restart() {
 	drivers := csi.NewDrivers(w.client, w, "node")
 	mt.Must(w.t, drivers.Register(ctx, plugin.Info{Name: driverName, Endpoint: "@" + w.root, Versions: []string{"1.0.0"}}))
 	manager, err := New(ctx, Options{
-		Layout: layout.Layout{Root: w.root}, NodeName: "node", Client: w.client, Node: nodeOf{w, ctx}, Drivers: drivers,
+		Layout: paths.Layout{Root: w.root}, NodeName: "node", Client: w.client, Node: nodeOf{w, ctx}, Drivers: drivers,
 		Recorder: recorder(w.events), Changed: func(types.UID) {},
 	})
 	mt.Must(w.t, err)

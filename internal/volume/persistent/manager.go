@@ -22,19 +22,19 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/base/paths"
+	"cleat/internal/host/machine"
 	"cleat/internal/kube"
-	"cleat/internal/layout"
-	"cleat/internal/machine"
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/csi"
 )
 
 // Patience is how long a caller should wait for a step before telling the pod's owner what takes so long.
 const Patience = 20 * time.Second
 
-// Node is the agent's Node object.
-type Node interface {
-	csi.Node
+// NodeStatus is the agent's Node object.
+type NodeStatus interface {
+	csi.NodeObject
 	SetVolumesInUse(names []v1.UniqueVolumeName)
 	AwaitVolumeInUse(ctx context.Context, name v1.UniqueVolumeName) error
 }
@@ -47,10 +47,10 @@ type Objects interface {
 
 // Options is what a Manager needs.
 type Options struct {
-	Layout   layout.Layout
+	Layout   paths.Layout
 	NodeName string
 	Client   *kube.Client // nil without an API server
-	Node     Node
+	Node     NodeStatus
 	Drivers  *csi.Drivers
 	Objects  Objects
 	Recorder podspec.Recorder

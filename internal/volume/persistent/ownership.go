@@ -15,7 +15,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/csi"
 	"cleat/internal/volume/safefs"
 )

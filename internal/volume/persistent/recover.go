@@ -10,7 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/store"
+	"cleat/internal/base/store"
 	"cleat/internal/volume/csi"
 	"cleat/internal/volume/safefs"
 )

@@ -10,7 +10,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"cleat/internal/kube"
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
 )
 
 const (
@@ -115,7 +116,7 @@ func (m *Manager) persist(ctx context.Context, u *use, step func(context.Context
 		select {
 		case <-ctx.Done():
 		case <-drivers:
-		case <-time.After(kube.Jitter(kube.Backoff(failures, firstRetry, lastRetry))):
+		case <-time.After(sched.Jitter(retry.Delay(failures, firstRetry, lastRetry))):
 		}
 	}
 	return false
@@ -155,7 +156,7 @@ func (m *Manager) keepTending(ctx context.Context, u *use) {
 		drivers := m.Drivers.Changed()
 		var due <-chan time.Time
 		if u.kind != kindCSI || m.Drivers.NeedsTending(u.driver) {
-			due = time.After(kube.Jitter(tendPeriod))
+			due = time.After(sched.Jitter(tendPeriod))
 			drivers = nil // or a driver that often changes would put the timer off for ever
 		}
 		select {

@@ -21,8 +21,10 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
 	"cleat/internal/kube"
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/csi"
 )
 
@@ -163,7 +165,7 @@ func get(ctx context.Context, request *rest.Request, into runtime.Object) error 
 	defer cancel()
 	for attempt := 1; ; attempt++ {
 		err := request.Do(ctx).Into(into)
-		if !apierrors.IsForbidden(err) || attempt == getAttempts || !kube.Sleep(ctx, kube.Jitter(kube.Backoff(attempt, 25*time.Millisecond, time.Second))) {
+		if !apierrors.IsForbidden(err) || attempt == getAttempts || !sched.Sleep(ctx, sched.Jitter(retry.Delay(attempt, 25*time.Millisecond, time.Second))) {
 			return err
 		}
 	}

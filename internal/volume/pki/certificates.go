@@ -10,8 +10,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
 	"cleat/internal/kube"
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 )
 
 const (
@@ -114,7 +116,7 @@ func (c *Certificates) use(pod *v1.Pod, key sourceKey, source *v1.PodCertificate
 func (c *Certificates) renew(ctx context.Context, r *renewal, pod *v1.Pod, source *v1.PodCertificateProjection) {
 	answer := sync.OnceFunc(func() { close(r.answered) })
 	failures, issued := 0, false
-	for wait := time.Duration(0); kube.Sleep(ctx, wait); {
+	for wait := time.Duration(0); sched.Sleep(ctx, wait); {
 		fresh, err := c.request(ctx, pod, source)
 		if ctx.Err() != nil {
 			return
@@ -126,15 +128,15 @@ func (c *Certificates) renew(ctx context.Context, r *renewal, pod *v1.Pod, sourc
 		c.mu.Unlock()
 		if err == nil {
 			failures, issued = 0, true
-			wait = max(time.Until(fresh.renewAt), 0) + kube.Jitter(renewalSpread)
+			wait = max(time.Until(fresh.renewAt), 0) + sched.Jitter(renewalSpread)
 			answer()
 			c.changed(pod.UID)
 			continue
 		}
 		failures++
-		wait = kube.Jitter(kube.Backoff(failures, firstRetry, lastRetry))
+		wait = sched.Jitter(retry.Delay(failures, firstRetry, lastRetry))
 		if errors.Is(err, errRefused) {
-			wait = kube.Jitter(refusalRetry)
+			wait = sched.Jitter(refusalRetry)
 		} else if failures <= quietFailures {
 			continue
 		}

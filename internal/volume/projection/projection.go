@@ -14,7 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
 
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/atomicdir"
 )
 

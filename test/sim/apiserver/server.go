@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 )
 
 var resource = v1.Resource("pods")

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"cleat/internal/podspec"
+	"cleat/internal/pod/podspec"
 )
 
 // PatchStatus applies a strategic merge patch to the status subresource.

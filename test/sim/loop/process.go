@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"cleat/internal/sched"
+	"cleat/internal/base/sched"
 )
 
 // longestSleep is the real scheduler's.

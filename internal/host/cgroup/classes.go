@@ -1,0 +1,115 @@
+package cgroup
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/kubelet/config/v1beta1"
+
+	"cleat/internal/pod/podspec"
+)
+
+// books keeps running sums of pods' requests, from which the groups of the QoS classes get their weights.
+type books struct {
+	mu   sync.Mutex
+	pods map[types.UID]entry
+	sums sums
+	// One caller at a time writes the classes' limits. Any other leaves the work to it by setting stale.
+	writing, stale bool
+	written        map[v1.PodQOSClass][]limit // belongs to the caller that is writing
+}
+
+type entry struct {
+	class    v1.PodQOSClass
+	envelope podspec.Envelope
+}
+
+type sums struct{ burstableCPU, burstableMemory, guaranteedMemory int64 }
+
+func (s *sums) add(e entry, sign int64) {
+	if e.class == v1.PodQOSBurstable {
+		s.burstableCPU += sign * e.envelope.CPURequest
+		s.burstableMemory += sign * e.envelope.MemoryRequest
+	}
+	if e.class == v1.PodQOSGuaranteed {
+		s.guaranteedMemory += sign * e.envelope.MemoryRequest
+	}
+}
+
+// put replaces a pod's entry, and returns the old one. The zero entry stands for none.
+func (b *books) put(uid types.UID, e entry) entry {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	old := b.pods[uid]
+	b.sums.add(old, -1)
+	b.sums.add(e, 1)
+	if delete(b.pods, uid); e != (entry{}) {
+		if b.pods == nil {
+			b.pods = map[types.UID]entry{}
+		}
+		b.pods[uid] = e
+	}
+	return old
+}
+
+// beginWriting reports whether the caller is to write, by calling next until that returns false.
+func (b *books) beginWriting() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	idle := !b.writing
+	b.writing, b.stale = true, true
+	return idle
+}
+
+func (b *books) next() (sums, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.writing, b.stale = b.stale, false
+	return b.sums, b.writing
+}
+
+func (m *Manager) protectsMemory() bool {
+	return m.memoryQOS() && m.cfg.MemoryReservationPolicy == v1beta1.TieredReservationMemoryReservationPolicy
+}
+
+func (m *Manager) memoryQOS() bool { return m.h.v2 && m.cfg.Gate("MemoryQoS") }
+
+// rebalance writes what has changed of the classes' limits. What fails is tried again when the next pod comes or goes:
+// v1 refuses a memory limit that pods already exceed, until eviction has made room.
+func (m *Manager) rebalance(ctx context.Context) {
+	if !m.books.beginWriting() {
+		return
+	}
+	ctx = context.WithoutCancel(ctx) // the work is also that of other pods
+	for sums, more := m.books.next(); more; sums, more = m.books.next() {
+		wanted := m.classLimits(sums)
+		for class, limits := range wanted {
+			if slices.Equal(limits, m.books.written[class]) {
+				continue
+			}
+			if err := m.update(ctx, m.classes[class], limits); err != nil {
+				slog.Warn("Could not set the limits of a QoS class", "cgroup", m.classes[class].path, "error", err)
+				delete(wanted, class)
+			}
+		}
+		m.books.written = wanted
+	}
+}
+
+func (m *Manager) classLimits(s sums) map[v1.PodQOSClass][]limit {
+	all, burstable := slices.Clone(m.allPods), []limit{sharesFor(s.burstableCPU)}
+	if m.h.v2 {
+		if !m.protectsMemory() {
+			s = sums{} // also clears what an earlier configuration set
+		}
+		// A group's protection counts only as far as its ancestors have it too.
+		low := limit{knob: memoryLow, value: s.burstableMemory}
+		all = append(all, limit{knob: memoryMin, value: s.guaranteedMemory + s.burstableMemory}, low)
+		burstable = append(burstable, low)
+	}
+	return map[v1.PodQOSClass][]limit{v1.PodQOSGuaranteed: all, v1.PodQOSBurstable: burstable}
+}

@@ -1,0 +1,104 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+
+	"cleat/internal/runtime/crispec"
+)
+
+// knob is something that can be set on a group.
+type knob uint8
+
+const (
+	cpuShares knob = iota
+	cpuQuota       // microseconds in each period, whose length is the limit's unit
+	memoryMax
+	memoryMin // this and the next two exist on v2 only
+	memoryLow
+	memoryHigh
+	pidsMax
+	hugePagesMax // bytes, of pages whose size is the limit's unit
+)
+
+const (
+	unlimited = -1
+	minShares = 2
+	maxShares = 262144
+)
+
+type limit struct {
+	knob  knob
+	value int64
+	unit  int64
+}
+
+func orUnlimited(value int64) int64 {
+	if value <= 0 {
+		return unlimited
+	}
+	return value
+}
+
+func sharesFor(milliCPU int64) limit {
+	return limit{knob: cpuShares, value: crispec.CPUShares(milliCPU)}
+}
+
+// weight is the v2 form of a number of shares.
+func weight(shares int64) int64 { return 1 + (shares-minShares)*9999/(maxShares-minShares) }
+
+// set writes the limits. A fresh group is unlimited already.
+func (g Group) set(limits []limit, fresh bool) error {
+	var errs []error
+	for _, l := range limits {
+		if !fresh || l.value != unlimited {
+			errs = append(errs, g.setOne(l))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (g Group) setOne(l limit) error {
+	value := strconv.FormatInt(l.value, 10)
+	if l.value == unlimited && (g.h.v2 || l.knob == pidsMax) {
+		value = "max"
+	}
+	switch l.knob {
+	case cpuShares:
+		return g.write(g.pick("cpu.shares", "cpu.weight"), g.pick(value, strconv.FormatInt(weight(l.value), 10)))
+	case cpuQuota:
+		period := strconv.FormatInt(l.unit, 10)
+		if g.h.v2 {
+			return g.write("cpu.max", value+" "+period)
+		}
+		// v1 checks each write against the group's children, so a new period may be accepted only after the quota.
+		if g.write("cpu.cfs_period_us", period) == nil {
+			return g.write("cpu.cfs_quota_us", value)
+		}
+		return errors.Join(g.write("cpu.cfs_quota_us", value), g.write("cpu.cfs_period_us", period))
+	case memoryMax:
+		return g.write(g.pick("memory.limit_in_bytes", "memory.max"), value)
+	case memoryMin:
+		return g.write("memory.min", value)
+	case memoryLow:
+		return g.write("memory.low", value)
+	case memoryHigh:
+		return g.write("memory.high", value)
+	case pidsMax:
+		return g.write("pids.max", value)
+	case hugePagesMax:
+		return g.write("hugetlb."+pageSizeName(l.unit)+g.pick(".limit_in_bytes", ".max"), value)
+	}
+	return nil
+}
+
+func pageSizeName(size int64) string {
+	switch {
+	case size >= 1<<30:
+		return fmt.Sprintf("%dGB", size>>30)
+	case size >= 1<<20:
+		return fmt.Sprintf("%dMB", size>>20)
+	}
+	return fmt.Sprintf("%dKB", size>>10)
+}

@@ -1,0 +1,58 @@
+package shutdown
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/kubelet/config/v1beta1"
+
+	"cleat/internal/pod/podspec"
+)
+
+// settleTime follows each stage's grace, for killing what is left and saying so.
+const settleTime = 2 * time.Second
+
+// stage is the pods from some priority upwards, which stop together.
+type stage struct {
+	priority int32
+	grace    time.Duration
+}
+
+// stages is in the order of stopping. It is empty unless graceful shutdown is configured.
+type stages []stage
+
+func stagesOf(cfg *v1beta1.KubeletConfiguration) (list stages) {
+	for _, entry := range cfg.ShutdownGracePeriodByPodPriority {
+		list = append(list, stage{entry.Priority, time.Duration(entry.ShutdownGracePeriodSeconds) * time.Second})
+	}
+	if total := cfg.ShutdownGracePeriod.Duration; len(list) == 0 && total > 0 {
+		critical := min(total, cfg.ShutdownGracePeriodCriticalPods.Duration)
+		list = stages{{0, total - critical}, {podspec.SystemPriority, critical}}
+	}
+	if !slices.ContainsFunc(list, func(s stage) bool { return s.grace > 0 }) {
+		return nil
+	}
+	slices.SortFunc(list, func(a, b stage) int { return cmp.Compare(a.priority, b.priority) })
+	return list
+}
+
+// of finds a pod's stage. A static pod is in the last whatever its priority: it may be the API server that the others report to.
+func (list stages) of(pod *v1.Pod) int {
+	index := 0
+	for i, s := range list {
+		if podspec.IsStatic(pod) || podspec.Priority(pod) >= s.priority {
+			index = i
+		}
+	}
+	return index
+}
+
+// longest is how long the stages can take.
+func (list stages) longest() (total time.Duration) {
+	for _, s := range list {
+		total += s.grace + settleTime
+	}
+	return total
+}

@@ -1,0 +1,97 @@
+// Package certs keeps the node's certificates: the one that it shows the API server, the one that it serves,
+// and the authority of its clients. The files are the upstream kubelet's, so that either agent can go on from the other.
+package certs
+
+import (
+	"crypto/tls"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"cleat/internal/base/store"
+)
+
+// pair names the certificates that rotation keeps in a folder, each in one file with its key.
+type pair struct{ dir, name string }
+
+// current is the link to the newest file.
+func (p pair) current() string { return filepath.Join(p.dir, p.name+"-current.pem") }
+
+func (p pair) load() (*tls.Certificate, error) { return loadPair(p.current(), p.current()) }
+
+func loadPair(certFile, keyFile string) (*tls.Certificate, error) {
+	certificate, err := tls.LoadX509KeyPair(certFile, keyFile)
+	if err != nil {
+		return nil, err
+	}
+	return &certificate, nil
+}
+
+// save moves the link only once the new file is on disk, and in one step.
+func (p pair) save(content []byte) error {
+	file := filepath.Join(p.dir, p.name+time.Now().Format("-2006-01-02-15-04-05.pem"))
+	link := filepath.Join(p.dir, p.name+"-updated.pem")
+	if err := os.MkdirAll(p.dir, 0o700); err != nil {
+		return err
+	}
+	if err := store.WriteFile(file, content, 0o600); err != nil {
+		return err
+	}
+	_ = os.Remove(link) // a crash may have left it
+	if err := os.Symlink(file, link); err != nil {
+		return err
+	}
+	return os.Rename(link, p.current())
+}
+
+// reloading is a value read from files. It looks for changes when it is asked, so nothing has to tick or watch.
+type reloading[T any] struct {
+	paths  []string // empty to never reload
+	read   func() (*T, error)
+	latest atomic.Pointer[loaded[T]]
+}
+
+type loaded[T any] struct {
+	value *T
+	files []os.FileInfo
+}
+
+func newReloading[T any](reload bool, read func() (*T, error), paths ...string) (*reloading[T], error) {
+	r := &reloading[T]{read: read}
+	if reload {
+		r.paths = paths
+	}
+	files := r.stat()
+	value, err := read()
+	r.latest.Store(&loaded[T]{value, files})
+	return r, err
+}
+
+func (r *reloading[T]) stat() (files []os.FileInfo) {
+	for _, path := range r.paths {
+		if info, err := os.Stat(path); err == nil {
+			files = append(files, info)
+		}
+	}
+	return files
+}
+
+// get keeps the last good value while the files are missing, half written or do not belong together.
+func (r *reloading[T]) get() *T {
+	last, files := r.latest.Load(), r.stat()
+	if slices.EqualFunc(last.files, files, func(a, b os.FileInfo) bool {
+		return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())
+	}) {
+		return last.value
+	}
+	value, err := r.read()
+	if err != nil {
+		slog.Warn("Keeping the certificate in use, because its changed file cannot be read", "files", r.paths, "err", err)
+		value = last.value
+	}
+	r.latest.CompareAndSwap(last, &loaded[T]{value, files})
+	return value
+}

@@ -1,0 +1,173 @@
+// Package offline keeps on disk what the node's pods need from the API server, so that they can be started again
+// after a reboot with no control plane. It is used only with --offline-recovery, because that includes Secrets.
+package offline
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cleat/internal/base/paths"
+	"cleat/internal/base/store"
+	"cleat/internal/kube"
+	"cleat/internal/pod/podspec"
+)
+
+const version = 1
+
+// Keeper follows the pods that the API server has bound to the node. Each is kept for as long as it is bound, and
+// each object for as long as a kept pod that has not finished refers to it. Only Run touches the disk.
+type Keeper struct {
+	objects     *kube.Objects
+	podTable    *store.Table[*v1.Pod]
+	objectTable *store.Table[kube.Kept]
+	wake        chan struct{}
+
+	mu           sync.Mutex
+	recalled     []*v1.Pod
+	pods         map[types.UID]keptPod
+	users        map[string]int        // by key
+	dirtyPods    map[types.UID]*v1.Pod // nil for one to delete
+	dirtyObjects map[string]bool
+}
+
+type keptPod struct {
+	version string
+	keys    []string
+}
+
+func folder(paths paths.Layout) string { return filepath.Join(paths.State(), "offline") }
+
+// Erase removes all that was ever kept, for an agent that starts without offline recovery.
+func Erase(paths paths.Layout) error { return os.RemoveAll(folder(paths)) }
+
+// Open reads what earlier agents kept and restores it to objects, which must not have been used yet.
+func Open(paths paths.Layout, objects *kube.Objects) (*Keeper, error) {
+	k := &Keeper{
+		objects: objects, wake: make(chan struct{}, 1), pods: map[types.UID]keptPod{}, users: map[string]int{},
+		dirtyPods: map[types.UID]*v1.Pod{}, dirtyObjects: map[string]bool{},
+	}
+	var past []kube.Kept
+	var podsErr, objectsErr error
+	k.podTable, k.recalled, podsErr = load[*v1.Pod](filepath.Join(folder(paths), "pods"))
+	k.objectTable, past, objectsErr = load[kube.Kept](filepath.Join(folder(paths), "objects"))
+	if err := errors.Join(podsErr, objectsErr); err != nil {
+		return nil, err
+	}
+	for _, pod := range k.recalled {
+		k.put(pod)
+	}
+	clear(k.dirtyPods)
+	clear(k.dirtyObjects)
+	for _, kept := range past {
+		if k.users[kept.Key] == 0 {
+			k.dirtyObjects[kept.Key] = true // a crash came between removing a pod and removing its objects
+		}
+	}
+	objects.Restore(past, func(key string) { k.edit(func() { k.dirtyObjects[key] = true }) })
+	return k, nil
+}
+
+func load[T any](dir string) (*store.Table[T], []T, error) {
+	table, err := store.Open[T](dir, version)
+	if err != nil {
+		return nil, nil, err
+	}
+	records, damaged, err := table.Load()
+	for _, problem := range damaged {
+		slog.Warn("Dropped a damaged record of offline recovery; what needs it waits for the API server", "error", problem)
+	}
+	// The store sets damaged files aside, but no pod's end would ever remove a Secret in one.
+	aside, _ := filepath.Glob(filepath.Join(dir, "*.damaged"))
+	for _, path := range aside {
+		err = errors.Join(err, os.Remove(path))
+	}
+	return table, slices.Collect(maps.Values(records)), err
+}
+
+// fileKey is short enough for a file name, which a namespace and a name together may not be.
+func fileKey(key string) string {
+	sum := sha256.Sum256([]byte(key))
+	return hex.EncodeToString(sum[:])
+}
+
+// Recall returns, once, the pods that were on disk. After the API server has answered there are none.
+func (k *Keeper) Recall() (pods []*v1.Pod) {
+	k.edit(func() { pods, k.recalled = k.recalled, nil })
+	return pods
+}
+
+// SetPods gives all the pods that the API server has for the node. Like the next two, it never blocks.
+func (k *Keeper) SetPods(pods []*v1.Pod) {
+	k.edit(func() {
+		k.recalled = nil
+		gone := maps.Clone(k.pods)
+		for _, pod := range pods {
+			delete(gone, pod.UID)
+			k.put(pod)
+		}
+		for uid := range gone {
+			k.remove(uid)
+		}
+	})
+}
+
+// PodChanged gives one new or changed pod.
+func (k *Keeper) PodChanged(pod *v1.Pod) { k.edit(func() { k.put(pod) }) }
+
+// PodDeleted gives a pod that the API server no longer has.
+func (k *Keeper) PodDeleted(pod *v1.Pod) { k.edit(func() { k.remove(pod.UID) }) }
+
+func (k *Keeper) edit(change func()) {
+	k.mu.Lock()
+	change()
+	k.mu.Unlock()
+	select {
+	case k.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (k *Keeper) put(pod *v1.Pod) {
+	old, known := k.pods[pod.UID]
+	if podspec.IsMirror(pod) || known && old.version == pod.ResourceVersion {
+		return
+	}
+	kept := keptPod{version: pod.ResourceVersion}
+	if !podspec.IsTerminal(pod.Status.Phase) {
+		kept.keys = kube.Keys(pod)
+	}
+	for _, key := range kept.keys {
+		if k.users[key]++; k.users[key] == 1 {
+			k.dirtyObjects[key] = true
+		}
+	}
+	k.release(old.keys)
+	k.pods[pod.UID], k.dirtyPods[pod.UID] = kept, pod
+}
+
+func (k *Keeper) remove(uid types.UID) {
+	if old, known := k.pods[uid]; known {
+		k.release(old.keys)
+		delete(k.pods, uid)
+		k.dirtyPods[uid] = nil
+	}
+}
+
+func (k *Keeper) release(keys []string) {
+	for _, key := range keys {
+		if k.users[key]--; k.users[key] == 0 {
+			delete(k.users, key)
+			k.dirtyObjects[key] = true
+		}
+	}
+}

@@ -1,0 +1,85 @@
+package offline
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
+)
+
+// Run brings the disk up to date after each change, and once more when the context ends. No pod waits for it.
+func (k *Keeper) Run(ctx context.Context) {
+	for failures := 0; ; {
+		stopping := ctx.Err() != nil
+		err := k.flush()
+		if err != nil && failures == 0 {
+			slog.Warn("Cannot keep pods for offline recovery; trying on", "error", err)
+		}
+		switch {
+		case stopping:
+			return
+		case err != nil:
+			failures++
+			sched.Sleep(ctx, sched.Jitter(retry.Delay(failures, time.Second, 30*time.Second)))
+		default:
+			failures = 0
+			select {
+			case <-ctx.Done():
+			case <-k.wake:
+			}
+		}
+	}
+}
+
+// flush writes all that has changed. What fails stays due, and does not hold up the rest.
+func (k *Keeper) flush() (first error) {
+	k.mu.Lock()
+	pods, keys := k.dirtyPods, k.dirtyObjects
+	k.dirtyPods, k.dirtyObjects = map[types.UID]*v1.Pod{}, map[string]bool{}
+	k.mu.Unlock()
+
+	for uid, pod := range pods {
+		if err := k.writePod(uid, pod); err != nil {
+			first = cmp.Or(first, err)
+			k.edit(func() {
+				if _, superseded := k.dirtyPods[uid]; !superseded {
+					k.dirtyPods[uid] = pod
+				}
+			})
+		}
+	}
+	for key := range keys {
+		if err := k.writeObject(key); err != nil {
+			first = cmp.Or(first, err)
+			k.edit(func() { k.dirtyObjects[key] = true })
+		}
+	}
+	return first
+}
+
+func (k *Keeper) writePod(uid types.UID, pod *v1.Pod) error {
+	if pod == nil {
+		return k.podTable.Delete(string(uid))
+	}
+	return k.podTable.Put(string(uid), pod)
+}
+
+func (k *Keeper) writeObject(key string) error {
+	k.mu.Lock()
+	used := k.users[key] > 0
+	k.mu.Unlock()
+	if !used {
+		k.objects.Forget(key)
+		return k.objectTable.Delete(fileKey(key))
+	}
+	if kept, known := k.objects.Export(key); known {
+		return k.objectTable.Put(fileKey(key), kept)
+	}
+	return nil // Objects tells of it when the server answers
+}

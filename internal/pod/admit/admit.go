@@ -1,0 +1,133 @@
+// Package admit decides whether a node can take a pod. It is pure: the ledger brings the facts and keeps the books.
+// Its verdicts are for new pods. A pod that already runs is never put to it.
+package admit
+
+import (
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/klog/v2"
+
+	"cleat/internal/pod/podspec"
+)
+
+// The reasons of rejections, besides "OutOf" and a resource's name. Clients match on them.
+const (
+	ReasonOS           = "PodOSNotSupported"
+	ReasonOSLabel      = "PodOSSelectorNodeLabelDoesNotMatch"
+	ReasonNodeName     = "NodeName"
+	ReasonNodeAffinity = "NodeAffinity"
+	ReasonTaint        = "TaintToleration"
+	ReasonPorts        = "NodePorts"
+	ReasonSysctl       = "SysctlForbidden"
+	ReasonAppArmor     = "AppArmor"
+	ReasonShutdown     = "NodeShutdown"
+	ReasonGroupsPolicy = "SupplementalGroupsPolicyNotSupported"
+	ReasonUnsupported  = "PodFeatureUnsupported"
+)
+
+// NodeInfo is the node as admission sees it. What is not known, a nil Object or Runtime, rejects no pod.
+type NodeInfo struct {
+	Object       *v1.Node // for its name, labels, taints, allocatable resources and runtime version
+	Pressure     []v1.NodeConditionType
+	ShuttingDown bool
+	Runtime      *runtimeapi.StatusResponse
+	Host         Host
+}
+
+// Host holds the facts that do not change while the agent runs. hostfacts.Read fills it.
+type Host struct {
+	Kernel        string   // the release, such as "6.1.0-18-amd64"
+	UnsafeSysctls []string // names, or prefixes that end in "*"
+	AppArmor      bool
+	Swap          bool // Burstable pods may swap
+	StaticCPU     bool // Guaranteed pods get CPUs of their own
+	StaticMemory  bool // Guaranteed pods are tied to memory nodes
+}
+
+// Check judges all that does not depend on other pods. It returns nil if the pod may go on to Fit.
+func Check(pod *v1.Pod, node NodeInfo) *podspec.Verdict {
+	// What can never work comes first, so that nobody waits out a passing trouble in vain.
+	for _, check := range []func(*v1.Pod, NodeInfo) *podspec.Verdict{
+		checkOS, checkFields, checkSysctls, checkAppArmor, checkRuntime, checkPlacement, checkShutdown, checkPressure,
+	} {
+		if verdict := check(pod, node); verdict != nil {
+			return verdict
+		}
+	}
+	return nil
+}
+
+func reject(reason, format string, args ...any) *podspec.Verdict {
+	return podspec.Rejection(reason, fmt.Sprintf(format, args...))
+}
+
+func checkOS(pod *v1.Pod, _ NodeInfo) *podspec.Verdict {
+	if os := pod.Spec.OS; os != nil && os.Name != v1.Linux {
+		return reject(ReasonOS, "spec.os.name is %q, and this node runs Linux", os.Name)
+	}
+	if os, ok := pod.Labels[v1.LabelOSStable]; ok && os != string(v1.Linux) {
+		return reject(ReasonOSLabel, "the label %s is %q, and this node runs Linux", v1.LabelOSStable, os)
+	}
+	return nil
+}
+
+func checkFields(pod *v1.Pod, _ NodeInfo) *podspec.Verdict {
+	if path, why := RefusedField(&pod.Spec); path != "" {
+		return reject(ReasonUnsupported, "%s is not supported: %s", path, why)
+	}
+	return nil
+}
+
+func checkPlacement(pod *v1.Pod, node NodeInfo) *podspec.Verdict {
+	object := node.Object
+	if object == nil {
+		return nil
+	}
+	if name := pod.Spec.NodeName; name != "" && name != object.Name {
+		return reject(ReasonNodeName, "spec.nodeName is %q, and this node is %q", name, object.Name)
+	}
+	// Terms that do not parse match nothing, as in the scheduler.
+	if matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(object); !matches {
+		return reject(ReasonNodeAffinity, "Predicate NodeAffinity failed: the node's labels do not match the pod's node selector or affinity")
+	}
+	if podspec.IsStatic(pod) {
+		return nil
+	}
+	for i := range object.Spec.Taints {
+		if taint := &object.Spec.Taints[i]; taint.Effect == v1.TaintEffectNoExecute && !tolerates(pod, taint) {
+			return reject(ReasonTaint, "the pod does not tolerate the node's taint %s", taint.ToString())
+		}
+	}
+	return nil
+}
+
+func tolerates(pod *v1.Pod, taint *v1.Taint) bool {
+	// A server that stored a Gt or Lt toleration has those operators turned on.
+	return schedulinghelper.TolerationsTolerateTaint(klog.Logger{}, pod.Spec.Tolerations, taint, true)
+}
+
+func checkShutdown(_ *v1.Pod, node NodeInfo) *podspec.Verdict {
+	if node.ShuttingDown {
+		return reject(ReasonShutdown, "the node is shutting down")
+	}
+	return nil
+}
+
+func checkPressure(pod *v1.Pod, node NodeInfo) *podspec.Verdict {
+	if len(node.Pressure) == 0 || podspec.IsProtected(pod) {
+		return nil
+	}
+	// The scheduler still sends these pods to a node that is short of memory alone.
+	if slices.Equal(node.Pressure, []v1.NodeConditionType{v1.NodeMemoryPressure}) {
+		taint := &v1.Taint{Key: v1.TaintNodeMemoryPressure, Effect: v1.TaintEffectNoSchedule}
+		if podspec.QOS(pod) != v1.PodQOSBestEffort || tolerates(pod, taint) {
+			return nil
+		}
+	}
+	return reject(podspec.ReasonEvicted, "The node had condition: %v.", node.Pressure)
+}

@@ -1,0 +1,57 @@
+package admit
+
+import (
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/pod/podspec"
+)
+
+// CheckResize says why the pod can never be given the wanted resources in place on this node, whatever other pods do.
+// It returns "" if it may.
+func CheckResize(allocated, wanted *v1.Pod, node NodeInfo) (infeasibleWhy string) {
+	if podspec.IsStatic(wanted) {
+		return "In-place resize of static pods is not supported"
+	}
+	if node.Object != nil {
+		claim, allocatable := ClaimOf(wanted), node.Object.Status.Allocatable
+		missing := new(Usage).shortfall(claim, allocatable)
+		for _, name := range []v1.ResourceName{v1.ResourceMemory, v1.ResourceCPU} {
+			if missing[name] > 0 {
+				return fmt.Sprintf("Node didn't have enough capacity: %s, requested: %d, capacity: %d",
+					name, claim.amounts()[name], amount(name, allocatable[name]))
+			}
+		}
+	}
+	guaranteed := podspec.QOS(allocated) == v1.PodQOSGuaranteed
+	for after := range podspec.Containers(wanted) {
+		before, _ := podspec.Container(allocated, after.Name)
+		if before == nil {
+			continue
+		}
+		cpuChanges := !before.Resources.Requests.Cpu().Equal(*after.Resources.Requests.Cpu())
+		memoryChanges := !before.Resources.Requests.Memory().Equal(*after.Resources.Requests.Memory())
+		switch {
+		case cpuChanges && guaranteed && node.Host.StaticCPU:
+			return `Resize is infeasible for Guaranteed Pods alongside CPU Manager policy "static"`
+		case memoryChanges && guaranteed && node.Host.StaticMemory:
+			return `Resize is infeasible for Guaranteed Pods alongside Memory Manager policy "Static"`
+		case memoryChanges && node.Host.Swap && (swaps(allocated, before) || swaps(wanted, after)) && !restartsForMemory(after):
+			return "In-place resize of containers with swap is not supported."
+		}
+	}
+	return ""
+}
+
+// swaps reports whether LimitedSwap gives the container any. Its share follows from its memory request.
+func swaps(pod *v1.Pod, c *v1.Container) bool {
+	request := c.Resources.Requests.Memory()
+	return podspec.QOS(pod) == v1.PodQOSBurstable && !podspec.IsProtected(pod) &&
+		!request.IsZero() && !request.Equal(*c.Resources.Limits.Memory())
+}
+
+func restartsForMemory(c *v1.Container) bool {
+	return slices.Contains(c.ResizePolicy, v1.ContainerResizePolicy{ResourceName: v1.ResourceMemory, RestartPolicy: v1.RestartContainer})
+}

@@ -1,0 +1,160 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/podview"
+)
+
+// recently is how long a restart stays worth mentioning. Back-off starts afresh after the same time.
+const recently = 10 * time.Minute
+
+// onProbation is how long a container that kept exiting has to run before its pod counts as settled.
+const onProbation = time.Minute
+
+// exitCodes holds the codes that shells and the kernel give a meaning.
+var exitCodes = map[int32]string{
+	126: "the command cannot be executed", 127: "the command was not found",
+	130: "SIGINT", 132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 137: "SIGKILL", 139: "SIGSEGV", 141: "SIGPIPE", 143: "SIGTERM",
+}
+
+// aboutExits covers the containers that have failed and are not backing off.
+func (s *subject) aboutExits() (found []Finding) {
+	if s.Verdict != nil {
+		return nil // Their exits follow from that.
+	}
+	for c, role := range podspec.Containers(s.pod()) {
+		backingOff := slices.ContainsFunc(s.Waits, func(wait plan.Wait) bool { return wait.Cause == plan.WaitBackOff && wait.Container == c.Name })
+		if backingOff || role == podspec.Ephemeral || s.Ending && role == podspec.Sidecar {
+			continue
+		}
+		status := statusOf(s.pod(), c.Name)
+		now, before := status.State.Terminated, status.LastTerminationState.Terminated
+		switch {
+		case now != nil && now.ExitCode != 0 && !s.endedWithPod(c.Name, now):
+			cause, advice := s.exitOf(c, now)
+			finding := Finding{rank: rankCrashing, Summary: "container " + c.Name + " failed", Cause: cause, Since: now.FinishedAt.Time, Advice: advice}
+			if s.pod().DeletionTimestamp != nil {
+				finding.rank = rankRestarted // What holds up the deletion matters more.
+			}
+			if s.GoneAt.IsZero() {
+				finding.Advice = cmp.Or(advice, "Read its last words: "+s.logsCommand(c.Name))
+			}
+			if s.pod().Status.Phase == v1.PodFailed {
+				finding.Next = "cleat does not run the pod again"
+			}
+			found = append(found, finding)
+		case now == nil && before != nil && !s.Ending && s.Now.Sub(before.FinishedAt.Time) < recently:
+			cause, advice := s.exitOf(c, before)
+			finding := Finding{
+				rank: rankRestarted, Summary: fmt.Sprintf("container %s ended %s ago, and is run again", c.Name, age(s.Now.Sub(before.FinishedAt.Time))),
+				Cause: cause, Since: before.FinishedAt.Time, Advice: cmp.Or(advice, "Read its last words: "+s.logsCommand(c.Name)+" --previous"),
+			}
+			// Between two crashes a container may be Ready for a moment.
+			if newest := s.Runtime.Newest(c.Name); newest != nil && newest.Streak > 1 && s.Now.Sub(cmp.Or(newest.StartedAt, s.Now)) < onProbation {
+				finding.rank, finding.Summary = rankCrashing, s.crashLoop(status, before)
+				finding.Next = "cleat is running it again"
+			}
+			found = append(found, finding)
+		}
+	}
+	return found
+}
+
+func (s *subject) crashLoop(status v1.ContainerStatus, ended *v1.ContainerStateTerminated) string {
+	habit := "exiting"
+	if ended != nil {
+		why, _ := s.whyStopped(status.Name, ended)
+		if _, check, failed := strings.Cut(why, " failed "); failed {
+			habit = "failing its " + strings.TrimPrefix(check, "its ")
+		} else if ended.Reason == "OOMKilled" {
+			habit = "running out of memory"
+		}
+	}
+	return fmt.Sprintf("container %s keeps %s (restarts: %d)", status.Name, habit, status.RestartCount)
+}
+
+// endedWithPod reports whether a container ended, or never ran, merely because its pod was told to go.
+func (s *subject) endedWithPod(container string, ended *v1.ContainerStateTerminated) bool {
+	why, _ := s.whyStopped(container, ended)
+	told := s.pod().DeletionTimestamp != nil || !s.GoneAt.IsZero()
+	return strings.HasPrefix(why, "Stopping container") || told && ended.ContainerID == ""
+}
+
+// exitOf says why an instance ended. It gives advice only where there is better than to read the log.
+func (s *subject) exitOf(c *v1.Container, ended *v1.ContainerStateTerminated) (cause, advice string) {
+	if ended == nil {
+		return "", ""
+	}
+	after := ""
+	_, id, _ := strings.Cut(ended.ContainerID, "://")
+	if instance := s.Runtime.Instance(id); instance != nil && instance.StartedAt.Unix() > 0 {
+		after = " after " + took(instance.FinishedAt.Sub(instance.StartedAt))
+	}
+	if why, failure := s.whyStopped(c.Name, ended); why != "" {
+		return strings.TrimSuffix(fmt.Sprintf("cleat stopped it%s. %s: %s", after, why, failure), ": "), ""
+	}
+	switch ended.Reason {
+	case "OOMKilled":
+		return s.outOfMemory(c, after)
+	case "StartError":
+		return "The runtime could not start it: " + ended.Message, "Check the container's command, user and mounts against its image."
+	case "ContainerStatusUnknown":
+		return "Its outcome is not known: " + ended.Message, ""
+	}
+	cause = fmt.Sprintf("It exited with code %d", ended.ExitCode)
+	if meaning := exitCodes[ended.ExitCode]; meaning != "" {
+		cause += " (" + meaning + ")"
+	}
+	cause += after
+	switch {
+	case ended.FinishedAt.Add(time.Second).Before(s.SeenAt) && (c.LivenessProbe != nil || c.StartupProbe != nil):
+		return cause + ". That was before the agent restarted; a failed probe may have had it stopped", ""
+	case ended.ExitCode == 0 && s.pod().Spec.RestartPolicy == v1.RestartPolicyAlways:
+		return cause + ", and restartPolicy is Always", "Keep its main process in the foreground, or run it as a Job."
+	case ended.Message != "" && s.withhold:
+		return cause + ", saying: " + withheld, ""
+	case ended.Message != "":
+		return cause + ", saying: " + ended.Message, ""
+	}
+	return cause, ""
+}
+
+func (s *subject) outOfMemory(c *v1.Container, after string) (cause, advice string) {
+	cause = "The kernel killed it" + after + " because it ran out of memory (OOMKilled)"
+	if limit := c.Resources.Limits.Memory(); !limit.IsZero() {
+		return fmt.Sprintf("%s; its limit is %s", cause, limit), "Raise resources.limits.memory, or have the program use less."
+	}
+	if shared := s.pod().Spec.Resources; shared != nil && !shared.Limits.Memory().IsZero() {
+		return fmt.Sprintf("%s; the pod's limit is %s", cause, shared.Limits.Memory()), "Raise spec.resources.limits.memory, or have the pod use less."
+	}
+	return cause + "; it has no limit, so the node ran short", "Give it a memory request that covers what it uses."
+}
+
+// whyStopped returns cleat's reason for stopping an instance, if it did, and the failure behind that.
+func (s *subject) whyStopped(container string, ended *v1.ContainerStateTerminated) (why, failure string) {
+	stop := cmp.Or(latest(s.Doing, plan.StopContainer, container), latest(s.History, plan.StopContainer, container))
+	// Status has whole seconds.
+	if stop == nil || stop.Began.Before(ended.StartedAt.Time) || stop.Began.After(ended.FinishedAt.Add(time.Second)) {
+		return "", ""
+	}
+	return strings.TrimSuffix(stop.Why, ", will be restarted"), s.failureBehind(*stop)
+}
+
+// failureBehind is the output of the probe or hook for which a container is stopped, if that is why.
+func (s *subject) failureBehind(stop podview.Entry) string {
+	for check, kind := range map[string]plan.Kind{"liveness probe": plan.ProbeLiveness, "startup probe": plan.ProbeStartup, "postStart hook": plan.PostStart} {
+		if entry := latest(s.History, kind, stop.Container); entry != nil && strings.Contains(stop.Why, check) {
+			return s.output(kind, stop.Container, entry.Failure)
+		}
+	}
+	return ""
+}

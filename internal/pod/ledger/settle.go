@@ -1,0 +1,166 @@
+package ledger
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/base/metrics"
+	"cleat/internal/pod/admit"
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
+)
+
+// settle answers every waiting pod that can be answered, the most important first.
+// A grant that shrinks a pod makes room, so it goes round until nothing moves.
+func (l *Ledger) settle() {
+	slices.SortStableFunc(l.waiting, func(a, b *entry) int { return cmp.Compare(rank(b.pod), rank(a.pod)) })
+	for waited := -1; len(l.waiting) > 0 && waited != len(l.waiting); {
+		waited = len(l.waiting)
+		var promised []admit.Claim // to protected pods that wait for their victims
+		l.waiting = slices.DeleteFunc(l.waiting, func(e *entry) bool {
+			switch {
+			case e.ending:
+				return true
+			case e.booked:
+				return l.resize(e, promised)
+			}
+			return l.admit(e, &promised)
+		})
+	}
+}
+
+func rank(pod *v1.Pod) int64 {
+	if podspec.IsProtected(pod) {
+		return max(int64(podspec.Priority(pod)), podspec.SystemPriority)
+	}
+	return int64(podspec.Priority(pod))
+}
+
+// usedWith is the present usage and the given claims.
+func (l *Ledger) usedWith(claims []admit.Claim) *admit.Usage {
+	used := l.used.Clone()
+	for _, claim := range claims {
+		used.Add(claim)
+	}
+	return used
+}
+
+// admit reports whether the pod has its answer.
+func (l *Ledger) admit(e *entry, promised *[]admit.Claim) bool {
+	if l.names[e.name] > 0 {
+		l.setGrant(e, plan.Grant{Queued: true, Waiting: "an older static pod of the same name has to stop first"})
+		return false
+	}
+	if verdict := admit.Check(e.pod, l.node); verdict != nil {
+		return l.refuse(e, verdict)
+	}
+	allocation, used := plan.Allocate(e.pod, nil), l.usedWith(*promised)
+	short := admit.Fit(allocation.Claim, used, l.allocatable())
+	if short == nil {
+		if needsUserIDs(e.pod) {
+			if allocation.UserIDs = l.freeUserIDs(); allocation.UserIDs == nil {
+				return l.refuse(e, podspec.Rejection("OutOfUserIDs", "every range of user IDs for hostUsers: false is in use"))
+			}
+		}
+		l.book(e, allocation)
+		return true
+	}
+
+	for _, other := range l.leaving {
+		used.Remove(other.grant.Allocation.Claim)
+	}
+	protected := podspec.IsProtected(e.pod)
+	if still := admit.Fit(allocation.Claim, used, l.allocatable()); still != nil &&
+		(!protected || still.Reason == admit.ReasonPorts || !l.preempt(e, allocation.Claim, used, still)) {
+		return l.refuse(e, still)
+	}
+	if protected {
+		*promised = append(*promised, allocation.Claim)
+	}
+	l.setGrant(e, plan.Grant{Waiting: "pods that are stopping still hold what it needs: " + cause(short)})
+	return false
+}
+
+func cause(rejection *podspec.Verdict) string {
+	why, _ := rejection.WhyRejected()
+	return why
+}
+
+// refuse rejects a pod, and reports whether that is final. A static pod has no other node to go to, so it waits.
+func (l *Ledger) refuse(e *entry, verdict *podspec.Verdict) bool {
+	// Labels, taints and extended resources are written by others.
+	foreign := verdict.Reason == admit.ReasonNodeAffinity || verdict.Reason == admit.ReasonTaint || strings.Contains(verdict.Reason, "/")
+	switch {
+	case podspec.IsStatic(e.pod):
+	case foreign && l.options.Refresh != nil && !e.refresh:
+		if !e.refreshing {
+			e.refreshing = true
+			l.after = append(l.after, func() { l.options.Refresh(func() { l.step(func() { e.refresh = true }) }) })
+		}
+	default:
+		metrics.AdmissionRejections.WithLabelValues(verdict.Reason).Inc()
+		l.giveVerdict(e, verdict)
+		return true
+	}
+	l.setGrant(e, plan.Grant{Waiting: fmt.Sprintf("the node cannot take the pod (%s): %s", verdict.Reason, cause(verdict))})
+	return false
+}
+
+// preempt ends enough ordinary pods for the claim to fit, if that is possible.
+func (l *Ledger) preempt(e *entry, claim admit.Claim, used *admit.Usage, short *podspec.Verdict) bool {
+	var candidates []admit.Candidate
+	for _, other := range l.entries {
+		if other.booked && !other.ending && other.pod != nil && !podspec.IsProtected(other.pod) {
+			candidates = append(candidates, admit.Candidate{
+				UID: other.uid, Claim: other.grant.Allocation.Claim, QOS: podspec.QOS(other.pod), Priority: podspec.Priority(other.pod),
+			})
+		}
+	}
+	slices.SortFunc(candidates, func(a, b admit.Candidate) int { return cmp.Compare(a.UID, b.UID) })
+	victims, enough := admit.Victims(claim, used, l.allocatable(), candidates)
+	for _, uid := range victims {
+		metrics.Preemptions.WithLabelValues(strings.TrimPrefix(short.Reason, "OutOf")).Inc()
+		l.giveVerdict(l.entries[uid], &podspec.Verdict{
+			Reason: podspec.ReasonPreempting, Disruption: true,
+			Message: fmt.Sprintf("Preempted in order to admit critical pod %s. %s", podspec.FullName(e.pod), cause(short)),
+		})
+	}
+	return enough
+}
+
+// resize reports whether the pod has what its spec asks for.
+func (l *Ledger) resize(e *entry, promised []admit.Claim) bool {
+	held := e.grant.Allocation
+	if held.Matches(e.pod) {
+		l.setGrant(e, plan.Grant{Allocation: held})
+		return true
+	}
+	wanted := plan.Allocate(e.pod, held.UserIDs)
+	// Only what grows has to fit: a pod may always give something back.
+	growth := admit.Claim{Requests: v1.ResourceList{}}
+	for name, quantity := range wanted.Claim.Requests {
+		if quantity.Cmp(held.Claim.Requests[name]) > 0 {
+			growth.Requests[name] = quantity
+		}
+	}
+	others := l.usedWith(promised)
+	others.Remove(held.Claim)
+
+	pending := plan.Grant{Allocation: held, ResizeReason: v1.PodReasonInfeasible}
+	if why := admit.CheckResize(held.Apply(e.pod), e.pod, l.node); why != "" {
+		pending.ResizeMessage = why
+	} else if short := admit.Fit(growth, &admit.Usage{}, l.allocatable()); short != nil {
+		pending.ResizeMessage = cause(short)
+	} else if short := admit.Fit(growth, others, l.allocatable()); short != nil && len(growth.Requests) > 0 {
+		pending.ResizeReason, pending.ResizeMessage = v1.PodReasonDeferred, cause(short)
+	} else {
+		l.book(e, wanted)
+		return true
+	}
+	l.setGrant(e, pending)
+	return false
+}

@@ -1,0 +1,167 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/pod/podspec"
+)
+
+// conditions returns the conditions that the node owns.
+func (p *planner) conditions(status *v1.PodStatus) []v1.PodCondition {
+	containersReady := p.containersReady(status)
+	conditions := append(make([]v1.PodCondition, 0, 6),
+		condition(v1.PodReadyToStartContainers, p.readyToStart(), "", ""),
+		p.initializedCondition(status),
+		p.readyCondition(containersReady),
+		containersReady,
+		condition(v1.PodScheduled, true, "", ""),
+	)
+	if p.mayRestartAll() {
+		restarting := condition(v1.AllContainersRestarting, false, "", "")
+		if p.Stage == Alive && slices.ContainsFunc(p.containers, func(c container) bool { return c.live() && c.retired(c.last) }) {
+			restarting = condition(v1.AllContainersRestarting, true, "RestartAllContainersStarted", "")
+		}
+		conditions = append(conditions, restarting)
+	}
+	if verdict := p.Memory.Record.Verdict; verdict != nil && verdict.Disruption && podspec.IsTerminal(status.Phase) {
+		conditions = append(conditions, condition(v1.DisruptionTarget, true, v1.PodReasonTerminationByKubelet, verdict.Message))
+	}
+	conditions = append(conditions, p.resizeConditions()...)
+
+	for i := range conditions {
+		c := &conditions[i]
+		c.ObservedGeneration = cmp.Or(c.ObservedGeneration, p.Pod.Generation)
+		c.LastTransitionTime = apiTime(p.now)
+		if before := findCondition(&p.seen.Memory.Status, c.Type); before != nil && before.Status == c.Status {
+			c.LastTransitionTime = before.LastTransitionTime
+		}
+	}
+	return conditions
+}
+
+func condition(kind v1.PodConditionType, holds bool, reason, message string) v1.PodCondition {
+	status := v1.ConditionFalse
+	if holds {
+		status = v1.ConditionTrue
+	}
+	return v1.PodCondition{Type: kind, Status: status, Reason: reason, Message: message}
+}
+
+func findCondition(status *v1.PodStatus, kind v1.PodConditionType) *v1.PodCondition {
+	if status != nil {
+		if i := slices.IndexFunc(status.Conditions, func(c v1.PodCondition) bool { return c.Type == kind }); i >= 0 {
+			return &status.Conditions[i]
+		}
+	}
+	return nil
+}
+
+func holds(status *v1.PodStatus, kind v1.PodConditionType) bool {
+	found := findCondition(status, kind)
+	return found != nil && found.Status == v1.ConditionTrue
+}
+
+func (p *planner) readyToStart() bool {
+	return p.sandbox != nil && (p.done(MountVolumes) || holds(&p.seen.Memory.Status, v1.PodReadyToStartContainers) ||
+		slices.ContainsFunc(p.containers, func(c container) bool { return c.current }))
+}
+
+// initializedCondition stays true once it has been: running init containers again does not undo it.
+func (p *planner) initializedCondition(status *v1.PodStatus) v1.PodCondition {
+	if status.Phase == v1.PodSucceeded {
+		return condition(v1.PodInitialized, true, "PodCompleted", "")
+	}
+	if p.initialized || p.mainsWereDue() {
+		return condition(v1.PodInitialized, true, "", "")
+	}
+	var incomplete []string
+	for i := range p.containers {
+		if c := &p.containers[i]; c.isInit() && !p.passed(c) {
+			incomplete = append(incomplete, c.Name)
+		}
+	}
+	return condition(v1.PodInitialized, false, "ContainersNotInitialized",
+		fmt.Sprintf("containers with incomplete status: %s", incomplete))
+}
+
+func (p *planner) containersReady(status *v1.PodStatus) v1.PodCondition {
+	switch status.Phase {
+	case v1.PodSucceeded:
+		return condition(v1.ContainersReady, false, "PodCompleted", "")
+	case v1.PodFailed:
+		return condition(v1.ContainersReady, false, "PodFailed", "")
+	default:
+	}
+	var unready []string
+	for i := range p.containers {
+		if c := &p.containers[i]; (c.role == podspec.Main || c.role == podspec.Sidecar) && !p.ready(c) {
+			unready = append(unready, c.Name)
+		}
+	}
+	if len(unready) == 0 {
+		return condition(v1.ContainersReady, true, "", "")
+	}
+	return condition(v1.ContainersReady, false, "ContainersNotReady", fmt.Sprintf("containers with unready status: %s", unready))
+}
+
+func (p *planner) readyCondition(containersReady v1.PodCondition) v1.PodCondition {
+	if containersReady.Status != v1.ConditionTrue {
+		return condition(v1.PodReady, false, containersReady.Reason, containersReady.Message)
+	}
+	var unmet []string
+	for _, gate := range p.Pod.Spec.ReadinessGates {
+		switch found := findCondition(p.seen.Reported, gate.ConditionType); {
+		case found == nil:
+			unmet = append(unmet, fmt.Sprintf("corresponding condition of pod readiness gate %q does not exist.", gate.ConditionType))
+		case found.Status != v1.ConditionTrue:
+			unmet = append(unmet, fmt.Sprintf("the status of pod readiness gate %q is not \"True\", but %s", gate.ConditionType, found.Status))
+		}
+	}
+	if len(unmet) == 0 {
+		return condition(v1.PodReady, true, "", "")
+	}
+	ready := condition(v1.PodReady, false, "ReadinessGatesNotReady", strings.Join(unmet, ", "))
+	wait := Wait{Cause: WaitGate, Reason: ready.Reason, Why: ready.Message}
+	if before := findCondition(&p.seen.Memory.Status, v1.PodReady); before != nil {
+		wait.Since = before.LastTransitionTime.Time
+	}
+	p.wait(wait)
+	return ready
+}
+
+func (p *planner) resizeConditions() (conditions []v1.PodCondition) {
+	if p.Stage != Alive {
+		return nil
+	}
+	previous := &p.seen.Memory.Status
+	if grant := p.seen.Grant; grant.ResizeReason != "" {
+		conditions = append(conditions, condition(v1.PodResizePending, true, grant.ResizeReason, grant.ResizeMessage))
+		wait := Wait{Cause: WaitResize, Reason: grant.ResizeReason, Why: grant.ResizeMessage, Since: p.now}
+		if before := findCondition(previous, v1.PodResizePending); before != nil && before.Reason == grant.ResizeReason {
+			wait.Since = before.LastTransitionTime.Time
+		} else {
+			p.tell(v1.EventTypeWarning, "Resize"+grant.ResizeReason, "Pod resize "+strings.ToLower(grant.ResizeReason)+": "+grant.ResizeMessage)
+		}
+		p.wait(wait)
+	}
+	switch was := holds(previous, v1.PodResizeInProgress); {
+	case p.resizing:
+		progress := condition(v1.PodResizeInProgress, true, "", p.resizeFailure())
+		if progress.Message != "" {
+			progress.Reason = v1.PodReasonError
+		}
+		progress.ObservedGeneration = p.Memory.Record.Allocation.Generation
+		conditions = append(conditions, progress)
+		if !was {
+			p.tell(v1.EventTypeNormal, "ResizeStarted", "Pod resize started")
+		}
+	case was:
+		p.tell(v1.EventTypeNormal, "ResizeCompleted", "Pod resize completed")
+	}
+	return conditions
+}

@@ -1,0 +1,172 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/pod/podspec"
+)
+
+// container is a container of the spec, with its history.
+type container struct {
+	*v1.Container
+	role  podspec.Role
+	marks Marks
+	// shown is its entry in the previous status, or an empty one.
+	shown *v1.ContainerStatus
+
+	// last is the newest instance that was started, prior the one before. The runtime may have lost either.
+	last, prior *Instance
+	// created is a newer instance that has not been started.
+	created *Instance
+	// current means that last belongs to this sandbox, and came after any restart of all containers.
+	current bool
+
+	// waiting is why it cannot start, if something is wrong.
+	waiting *v1.ContainerStateWaiting
+}
+
+// What status shows for a container whose fate is not known.
+const (
+	reasonLost   = "ContainerStatusUnknown"
+	exitCodeLost = 137
+)
+
+var neverShown v1.ContainerStatus
+
+func (p *planner) recallContainers() {
+	spec := &p.Pod.Spec
+	p.containers = make([]container, 0, len(spec.InitContainers)+len(spec.Containers)+len(spec.EphemeralContainers))
+	for spec, role := range podspec.Containers(p.Pod) {
+		c := container{
+			Container: spec, role: role,
+			marks: p.Memory.Record.Containers[spec.Name], shown: findStatus(&p.Memory.Status, spec.Name),
+		}
+		for i := range p.seen.Runtime.Instances {
+			switch instance := &p.seen.Runtime.Instances[i]; {
+			case instance.Name != c.Name:
+			case instance.State != Created:
+				c.recall(instance)
+			case c.created == nil && c.last == nil:
+				c.created = instance
+			}
+		}
+		p.recallLost(&c)
+		if c.role == podspec.Init && c.last != nil && c.last.SandboxID == "" && c.last.Attempt+1 == c.marks.Started {
+			c.last.SandboxID = c.marks.StartedIn // recallLost made this instance, so no input changes
+		}
+		c.current = c.last != nil && !c.retired(c.last) && p.sandbox != nil &&
+			(c.last.SandboxID == p.sandbox.ID || c.last.SandboxID == "" && p.Pod.Spec.RestartPolicy == v1.RestartPolicyNever)
+		p.containers = append(p.containers, c)
+	}
+}
+
+func findStatus(status *v1.PodStatus, name string) *v1.ContainerStatus {
+	for _, list := range [][]v1.ContainerStatus{
+		status.ContainerStatuses, status.InitContainerStatuses, status.EphemeralContainerStatuses,
+	} {
+		if i := slices.IndexFunc(list, func(s v1.ContainerStatus) bool { return s.Name == name }); i >= 0 {
+			return &list[i]
+		}
+	}
+	return &neverShown
+}
+
+// recall files an instance by its attempt. Of two accounts of one attempt the first stands.
+func (c *container) recall(instance *Instance) {
+	switch {
+	case c.last == nil || instance.Attempt > c.last.Attempt && !c.last.Live():
+		c.last, c.prior = instance, c.last
+	case instance.Attempt < c.last.Attempt && (c.prior == nil || instance.Attempt > c.prior.Attempt):
+		c.prior = instance
+	}
+}
+
+// recallLost adds the instances that the runtime no longer has, so that losing one never undoes what it did.
+func (p *planner) recallLost(c *container) {
+	shown, attempt := c.shown, c.shown.RestartCount
+	ended := shown.State.Terminated
+	if shown.State.Waiting != nil {
+		ended = shown.LastTerminationState.Terminated
+	}
+	if id := bareID(shown.ContainerID); p.seen.Runtime.Instance(id) == nil {
+		switch {
+		case ended != nil:
+			c.recall(remembered(shown, ended, attempt))
+		case shown.State.Running != nil:
+			lost := lostInstance(c.Name, attempt)
+			lost.ID, lost.StartedAt, lost.Image, lost.ImageID = id, shown.State.Running.StartedAt.Time, shown.Image, shown.ImageID
+			c.recall(lost)
+		}
+	}
+	if before := shown.LastTerminationState.Terminated; before != nil && shown.State.Waiting == nil && c.last != nil {
+		c.recall(remembered(shown, before, attempt-1))
+	}
+	if p.policy(c) != v1.RestartPolicyNever {
+		return
+	}
+	started := c.marks.Started
+	if logged, ok := p.seen.Logged[c.Name]; ok {
+		started = max(started, logged+1)
+	}
+	if started > 0 && (c.created == nil || c.created.Attempt < started-1) {
+		c.recall(lostInstance(c.Name, started-1))
+	}
+}
+
+func remembered(shown *v1.ContainerStatus, ended *v1.ContainerStateTerminated, attempt int32) *Instance {
+	return &Instance{
+		ID: bareID(ended.ContainerID), Name: shown.Name, Attempt: attempt, State: Exited,
+		StartedAt: ended.StartedAt.Time, FinishedAt: ended.FinishedAt.Time,
+		ExitCode: ended.ExitCode, Reason: ended.Reason, Message: ended.Message,
+		Image: shown.Image, ImageID: shown.ImageID, User: shown.User,
+	}
+}
+
+func lostInstance(name string, attempt int32) *Instance {
+	return &Instance{
+		Name: name, Attempt: attempt, State: Exited, ExitCode: exitCodeLost, Reason: reasonLost,
+		Message: "The container runtime has no record of this container",
+	}
+}
+
+// bareID strips the runtime's name from an ID in pod status.
+func bareID(id string) string {
+	if _, bare, ok := strings.Cut(id, "://"); ok {
+		return bare
+	}
+	return id
+}
+
+func (c *container) retired(instance *Instance) bool { return instance.Attempt < c.marks.Retired }
+func (c *container) replaced() bool                  { return c.marks.Replaced == c.last.Attempt+1 }
+func (c *container) live() bool                      { return c.last != nil && c.last.Live() }
+func (c *container) running() bool                   { return c.last != nil && c.last.State == Running }
+func (c *container) exited() bool                    { return c.last != nil && c.last.State == Exited }
+func (c *container) isInit() bool                    { return c.role == podspec.Init || c.role == podspec.Sidecar }
+
+// wasShown reports whether the previous status described last.
+func (c *container) wasShown() bool {
+	return c.last.ID != "" && bareID(c.shown.ContainerID) == c.last.ID
+}
+
+// key names a step on last.
+func (c *container) key(kind Kind) Key { return Key{Kind: kind, Container: c.Name, ID: c.last.ID} }
+
+func (p *planner) nextAttempt(c *container) int32 {
+	attempt := c.marks.Retired
+	if c.last != nil {
+		attempt = max(attempt, c.last.Attempt+1)
+	}
+	if logged, ok := p.seen.Logged[c.Name]; ok {
+		attempt = max(attempt, logged+1)
+	}
+	return attempt
+}
+
+// hasRun reports whether any container was started since the latest restart of them all.
+func (p *planner) hasRun() bool {
+	return slices.ContainsFunc(p.containers, func(c container) bool { return c.last != nil && !c.retired(c.last) })
+}

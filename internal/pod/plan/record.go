@@ -1,0 +1,172 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/pod/podspec"
+)
+
+// RecordVersion is the format of Record on disk.
+const RecordVersion = 1
+
+// Record holds the decisions about a pod that neither the runtime nor the API server could give back after a crash.
+type Record struct {
+	// Revision rises with every change. Zero means that there is nothing to store.
+	Revision int `json:"revision"`
+
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Source    string `json:"source"`
+	Manifest  string `json:"manifest,omitempty"` // a static pod's digest
+
+	StartedAt  time.Time        `json:"startedAt"`
+	Allocation *Allocation      `json:"allocation,omitempty"`
+	Verdict    *podspec.Verdict `json:"verdict,omitempty"`
+	Outcome    v1.PodPhase      `json:"outcome,omitempty"`
+	Containers map[string]Marks `json:"containers,omitempty"`
+}
+
+// Marks are decisions about a container's instances. Each holds an attempt plus one, so that zero means none.
+type Marks struct {
+	// Started is set before starting an init container, an instance that may run only once, or one with a postStart hook.
+	Started int32 `json:"started,omitempty"`
+	// StartedIn is that instance's sandbox, which its status does not tell once somebody has pruned the instance.
+	StartedIn string `json:"startedIn,omitempty"`
+	// Hooked is set once the hook has succeeded.
+	Hooked int32 `json:"hooked,omitempty"`
+	// Replaced is set before stopping an instance in order to run it again. Its exit code then decides nothing.
+	Replaced int32 `json:"replaced,omitempty"`
+	// Retired covers every instance from before the latest restart of all containers.
+	Retired int32 `json:"retired,omitempty"`
+	// Resizing is set before an instance is resized. Until it is cleared, what the instance has is not known.
+	Resizing int32 `json:"resizing,omitempty"`
+	// Resized names the instance that Resources applies to, instead of what it was created with.
+	Resized   int32                    `json:"resized,omitempty"`
+	Resources *v1.ResourceRequirements `json:"resources,omitempty"`
+	// ResizedAt is the record's revision when that resize began.
+	ResizedAt int `json:"resizedAt,omitempty"`
+}
+
+// Durable is the record as it is stored. A static pod must come back after the shutdown that ended it.
+func (r Record) Durable() Record {
+	if r.Source != podspec.SourceAPI && r.Verdict != nil && r.Verdict.Reason == podspec.ReasonShutdown {
+		r.Verdict, r.Outcome = nil, ""
+	}
+	return r
+}
+
+// decide returns the record for a change.
+func (p *planner) decide() *Record {
+	record := &p.Memory.Record
+	if record.Revision == 0 {
+		record.Namespace, record.Name = p.Pod.Namespace, p.Pod.Name
+		record.Source = p.Pod.Annotations[podspec.SourceAnnotation]
+		record.Manifest = p.Pod.Annotations[podspec.ManifestAnnotation]
+		record.StartedAt = p.now
+		if known := p.Memory.Status.StartTime; known != nil {
+			record.StartedAt = known.Time
+		}
+	}
+	record.Revision = p.seen.Memory.Record.Revision + 1
+	return record
+}
+
+// mark records a change to c.marks.
+func (p *planner) mark(c *container) {
+	record := p.decide()
+	marks := map[string]Marks{}
+	maps.Copy(marks, record.Containers)
+	marks[c.Name] = c.marks
+	record.Containers = marks
+}
+
+// acceptGrant takes over the ledger's allocation, but not in the middle of a step that acts on the old one.
+func (p *planner) acceptGrant() {
+	granted, held := p.seen.Grant.Allocation, p.Memory.Record.Allocation
+	if granted != nil && granted != held {
+		if p.underWay(CreateContainer, ResizeContainer) {
+			p.resizing = true
+		} else {
+			p.decide().Allocation = granted
+		}
+	}
+	p.Pod = p.Memory.Record.Allocation.Apply(p.Pod)
+}
+
+// acceptVerdict records the first verdict that reaches a pod which has not finished by itself.
+func (p *planner) acceptVerdict() {
+	if p.Memory.Record.Verdict != nil || p.whyFinished() != "" {
+		return
+	}
+	verdict := p.seen.Grant.Verdict
+	if verdict == nil {
+		verdict = p.finalFailure()
+	}
+	if limit := p.Pod.Spec.ActiveDeadlineSeconds; verdict == nil && limit != nil && p.Memory.Record.Revision > 0 {
+		deadline := p.Memory.Record.StartedAt.Add(seconds(*limit))
+		p.wakeAt(deadline)
+		if !p.now.Before(deadline) && p.Pod.DeletionTimestamp == nil {
+			verdict = &podspec.Verdict{
+				Reason: podspec.ReasonDeadline, Message: "Pod was active on the node longer than the specified deadline",
+			}
+		}
+	}
+	if verdict != nil {
+		p.decide().Verdict = verdict
+		p.tell(v1.EventTypeWarning, verdict.Reason, verdict.Message)
+	}
+}
+
+// finalFailure rejects a pod whose preparation can never succeed, unless something of it has run.
+// A static pod has nowhere else to go, so it keeps trying.
+func (p *planner) finalFailure() *podspec.Verdict {
+	if podspec.IsStatic(p.Pod) {
+		return nil
+	}
+	for _, kind := range []Kind{AssignHardware, AcquireVolumes, MountVolumes, RunSandbox} {
+		if failed := p.progress(Key{Kind: kind}).Failed; failed != nil && failed.Final && !p.hasRun() {
+			return podspec.Rejection(failed.Reason, failed.Message)
+		}
+	}
+	return nil
+}
+
+// evictionPatience is how long an eviction waits for a disk that may be the very thing under pressure.
+const evictionPatience = 200 * time.Millisecond
+
+// storeFirst holds back the steps that act on a decision until it is on disk, or the disk has refused it.
+// Only a resize and the start of a run-once container insist.
+func (p *planner) storeFirst() {
+	record, store := &p.Memory.Record, p.progress(Key{Kind: Store})
+	if p.stored() || p.Stage >= Released && p.seen.Withdrawn {
+		return
+	}
+	p.want(Step{Key: Key{Kind: Store}, Revision: record.Revision, Why: "a decision must survive a crash"})
+	if store.Failed != nil && store.Failed.Revision == record.Revision {
+		return
+	}
+	if store.Running != nil && record.Verdict != nil && record.Verdict.Reason == podspec.ReasonEvicted {
+		enough := store.Running.Began.Add(evictionPatience)
+		if !p.now.Before(enough) {
+			return
+		}
+		p.wakeAt(enough)
+	}
+	p.Steps = slices.DeleteFunc(p.Steps, func(step Step) bool {
+		switch step.Kind {
+		case Store, AssignHardware, AcquireVolumes, SetCgroup, PullImage:
+			return false // a crash undoes nothing here
+		default:
+			return !step.Kind.IsProbe() && p.progress(step.Key).Running == nil
+		}
+	})
+}
+
+func (p *planner) stored() bool {
+	done := p.progress(Key{Kind: Store}).Done
+	return p.Memory.Record.Revision == 0 || done != nil && done.Revision == p.Memory.Record.Revision
+}

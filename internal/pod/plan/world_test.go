@@ -1,0 +1,280 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"cleat/internal/pod/podspec"
+)
+
+// world is the least that can carry out a plan. Steps work at once, unless they depend on a container or are held.
+type world struct {
+	t    *testing.T
+	out  strings.Builder
+	pod  *v1.Pod
+	seen Observed
+	now  time.Time
+	disk Record
+	held map[Kind]bool
+	plan Plan
+}
+
+var epoch = time.Unix(1_000_000, 0)
+
+func newWorld(t *testing.T) *world {
+	return &world{t: t, now: epoch, held: map[Kind]bool{}, seen: Observed{
+		RuntimeKnown: true, Steps: map[Key]*Progress{},
+		Node: Node{RuntimeName: "cri", IPs: []string{"192.0.2.1"}, MaxBackOff: 5 * time.Minute},
+	}}
+}
+
+func (w *world) number(text string) int64 {
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	return n
+}
+
+// apply makes one thing happen.
+func (w *world) apply(command string) {
+	verb, rest, _ := strings.Cut(command, " ")
+	args := append(strings.Fields(rest), "", "")
+	runtime := &w.seen.Runtime
+	switch verb {
+	case "pod": // SPEC
+		w.pod = &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "pod", UID: "uid", Generation: 1}}
+		w.pod.Spec.RestartPolicy = v1.RestartPolicyAlways
+		if err := yaml.UnmarshalStrict([]byte(rest), &w.pod.Spec); err != nil {
+			w.t.Fatal(err)
+		}
+	case "admit":
+		w.seen.Grant = Grant{Allocation: Allocate(w.pod, nil)}
+	case "defer":
+		w.seen.Grant.ResizeReason, w.seen.Grant.ResizeMessage = v1.PodReasonDeferred, "no room"
+	case "verdict": // REASON [GRACE]
+		w.seen.Grant.Verdict = &podspec.Verdict{Reason: args[0], Message: "by the node", Disruption: w.seen.Grant.Allocation != nil}
+		if args[1] != "" {
+			w.seen.Grant.Verdict.Grace = new(w.number(args[1]))
+		}
+	case "reject": // REASON
+		w.seen.Grant.Verdict = podspec.Rejection(args[0], "by the node")
+	case "forget-verdict":
+		w.seen.Grant.Verdict = nil
+	case "image": // CONTAINER IMAGE
+		w.edit(args[0]).Image = args[1]
+	case "memory": // CONTAINER LIMIT
+		w.edit(args[0]).Resources.Limits[v1.ResourceMemory] = resource.MustParse(args[1])
+	case "delete": // GRACE
+		w.pod.DeletionTimestamp, w.pod.DeletionGracePeriodSeconds = &metav1.Time{Time: w.now}, new(w.number(args[0]))
+	case "withdraw":
+		w.seen.Withdrawn = true
+	case "gate": // TYPE STATUS
+		w.seen.Reported = &v1.PodStatus{Conditions: []v1.PodCondition{{Type: v1.PodConditionType(args[0]), Status: v1.ConditionStatus(args[1])}}}
+	case "network": // [ERROR]
+		w.seen.Node.NetworkError = rest
+	case "wait": // SECONDS
+		w.now = w.now.Add(seconds(w.number(args[0])))
+	case "exit": // CONTAINER CODE
+		w.exit(runtime.Newest(args[0]), int32(w.number(args[1])))
+	case "lose-sandbox":
+		runtime.Sandboxes[0].Ready = false
+	case "inherit-sandbox": // MANIFEST
+		runtime.Sandboxes = []Sandbox{{ID: "sandbox.0", Ready: true, IPs: []string{"10.0.0.1"}, Manifest: args[0]}}
+	case "find-sandbox":
+		runtime.Sandboxes[0].Ready = true
+	case "remove": // CONTAINER
+		runtime.Instances = slices.DeleteFunc(runtime.Instances, func(i Instance) bool { return i.Name == args[0] })
+	case "late-instance": // CONTAINER
+		runtime.Instances = append(runtime.Instances, Instance{ID: args[0] + ".0", SandboxID: runtime.Sandboxes[0].ID, Name: args[0]})
+		if c, _ := podspec.Container(w.pod, args[0]); c != nil {
+			runtime.Instances[len(runtime.Instances)-1].Hash = podspec.ContainerHash(c)
+		}
+	case "change-objects":
+		w.seen.ObjectChanges++
+	case "api-phase": // PHASE
+		w.seen.Reported = &v1.PodStatus{Phase: v1.PodPhase(args[0])}
+	case "wipe-runtime":
+		*runtime = Runtime{}
+	case "damage-record":
+		w.disk = Record{}
+	case "restart-agent": // [offline]
+		w.seen.Steps = map[Key]*Progress{{Kind: Store}: {Done: &Success{Step: Step{Revision: w.disk.Revision}}}}
+		w.seen.Memory = Memory{Record: w.disk, Status: w.seen.Memory.Status}
+		if args[0] == "offline" {
+			w.seen.Memory.Status = v1.PodStatus{}
+		}
+	case "hold": // KIND
+		w.held[Kind(args[0])] = true
+	case "finish", "answer-no": // KIND [CONTAINER]
+		delete(w.held, Kind(args[0]))
+		w.finish(w.running(args[0], args[1]), verb == "finish")
+	case "fail": // KIND CONTAINER|- REASON [for-good]
+		step := w.running(args[0], strings.Trim(args[1], "-"))
+		progress, count := w.seen.Steps[step.Key], 1
+		if progress.Failed != nil {
+			count += progress.Failed.Count
+		}
+		problem := podspec.Problem{Reason: args[2], Message: "it failed", Final: args[3] != ""}
+		progress.Running, progress.Failed = nil, &Failure{Step: step, Problem: problem, Count: count, First: w.now, At: w.now}
+	default:
+		w.t.Fatalf("no such command: %s", command)
+	}
+}
+
+func (w *world) edit(container string) *v1.Container {
+	w.pod = w.pod.DeepCopy()
+	w.pod.Generation++
+	c, _ := podspec.Container(w.pod, container)
+	return c
+}
+
+func (w *world) running(kind, container string) Step {
+	for key, progress := range w.seen.Steps {
+		if progress.Running != nil && string(key.Kind) == kind && key.Container == container {
+			return progress.Running.Step
+		}
+	}
+	w.t.Fatalf("%s %s is not under way after:\n%s", kind, container, &w.out)
+	return Step{}
+}
+
+func (w *world) exit(instance *Instance, code int32) {
+	instance.State, instance.ExitCode, instance.FinishedAt, instance.Reason = Exited, code, w.now, "Exit"
+	if stop := w.seen.Steps[Key{StopContainer, instance.Name, instance.ID}]; stop != nil && stop.Running != nil {
+		stop.Running, stop.Done = nil, &Success{Step: stop.Running.Step, At: w.now}
+	}
+}
+
+func (w *world) finish(step Step, answer bool) {
+	*w.seen.Steps[step.Key] = Progress{Done: &Success{Step: step, At: w.now, Answer: answer}}
+	runtime := &w.seen.Runtime
+	switch step.Kind {
+	case Store:
+		w.disk = w.plan.Memory.Record
+	case RunSandbox:
+		runtime.Sandboxes = slices.Insert(runtime.Sandboxes, 0, Sandbox{
+			ID: fmt.Sprint("sandbox.", step.Attempt), Attempt: step.Attempt, Ready: true, IPs: []string{fmt.Sprint("10.0.0.", step.Attempt+1)},
+		})
+	case CreateContainer:
+		c, _ := podspec.Container(w.plan.Pod, step.Container)
+		runtime.Instances = append(runtime.Instances, Instance{
+			ID: fmt.Sprint(c.Name, ".", step.Attempt), SandboxID: step.SandboxID, Name: c.Name, Attempt: step.Attempt,
+			Streak: step.Streak, Hash: podspec.ContainerHash(c), Resources: new(podspec.Resources(w.plan.Pod, c)),
+		})
+		slices.SortStableFunc(runtime.Instances, func(a, b Instance) int { return int(b.Attempt - a.Attempt) })
+	case StartContainer:
+		runtime.Instance(step.ID).State, runtime.Instance(step.ID).StartedAt = Running, w.now
+	case StopSandbox:
+		i := slices.IndexFunc(runtime.Sandboxes, func(s Sandbox) bool { return s.ID == step.ID })
+		runtime.Sandboxes[i].Ready, runtime.Sandboxes[i].IPs = false, nil
+	case RemoveContainer, RemoveSandbox:
+		runtime.Sandboxes = slices.DeleteFunc(runtime.Sandboxes, func(s Sandbox) bool { return s.ID == step.ID })
+		runtime.Instances = slices.DeleteFunc(runtime.Instances, func(i Instance) bool { return i.ID == step.ID || i.SandboxID == step.ID })
+	default:
+	}
+}
+
+// settle plans and acts until nothing more happens by itself, and writes down each round's new steps.
+func (w *world) settle() {
+	for range 100 {
+		before := w.seen.Memory.Status.DeepCopy()
+		w.plan = Next(w.pod, &w.seen, w.now)
+		if !equality.Semantic.DeepEqual(before, &w.seen.Memory.Status) {
+			w.t.Fatal("Next changed its input")
+		}
+		w.seen.Memory = w.plan.Memory
+		for _, event := range w.plan.Events {
+			fmt.Fprintf(&w.out, "  event: %s\n", event.Reason)
+		}
+		if !w.act() {
+			w.summarize()
+			return
+		}
+	}
+	w.t.Fatalf("the plan never settles:\n%s", &w.out)
+}
+
+func (w *world) act() (acted bool) {
+	var words []string
+	for key, progress := range w.seen.Steps {
+		if progress.Running != nil && key.Kind.Interruptible() && !slices.ContainsFunc(w.plan.Steps, progress.Running.Same) {
+			progress.Running, words = nil, append(words, strings.TrimSpace(fmt.Sprint("cancel ", key.Kind, " ", key.Container)))
+		}
+	}
+	slices.Sort(words)
+	for _, step := range w.plan.Steps {
+		if w.seen.Steps[step.Key] == nil {
+			w.seen.Steps[step.Key] = &Progress{}
+		}
+		if progress := w.seen.Steps[step.Key]; progress.Running == nil {
+			progress.Running, words = &Attempt{Step: step, Began: w.now}, append(words, w.describe(step))
+			if !step.Kind.IsProbe() && !w.held[step.Kind] && !slices.Contains([]Kind{PostStart, PreStop, StopContainer}, step.Kind) {
+				w.finish(step, true)
+			}
+		}
+	}
+	if len(words) > 0 {
+		fmt.Fprintf(&w.out, "  %s\n", strings.Join(words, ", "))
+	}
+	return len(words) > 0
+}
+
+func (w *world) describe(step Step) string {
+	text := strings.TrimSpace(fmt.Sprint(step.Kind, " ", cmp.Or(step.ID, step.Container)))
+	switch {
+	case step.Kill:
+		text += " at once"
+	case step.Kind == StopContainer:
+		text += fmt.Sprintf(" within %s (%s)", step.At.Sub(w.now), step.Why)
+	case step.At.After(w.now):
+		text += fmt.Sprint(" in ", step.At.Sub(w.now))
+	case step.Envelope.MemoryLimit > 0:
+		text += fmt.Sprintf(" to %dMi", step.Envelope.MemoryLimit>>20)
+	}
+	return text
+}
+
+func (w *world) summarize() {
+	status := &w.plan.Memory.Status
+	words := []string{strings.TrimSpace(fmt.Sprint(status.Phase, " ", status.Reason, " ", status.PodIP))}
+	for _, c := range status.Conditions {
+		if c.Status == v1.ConditionTrue && !slices.Contains(
+			[]v1.PodConditionType{v1.PodScheduled, v1.PodInitialized, v1.ContainersReady, v1.PodReadyToStartContainers}, c.Type) {
+			words = append(words, string(c.Type))
+		}
+	}
+	for _, c := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses) {
+		state := "running"
+		if c.State.Waiting != nil {
+			state = c.State.Waiting.Reason
+		} else if ended := c.State.Terminated; ended != nil {
+			state = fmt.Sprint(ended.Reason, " ", ended.ExitCode)
+		}
+		if c.RestartCount > 0 {
+			state += fmt.Sprint(" after ", c.RestartCount, " restarts")
+		}
+		words = append(words, c.Name+" "+state)
+	}
+	if w.plan.Stage > Alive {
+		words = append(words, []string{Ending: "ending", Released: "released", Cleared: "cleared", Gone: "gone"}[w.plan.Stage])
+	}
+	for _, wait := range w.plan.Waits {
+		words = append(words, strings.TrimSpace(fmt.Sprint("waits for ", wait.Cause, " ", wait.Container)))
+	}
+	if !w.plan.WakeAt.IsZero() {
+		words = append(words, fmt.Sprint("looks again in ", w.plan.WakeAt.Sub(w.now)))
+	}
+	fmt.Fprintf(&w.out, "  = %s\n", strings.ReplaceAll(strings.Join(words, "; "), "  ", " "))
+}

@@ -1,0 +1,18 @@
+package podspec
+
+// Cause is the diagnosis of a Problem, made where the failure is first understood. It is empty if there is none.
+// Package explain has the words and the advice for each.
+type Cause string
+
+// Causes that lie in the API objects which a pod names.
+const (
+	ObjectMissing    Cause = "ObjectMissing"
+	KeyMissing       Cause = "KeyMissing"
+	ObjectUnreadable Cause = "ObjectUnreadable" // the API server has not answered, or has refused
+)
+
+// Causes that lie in a volume.
+const (
+	VolumeVanished      Cause = "VolumeVanished" // it was set up, and is no longer whole
+	DriverNotRegistered Cause = "DriverNotRegistered"
+)

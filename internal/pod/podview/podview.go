@@ -1,0 +1,65 @@
+// Package podview is how the rest of the agent sees pods: as read-only snapshots that their workers publish.
+package podview
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
+)
+
+// Pod is one moment of one pod. Nothing in it may be changed.
+type Pod struct {
+	// Pod has the resources that the node allocated, and the status as the node knows it,
+	// which the API server may not have yet. A static pod has its own UID and its mirror's priority.
+	Pod *v1.Pod
+	// APIUID is the UID that API clients know: the pod's own, its mirror's, or none.
+	APIUID  types.UID
+	Runtime plan.Runtime
+
+	// Active means admitted and not yet finished: the pod holds resources.
+	Active bool
+	// Ending means that the pod is being stopped for good, or has been.
+	Ending bool
+	// Verdict is set if the node rejected or ended the pod.
+	Verdict *podspec.Verdict
+	// SeenAt is when this run of the agent learnt of the pod. GoneAt is set once nothing is left of it.
+	SeenAt, GoneAt time.Time
+
+	// Doing holds the steps under way, Waits what else holds the pod back.
+	Doing []Entry
+	Waits []plan.Wait
+	// History holds the latest steps that ended, oldest first.
+	History []Entry
+	// Unreported is why the API server does not have this status, if sending it failed.
+	Unreported string
+}
+
+// Entry is one step in a pod's history.
+type Entry struct {
+	Kind      plan.Kind
+	Container string
+	Why       string
+	Began     time.Time
+	Ended     time.Time // zero while under way
+	KillAt    time.Time // while a container is being stopped: when its grace period ends
+	// Failure is why the step failed or, for a probe, the output of its latest failed attempt.
+	Failure string
+	// Repeats counts the failures just before this one, which it stands for.
+	Repeats int
+}
+
+// Lister finds the node's pods. Lookups return nil for a pod that is not there.
+type Lister interface {
+	All() []*Pod
+	ByUID(uid types.UID) *Pod
+	// ByName prefers the pod that is not ending, when an old and a new one share the name.
+	ByName(namespace, name string) *Pod
+	// Ended lists the pods that left the node most recently, newest first.
+	Ended() []*Pod
+	// Changed returns a channel that is closed when any pod next changes.
+	Changed() <-chan struct{}
+}

@@ -1,0 +1,205 @@
+package report
+
+import (
+	"context"
+	"fmt"
+	"hash/maphash"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/flowcontrol"
+	"k8s.io/utils/lru"
+
+	"cleat/internal/kube"
+	"cleat/internal/pod/podspec"
+)
+
+const (
+	// Each reason, for each container or object, may be written topicBurst times and then once a topicPeriod.
+	// So a failing probe cannot use up the allowance that a later warning needs.
+	topicBurst  = 12
+	topicPeriod = 5 * time.Minute
+	// Further messages of one reason are folded into a single event.
+	topicMessages = 8
+	maxTopics     = 2048
+	maxQueued     = 1000
+	maxMessage    = 4 << 10
+	maxNameStem   = 200
+)
+
+// Events is the podspec.Recorder. Repeats of an event raise its count rather than make a new one.
+type Events struct {
+	client   *kube.Client
+	nodeName string
+	limiter  flowcontrol.RateLimiter // nil for none
+	seed     maphash.Seed
+	wake     chan struct{}
+	hurry    chan struct{} // also woken, for an event that should not wait for others
+
+	mu     sync.Mutex
+	topics *lru.Cache // subject to *topic
+	queue  []*series
+	serial int64
+}
+
+// subject is what an event is about, and why.
+type subject struct {
+	kind, namespace, name string
+	uid                   types.UID
+	fieldPath             string
+	eventType, reason     string
+}
+
+type topic struct {
+	subject
+	allowance *rate.Limiter
+	series    []*series
+}
+
+// series is one Event object.
+type series struct {
+	topic       *topic
+	digest      uint64
+	serial      int64
+	count       int32
+	first, last time.Time
+	queued      bool
+	message     string // kept only while queued
+	created     bool   // Run's alone
+}
+
+// NewEvents makes a recorder that sends at most qps events a second, or any number if that is 0. That limit is
+// apart from the client's, so events never delay other requests. With a nil client it only logs.
+func NewEvents(client *kube.Client, nodeName string, qps float32, burst int) *Events {
+	e := &Events{
+		client: client, nodeName: nodeName, seed: maphash.MakeSeed(), topics: lru.New(maxTopics),
+		wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1),
+	}
+	if qps > 0 {
+		e.limiter = flowcontrol.NewTokenBucketRateLimiter(qps, max(burst, 1))
+	}
+	return e
+}
+
+// Pod records an event about a pod or one of its containers. A static pod's events carry its own UID, not its
+// mirror's: that is the one that kubectl describe looks for.
+func (e *Events) Pod(pod *v1.Pod, container, eventType, reason, message string) {
+	e.record(subject{"Pod", pod.Namespace, pod.Name, pod.UID, podspec.FieldPath(pod, container), eventType, reason}, message)
+}
+
+// Node records an event about the node. By convention its name stands for its UID, which it may not have yet.
+func (e *Events) Node(eventType, reason, message string) {
+	e.record(subject{"Node", "", e.nodeName, types.UID(e.nodeName), "", eventType, reason}, message)
+}
+
+func (e *Events) record(about subject, message string) {
+	if len(message) > maxMessage {
+		message = message[:maxMessage] + "..."
+	}
+	message = strings.ToValidUTF8(message, "\uFFFD")
+	if !e.admit(about, message, time.Now()) {
+		return
+	}
+	if raise(e.wake); about.eventType == v1.EventTypeWarning || about.kind == "Node" {
+		raise(e.hurry)
+	}
+	level := slog.LevelInfo
+	if about.eventType == v1.EventTypeWarning {
+		level = slog.LevelWarn
+	} else if e.client != nil {
+		level = slog.LevelDebug
+	}
+	slog.Log(context.Background(), level, "Event", "object", strings.TrimPrefix(about.namespace+"/"+about.name, "/"),
+		"reason", about.reason, "message", message)
+}
+
+func raise(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}
+
+// admit counts the event, and queues it if its topic's allowance permits. Otherwise a later write has the count.
+func (e *Events) admit(about subject, message string, now time.Time) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	cached, _ := e.topics.Get(about)
+	t, known := cached.(*topic)
+	if !known {
+		t = &topic{subject: about, allowance: rate.NewLimiter(rate.Every(topicPeriod), topicBurst)}
+		e.topics.Add(about, t)
+	}
+
+	digest := maphash.String(e.seed, message)
+	i := slices.IndexFunc(t.series, func(s *series) bool { return s.digest == digest })
+	if i < 0 {
+		i = min(len(t.series), topicMessages)
+	}
+	if i == len(t.series) {
+		e.serial = max(e.serial+1, now.UnixNano())
+		t.series = append(t.series, &series{topic: t, digest: digest, serial: e.serial, first: now})
+	}
+	if i == topicMessages {
+		message = "(combined from similar events): " + message
+	}
+	s := t.series[i]
+	s.count, s.last = s.count+1, now
+	if !t.allowance.AllowN(now, 1) {
+		return false
+	}
+	if e.client == nil {
+		return true
+	}
+	s.message = message
+	if !s.queued {
+		if len(e.queue) == maxQueued {
+			e.pop() // in a long outage, the latest events tell more
+		}
+		s.queued, e.queue = true, append(e.queue, s)
+	}
+	return true
+}
+
+func (e *Events) pop() (s *series, message string) {
+	s = e.queue[0]
+	e.queue[0], e.queue = nil, e.queue[1:]
+	message, s.message, s.queued = s.message, "", false
+	return s, message
+}
+
+// take returns the oldest queued event, or nil.
+func (e *Events) take() (*series, *v1.Event) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if len(e.queue) == 0 {
+		e.queue = nil
+		return nil, nil
+	}
+	s, message := e.pop()
+	about := s.topic.subject
+	event := &v1.Event{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: about.namespace,
+			Name:      fmt.Sprintf("%s.%x", strings.TrimRight(about.name[:min(len(about.name), maxNameStem)], ".-"), s.serial),
+		},
+		InvolvedObject: v1.ObjectReference{
+			APIVersion: "v1", Kind: about.kind, Namespace: about.namespace, Name: about.name, UID: about.uid, FieldPath: about.fieldPath,
+		},
+		Type: about.eventType, Reason: about.reason, Message: message,
+		Count: s.count, FirstTimestamp: metav1.NewTime(s.first), LastTimestamp: metav1.NewTime(s.last),
+		// Alerts and tests select events by this name.
+		Source: v1.EventSource{Component: "kubelet", Host: e.nodeName}, ReportingController: "kubelet", ReportingInstance: e.nodeName,
+	}
+	if event.Namespace == "" {
+		event.Namespace = metav1.NamespaceDefault
+	}
+	return s, event
+}

@@ -1,0 +1,103 @@
+package report
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cleat/internal/pod/podspec"
+)
+
+// exclusive lists the conditions that only the node writes, and so removes when it no longer has them.
+var exclusive = []v1.PodConditionType{
+	v1.PodReadyToStartContainers, v1.PodInitialized, v1.PodReady, v1.ContainersReady,
+	v1.PodResizePending, v1.PodResizeInProgress, v1.AllContainersRestarting,
+}
+
+// merge returns the node's part of the status that the API's copy should have. It shares memory with both.
+func (r *Pod) merge(wished *v1.PodStatus, now time.Time) *v1.PodStatus {
+	old, status := &r.copy.Status, *wished
+	if old.StartTime != nil {
+		status.StartTime = old.StartTime
+	}
+	ended := podspec.IsTerminal(old.Phase)
+	if ended && (status.Phase != old.Phase || status.Reason == "" && old.Reason != "") {
+		status.Phase, status.Reason, status.Message = old.Phase, old.Reason, old.Message
+	}
+	status.ObservedGeneration = r.generation(status.ObservedGeneration, old.ObservedGeneration)
+
+	status.Conditions = slices.Clone(status.Conditions)
+	for i := range status.Conditions {
+		c := &status.Conditions[i]
+		if ended && c.Status == v1.ConditionTrue && (c.Type == v1.PodReady || c.Type == v1.ContainersReady) {
+			c.Status, c.Reason, c.Message, c.LastTransitionTime = v1.ConditionFalse, "PodFailed", "", metav1.Time{}
+			if old.Phase == v1.PodSucceeded {
+				c.Reason = "PodCompleted"
+			}
+		}
+		before := condition(old, c.Type)
+		if before == nil {
+			before = &v1.PodCondition{}
+		}
+		c.ObservedGeneration = r.generation(c.ObservedGeneration, before.ObservedGeneration)
+		// Only a change that this agent saw moves the time. Otherwise a restart would.
+		witnessed := slices.Contains(r.moved, c.Type) && !c.LastTransitionTime.IsZero()
+		if before.Status == c.Status && !before.LastTransitionTime.IsZero() && !witnessed {
+			c.LastTransitionTime = before.LastTransitionTime
+		}
+		if c.LastTransitionTime.IsZero() {
+			c.LastTransitionTime = metav1.NewTime(now.Truncate(time.Second))
+		}
+	}
+	return &status
+}
+
+// generation never falls. A static pod has none of its own, so its status describes whatever the mirror's is.
+func (r *Pod) generation(wished, old int64) int64 {
+	if r.static() {
+		wished = r.copy.Generation
+	}
+	return max(wished, old)
+}
+
+func condition(status *v1.PodStatus, kind v1.PodConditionType) *v1.PodCondition {
+	for i := range status.Conditions {
+		if status.Conditions[i].Type == kind {
+			return &status.Conditions[i]
+		}
+	}
+	return nil
+}
+
+// same reports whether have holds all that the node owns of want.
+func same(want, have *v1.PodStatus) bool {
+	for _, f := range fields {
+		if !f.same(want, have) {
+			return false
+		}
+	}
+	for i := range want.Conditions {
+		if c := &want.Conditions[i]; isOurs(c) && !sameCondition(c, condition(have, c.Type)) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(exclusive, func(kind v1.PodConditionType) bool {
+		return condition(want, kind) == nil && condition(have, kind) != nil
+	})
+}
+
+// isOurs includes the two conditions that the node shares with the control plane, and never removes.
+func isOurs(c *v1.PodCondition) bool {
+	return c.Type == v1.PodScheduled || c.Type == v1.DisruptionTarget && c.Reason == v1.PodReasonTerminationByKubelet ||
+		slices.Contains(exclusive, c.Type)
+}
+
+func sameCondition(a, b *v1.PodCondition) bool {
+	return b != nil && a.Status == b.Status && a.Reason == b.Reason && a.Message == b.Message &&
+		a.ObservedGeneration == b.ObservedGeneration && a.LastTransitionTime.Equal(&b.LastTransitionTime)
+}
+
+func semantic[T any](a, b T) bool { return equality.Semantic.DeepEqual(a, b) }

@@ -1,0 +1,110 @@
+package worker
+
+import (
+	"context"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/runtime/crispec"
+)
+
+// The interfaces here are all that a worker touches outside itself, besides the runtime and the API server.
+// Every method may be called again after a failure or a crash, returns soon after its context ends, and is
+// called for many pods at once. An error may be a *podspec.Problem. Undoing works without a prior doing,
+// and from the UID alone.
+
+// Volumes owns pods' volumes.
+type Volumes interface {
+	// Acquire does what must precede the sandbox: it mounts persistent volumes and gets the API objects of the rest.
+	Acquire(ctx context.Context, pod *v1.Pod, userIDs *podspec.IDRange) error
+	// Mount sets up the other volumes, or brings their files up to date. It returns when to call it again, if ever.
+	Mount(ctx context.Context, pod *v1.Pod, userIDs *podspec.IDRange) (refreshAt time.Time, err error)
+	// Unmount removes every volume and subPath mount that the disk shows for the pod.
+	Unmount(ctx context.Context, uid types.UID) error
+	// RemovePodDir removes the pod's folder, and fails rather than delete through a mount.
+	RemovePodDir(uid types.UID) error
+}
+
+// Hardware hands out particular devices, CPUs and memory nodes, and prepares resource claims.
+type Hardware interface {
+	// Needed reports, without I/O, whether the pod has anything to assign.
+	Needed(pod *v1.Pod) bool
+	// Assign keeps what the pod already has. With running set, it never fails finally.
+	Assign(ctx context.Context, pod *v1.Pod, running bool) error
+	Release(ctx context.Context, uid types.UID) error
+	// Health is what container status shows of the pod's devices, by container name. It does no I/O.
+	Health(uid types.UID) map[string][]v1.ResourceStatus
+}
+
+// Cgroups owns pods' own cgroups.
+type Cgroups interface {
+	// SetPod creates or updates the pod's cgroup. It refuses a memory limit below what the pod uses.
+	SetPod(ctx context.Context, pod *v1.Pod, envelope podspec.Envelope) error
+	// RemovePod kills what is left in the pod's cgroup, and removes it.
+	RemovePod(ctx context.Context, uid types.UID) error
+	// ContainerMemory is the memory that an instance uses and could not give back.
+	ContainerMemory(pod *v1.Pod, id string) (int64, error)
+}
+
+// Images gets images onto the node.
+type Images interface {
+	// Ensure pulls, as their policies ask, the container's image and those of the image volumes that it mounts.
+	Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest) (crispec.Images, error)
+}
+
+// Launcher gathers what a request to the runtime needs, writes the files that it names, and builds it.
+type Launcher interface {
+	// Sandbox is also called for the copy of the request that pulls and containers need.
+	Sandbox(ctx context.Context, pod crispec.Pod, attempt int32) (*runtimeapi.RunPodSandboxRequest, error)
+	Container(ctx context.Context, pod crispec.Pod, instance crispec.Instance) (*runtimeapi.ContainerConfig, error)
+	// Resources is what an in-place resize sends.
+	Resources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxContainerResources
+}
+
+// Prober runs probes and lifecycle hooks against a running instance.
+type Prober interface {
+	// Watch runs the container's probe of that kind, first at the given time and then once a period, until the
+	// probe's thresholds give an answer other than passing, which it returns. A startup probe ends on either answer.
+	// It calls failed with the output of each failed attempt, and returns an error only if the context ends.
+	Watch(ctx context.Context, target podspec.Target, kind plan.Kind, first time.Time, passing bool, failed func(output string)) (bool, error)
+	Hook(ctx context.Context, target podspec.Target, handler *v1.LifecycleHandler) error
+}
+
+// Logs owns the files around containers' logs.
+type Logs interface {
+	// Attempts returns the highest attempt that left a log, by container name.
+	Attempts(pod *v1.Pod) map[string]int32
+	// Track links a running instance's log for log shippers, and keeps it rotated. Untrack ends the rotation.
+	Track(pod *v1.Pod, instance *plan.Instance)
+	Untrack(id string)
+	// RemoveInstance removes an instance's log, its rotated files and its link.
+	RemoveInstance(pod *v1.Pod, instance *plan.Instance) error
+	// RemovePod removes every log and link of the pod. The name may be empty if only the UID is known.
+	RemovePod(namespace, name string, uid types.UID) error
+	// TerminationMessage reads what an exited container left, by the policy in its annotations, within limit bytes.
+	TerminationMessage(status *runtimeapi.ContainerStatus, limit int) string
+}
+
+// Ledger owns what pods share.
+type Ledger interface {
+	Grant(uid types.UID) plan.Grant
+	End(uid types.UID)
+	Release(uid types.UID)
+}
+
+// Records keeps each pod's decisions on disk, by UID.
+type Records interface {
+	Put(key string, record plan.Record) error
+	Delete(key string) error
+}
+
+// Objects watches the API objects that pods refer to. Neither method does I/O.
+type Objects interface {
+	Hold(pod *v1.Pod, changed func())
+	Release(uid types.UID)
+}

@@ -1,0 +1,282 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/runtime/cri"
+	"cleat/internal/runtime/crispec"
+)
+
+type kind struct {
+	do func(*job, context.Context) error
+	// reason names a failure that does not name itself. event is the reason of its Event, where that differs.
+	reason, event string
+	// readsBack holds the outcome until the runtime has been read again: the step changes it, or its failure would
+	// restart a container that may only have finished.
+	readsBack bool
+}
+
+var kinds = map[plan.Kind]kind{
+	plan.Store:           {(*job).store, "FailedStore", "FailedStore", false},
+	plan.AssignHardware:  {(*job).assignHardware, "FailedAssignHardware", "", false},
+	plan.AcquireVolumes:  {(*job).acquireVolumes, "FailedMount", "", false},
+	plan.SetCgroup:       {(*job).setCgroup, "FailedToCreatePodContainer", "", false},
+	plan.MountVolumes:    {(*job).mountVolumes, "FailedMount", "", false},
+	plan.RunSandbox:      {(*job).runSandbox, "FailedCreatePodSandBox", "FailedCreatePodSandBox", true},
+	plan.PullImage:       {(*job).pullImage, plan.ReasonPullError, "", false},
+	plan.CreateContainer: {(*job).createContainer, plan.ReasonCreateError, "Failed", true},
+	plan.StartContainer:  {(*job).startContainer, "RunContainerError", "Failed", true},
+	plan.PostStart:       {(*job).postStart, plan.ReasonHookError, "FailedPostStartHook", true},
+	plan.ProbeStartup:    {(*job).probe, "Unhealthy", "", true},
+	plan.ProbeReadiness:  {(*job).probe, "Unhealthy", "", false},
+	plan.ProbeLiveness:   {(*job).probe, "Unhealthy", "", true},
+	plan.ResizeContainer: {(*job).resizeContainer, "ResizeError", "", false},
+	plan.PreStop:         {(*job).preStop, "FailedPreStopHook", "", false},
+	plan.StopContainer:   {(*job).stopContainer, "FailedKillPod", "", true},
+	plan.StopSandbox:     {(*job).stopSandbox, "FailedKillPod", "", true},
+	plan.ReleaseHardware: {(*job).releaseHardware, "FailedReleaseHardware", "", false},
+	plan.UnmountVolumes:  {(*job).unmountVolumes, "FailedUnmount", "", false},
+	plan.RemoveCgroup:    {(*job).removeCgroup, "FailedCleanup", "", false},
+	plan.RemoveContainer: {(*job).removeContainer, "FailedCleanup", "", true},
+	plan.RemoveSandbox:   {(*job).removeSandbox, "FailedCleanup", "", true},
+	plan.RemoveFiles:     {(*job).removeFiles, "FailedCleanup", "", false},
+}
+
+// job is one step with all that it needs, so that it can run beside the worker without touching its state.
+type job struct {
+	*Env
+	plan.Step
+	pod       crispec.Pod
+	container *v1.Container // nil if the step is not about one, or the spec has none of that name
+	runtime   plan.Runtime
+	record    plan.Record
+	// probeFailed passes a failed attempt's output back.
+	probeFailed func(output string)
+
+	// Results.
+	images    crispec.Images // for CreateContainer, an input
+	called    bool           // the runtime was asked to change something
+	createdID string
+	answer    bool
+	refreshAt time.Time
+}
+
+func (w *Worker) newJob(t *task) *job {
+	j := &job{
+		Env: w.env, Step: t.Step, pod: crispec.Pod{Pod: w.plan.Pod}, runtime: w.seen.Runtime,
+		record: w.plan.Memory.Record, images: w.images[t.Container],
+		probeFailed: func(output string) { w.mailbox.Send(func() { t.probeOutput = output }) },
+	}
+	j.container, _ = podspec.Container(j.pod.Pod, t.Container)
+	if allocation := j.record.Allocation; allocation != nil {
+		j.pod.UserIDs = allocation.UserIDs
+	}
+	for _, ip := range w.plan.Memory.Status.PodIPs {
+		j.pod.IPs = append(j.pod.IPs, ip.IP)
+	}
+	return j
+}
+
+// markStale names what the step has touched.
+func (j *job) markStale(stale *cri.Stale) {
+	switch instance := j.runtime.Instance(j.ID); {
+	case j.Kind == plan.RunSandbox && j.createdID != "":
+		stale.AddSandbox(j.createdID)
+	case j.createdID != "":
+		stale.AddInstance(j.createdID, j.SandboxID)
+	case instance != nil:
+		stale.AddInstance(instance.ID, instance.SandboxID)
+	case j.ID != "":
+		stale.AddSandbox(j.ID)
+		for _, instance := range j.runtime.Instances {
+			if instance.SandboxID == j.ID && (j.Kind == plan.RemoveSandbox || instance.State != plan.Exited) {
+				stale.AddInstance(instance.ID, j.ID)
+			}
+		}
+	}
+}
+
+func (j *job) store(context.Context) error {
+	return j.Records.Put(string(j.pod.UID), j.record.Durable())
+}
+
+func (j *job) assignHardware(ctx context.Context) error {
+	return j.Hardware.Assign(ctx, j.pod.Pod, len(j.runtime.Sandboxes) > 0)
+}
+
+func (j *job) acquireVolumes(ctx context.Context) error {
+	return j.Volumes.Acquire(ctx, j.pod.Pod, j.pod.UserIDs)
+}
+
+func (j *job) setCgroup(ctx context.Context) error {
+	return j.Cgroups.SetPod(ctx, j.pod.Pod, j.Envelope)
+}
+
+func (j *job) mountVolumes(ctx context.Context) (err error) {
+	j.refreshAt, err = j.Volumes.Mount(ctx, j.pod.Pod, j.pod.UserIDs)
+	return err
+}
+
+func (j *job) runSandbox(ctx context.Context) error {
+	request, err := j.Launcher.Sandbox(ctx, j.pod, j.Attempt)
+	if err != nil {
+		return err
+	}
+	j.called = true
+	reply, err := j.Runtime.RunPodSandbox(ctx, request)
+	j.createdID = reply.GetPodSandboxId()
+	return err
+}
+
+// sandboxRequest describes the newest sandbox again, for calls that want it along.
+func (j *job) sandboxRequest(ctx context.Context) (*runtimeapi.RunPodSandboxRequest, error) {
+	var attempt int32
+	if len(j.runtime.Sandboxes) > 0 {
+		attempt = j.runtime.Sandboxes[0].Attempt
+	}
+	request, err := j.Launcher.Sandbox(ctx, j.pod, attempt)
+	if err != nil {
+		return nil, podspec.Problemf("CreateContainerConfigError", "%v", err)
+	}
+	return request, nil
+}
+
+func (j *job) pullImage(ctx context.Context) error {
+	sandbox, err := j.sandboxRequest(ctx)
+	if err == nil {
+		j.images, err = j.Images.Ensure(ctx, j.pod.Pod, j.container, sandbox)
+	}
+	return err
+}
+
+func (j *job) createContainer(ctx context.Context) error {
+	instance := crispec.Instance{Container: j.container, Attempt: j.Attempt, Streak: j.Streak, Images: j.images}
+	for _, ephemeral := range j.pod.Spec.EphemeralContainers {
+		if name := ephemeral.TargetContainerName; ephemeral.Name == j.Container && name != "" {
+			target := j.runtime.Newest(name)
+			if target == nil || target.State != plan.Running {
+				return podspec.Problemf("CreateContainerConfigError", "target container %q is not running", name)
+			}
+			instance.TargetID = target.ID
+		}
+	}
+	sandbox, err := j.sandboxRequest(ctx)
+	if err != nil {
+		return err
+	}
+	config, err := j.Launcher.Container(ctx, j.pod, instance)
+	if err != nil {
+		return err
+	}
+	j.called = true
+	reply, err := j.Runtime.CreateContainer(ctx,
+		&runtimeapi.CreateContainerRequest{PodSandboxId: j.SandboxID, Config: config, SandboxConfig: sandbox.Config})
+	if j.createdID = reply.GetContainerId(); err == nil {
+		j.Events.Pod(j.pod.Pod, j.Container, v1.EventTypeNormal, "Created", "Container created")
+	}
+	return err
+}
+
+func (j *job) startContainer(ctx context.Context) error {
+	j.called = true
+	_, err := j.Runtime.StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: j.ID})
+	if err == nil {
+		j.Events.Pod(j.pod.Pod, j.Container, v1.EventTypeNormal, "Started", "Container started")
+	}
+	return err
+}
+
+func (j *job) target() podspec.Target {
+	target := podspec.Target{Pod: j.pod.Pod, Container: j.container, ID: j.ID}
+	if len(j.pod.IPs) > 0 {
+		target.IP = j.pod.IPs[0]
+	}
+	return target
+}
+
+func (j *job) postStart(ctx context.Context) error {
+	err := j.Prober.Hook(ctx, j.target(), j.container.Lifecycle.PostStart)
+	if status.Code(err) == codes.Unavailable { // no fault of the container's
+		return podspec.Problemf("RuntimeUnavailable", "%s", cri.Describe(err))
+	}
+	return err
+}
+
+func (j *job) preStop(ctx context.Context) error {
+	return j.Prober.Hook(ctx, j.target(), j.container.Lifecycle.PreStop)
+}
+
+func (j *job) probe(ctx context.Context) (err error) {
+	j.answer, err = j.Prober.Watch(ctx, j.target(), j.Kind, j.At, j.Passing, j.probeFailed)
+	return err
+}
+
+func (j *job) resizeContainer(ctx context.Context) error {
+	resources := j.Launcher.Resources(j.pod.Pod, j.container)
+	// The kernel would enforce a limit below the usage by killing.
+	if limit := resources.MemoryLimitInBytes; limit > 0 {
+		if used, err := j.Cgroups.ContainerMemory(j.pod.Pod, j.ID); err == nil && used > limit {
+			return fmt.Errorf("cannot set the memory limit of container %s to %d bytes while it uses %d", j.Container, limit, used)
+		}
+	}
+	_, err := j.Runtime.UpdateContainerResources(ctx, &runtimeapi.UpdateContainerResourcesRequest{ContainerId: j.ID, Linux: resources})
+	return err
+}
+
+// leastGrace is what a container gets between the signal and the kill, even when its hook used up the grace period.
+const leastGrace = 2 * time.Second
+
+func (j *job) stopContainer(ctx context.Context) error {
+	request := &runtimeapi.StopContainerRequest{ContainerId: j.ID}
+	if !j.Kill {
+		request.Timeout = int64(math.Round(max(j.At.Sub(j.Scheduler.Now()), leastGrace).Seconds()))
+	}
+	j.called = true
+	_, err := j.Runtime.StopContainer(ctx, request)
+	return err
+}
+
+func (j *job) stopSandbox(ctx context.Context) error {
+	j.called = true
+	_, err := j.Runtime.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: j.ID})
+	return err
+}
+
+func (j *job) releaseHardware(ctx context.Context) error { return j.Hardware.Release(ctx, j.pod.UID) }
+func (j *job) unmountVolumes(ctx context.Context) error  { return j.Volumes.Unmount(ctx, j.pod.UID) }
+func (j *job) removeCgroup(ctx context.Context) error    { return j.Cgroups.RemovePod(ctx, j.pod.UID) }
+
+func (j *job) removeContainer(ctx context.Context) error {
+	// The log goes first: after a crash in between, nothing else would lead to it.
+	if err := j.Logs.RemoveInstance(j.pod.Pod, j.runtime.Instance(j.ID)); err != nil {
+		return err
+	}
+	j.called = true
+	_, err := j.Runtime.RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: j.ID})
+	return err
+}
+
+func (j *job) removeSandbox(ctx context.Context) error {
+	j.called = true
+	_, err := j.Runtime.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: j.ID})
+	return err
+}
+
+func (j *job) removeFiles(context.Context) error {
+	return errors.Join(
+		j.Volumes.RemovePodDir(j.pod.UID),
+		j.Logs.RemovePod(j.pod.Namespace, j.pod.Name, j.pod.UID),
+		j.Records.Delete(string(j.pod.UID)),
+	)
+}

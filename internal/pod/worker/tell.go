@@ -1,0 +1,142 @@
+package worker
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/podview"
+)
+
+// Events, the log and snapshots are three views of the plan and what became of it.
+
+func (w *Worker) event(container, eventType, reason, message string) {
+	if w.pod.Name != "" && !w.origin.Withdrawn {
+		w.env.Events.Pod(w.pod, container, eventType, reason, message)
+	}
+}
+
+// tell reports what is new in the plan.
+func (w *Worker) tell(before *plan.Plan) {
+	for _, event := range w.plan.Events {
+		w.event("", event.Type, event.Reason, event.Message)
+	}
+	if status := &w.plan.Memory.Status; before.Memory.Status.Phase != status.Phase {
+		w.log.Info("Pod is "+string(status.Phase), "reason", status.Reason, "message", status.Message)
+	}
+	for _, wait := range w.plan.Waits {
+		if slices.ContainsFunc(before.Waits, func(old plan.Wait) bool {
+			return old.Cause == wait.Cause && old.Step == wait.Step && old.Container == wait.Container && old.Why == wait.Why &&
+				(old.Until.Equal(wait.Until) || wait.Step != plan.PullImage)
+		}) {
+			continue
+		}
+		w.log.Debug("Waiting", "cause", wait.Cause, "container", wait.Container, "why", wait.Why)
+		switch {
+		case wait.Cause == plan.WaitBackOff:
+			w.event(wait.Container, v1.EventTypeWarning, "BackOff", fmt.Sprintf(
+				"Back-off restarting failed container %s in pod %s_%s(%s)", wait.Container, w.pod.Name, w.pod.Namespace, w.pod.UID))
+		case wait.Cause == plan.WaitNetwork:
+			w.event("", v1.EventTypeWarning, wait.Reason, wait.Why)
+		case wait.Cause == plan.WaitAdmission && wait.Why != "":
+			w.event("", v1.EventTypeNormal, "WaitingForAdmission", wait.Why)
+		case wait.Reason == plan.ReasonPullError:
+			c, _ := podspec.Container(w.pod, wait.Container)
+			w.event(wait.Container, v1.EventTypeNormal, "BackOff", fmt.Sprintf("Back-off pulling image %q", c.Image))
+		}
+	}
+}
+
+func (w *Worker) tellBegun(step plan.Step) {
+	w.log.Debug("Step begins", "step", step.Kind, "container", step.Container, "id", step.ID, "why", step.Why)
+	begun := func(kind plan.Kind) bool {
+		return w.seen.Steps[plan.Key{Kind: kind, Container: step.Container, ID: step.ID}] != nil
+	}
+	switch {
+	case (step.Kind == plan.PreStop || step.Kind == plan.StopContainer) && !begun(plan.PreStop) && !begun(plan.StopContainer):
+		w.log.Info("Stopping a container", "container", step.Container, "why", step.Why)
+		w.event(step.Container, v1.EventTypeNormal, "Killing", step.Why)
+	case step.Kind == plan.RunSandbox && step.Attempt > 0 && w.progress(step.Key).Failed == nil:
+		w.event("", v1.EventTypeNormal, "SandboxChanged", "Pod sandbox changed, it will be killed and re-created.")
+	}
+}
+
+func (w *Worker) tellFailed(failure *plan.Failure) {
+	w.log.Warn("Step failed", "step", failure.Kind, "container", failure.Container, "reason", failure.Reason,
+		"error", failure.Message, "attempts", failure.Count)
+	reason, message := cmp.Or(kinds[failure.Kind].event, failure.Reason), failure.Message
+	switch failure.Kind {
+	case plan.PullImage:
+		return // the pull tells its own story
+	case plan.RunSandbox:
+		message = "Failed to create pod sandbox: " + message
+	case plan.CreateContainer, plan.StartContainer:
+		message = "Error: " + message
+	default:
+	}
+	w.event(failure.Container, v1.EventTypeWarning, reason, message)
+}
+
+// historyLength bounds the steps that are remembered of a pod.
+const historyLength = 48
+
+// remember adds a step to the history. Snapshots share the history, so an entry is never changed in place.
+func (w *Worker) remember(t *task, now time.Time, failure string) {
+	entry := entryOf(t)
+	entry.Ended = now
+	if !t.Kind.IsProbe() || failure != "" {
+		entry.Failure = failure
+	} else if w.progress(t.Key).Done.Answer {
+		entry.Failure = ""
+	}
+	history := w.history
+	// A step that fails again and again must not push out how the pod got there.
+	for i, earlier := range slices.Backward(history) {
+		if earlier.Kind == entry.Kind && earlier.Container == entry.Container {
+			// Failures count as alike whatever their text, which may hold an ID or an address that is new each time.
+			if (earlier.Failure == "") == (entry.Failure == "") && earlier.Why == entry.Why && (failure != "" || entry.Kind == plan.MountVolumes) {
+				entry.Repeats = earlier.Repeats + 1
+				history = slices.Delete(slices.Clone(history), i, i+1)
+			}
+			break
+		}
+	}
+	w.history = append(history[max(len(history)+1-historyLength, 0):], entry)
+}
+
+func entryOf(t *task) podview.Entry {
+	return podview.Entry{Kind: t.Kind, Container: t.Container, Why: t.Why, Began: t.Began, Failure: t.probeOutput}
+}
+
+func (w *Worker) publish(now time.Time, gone bool) {
+	pod, record := *w.plan.Pod, &w.plan.Memory.Record
+	pod.Status = w.plan.Memory.Status
+	view := &podview.Pod{
+		Pod: &pod, Runtime: w.seen.Runtime, Verdict: record.Verdict, SeenAt: w.seenAt,
+		Active: record.Allocation != nil && w.plan.Stage < plan.Released, Ending: w.plan.Stage >= plan.Ending,
+		Waits: w.plan.Waits, History: w.history, Unreported: w.reporter.Trouble(),
+	}
+	if copied := w.reporter.Copy(); copied != nil {
+		view.APIUID = copied.UID
+		pod.Spec.Priority = cmp.Or(pod.Spec.Priority, copied.Spec.Priority)
+	}
+	for _, t := range w.tasks {
+		entry := entryOf(t)
+		if t.Kind == plan.PreStop || t.Kind == plan.StopContainer {
+			entry.KillAt = earliest(w.plan.Memory.EndBy, w.plan.Memory.StopBy[t.ID])
+		}
+		view.Doing = append(view.Doing, entry)
+	}
+	slices.SortFunc(view.Doing, func(a, b podview.Entry) int {
+		return cmp.Or(a.Began.Compare(b.Began), cmp.Compare(a.Container, b.Container), cmp.Compare(a.Kind, b.Kind))
+	})
+	if gone {
+		view.GoneAt = now
+	}
+	w.origin.Publish(view)
+}

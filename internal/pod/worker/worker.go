@@ -1,0 +1,290 @@
+// Package worker carries out plans. One Worker owns all that is known of one pod: it gathers observations, asks
+// plan.Next what should be going on, begins and cancels steps to match, and hands the status to the reporter.
+// It decides nothing about the pod's life.
+package worker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/base/metrics"
+	"cleat/internal/base/sched"
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/podview"
+	"cleat/internal/pod/report"
+	"cleat/internal/runtime/crispec"
+)
+
+// Env is what all workers share.
+type Env struct {
+	// Context ends when the agent stops. Steps that must not be cut off outlive it.
+	Context   context.Context
+	Scheduler sched.Scheduler
+	Node      func() plan.NodeState
+
+	Runtime  runtimeapi.RuntimeServiceClient
+	API      report.API // nil without an API server
+	Events   podspec.Recorder
+	Ledger   Ledger
+	Records  Records
+	Objects  Objects
+	Volumes  Volumes
+	Hardware Hardware
+	Cgroups  Cgroups
+	Images   Images
+	Launcher Launcher
+	Prober   Prober
+	Logs     Logs
+}
+
+// Origin is what a worker starts from.
+type Origin struct {
+	Pod    *v1.Pod
+	Record plan.Record
+	Mirror *v1.Pod // nil if none has been seen
+	// Found means that something of the pod may be on the node already.
+	Found bool
+	// Withdrawn means that no source has the pod, so Pod is only a sketch.
+	Withdrawn bool
+	// Publish receives each new snapshot. The last one has GoneAt set.
+	Publish func(*podview.Pod)
+}
+
+// Worker runs one pod. Its exported methods send it messages, and never block.
+type Worker struct {
+	env     *Env
+	origin  Origin
+	mailbox *sched.Mailbox
+	log     *slog.Logger
+
+	pod      *v1.Pod
+	seen     plan.Observed
+	plan     plan.Plan
+	reporter *report.Pod
+	reader   reader
+	tasks    map[plan.Key]*task
+	images   map[string]crispec.Images // from each container's latest PullImage
+	history  []podview.Entry
+
+	seenAt    time.Time
+	seenCopy  bool // an API copy has been seen
+	dismissed bool
+	wasUp     bool
+	launches  atomic.Bool // launching, as of the latest step, for other goroutines
+}
+
+// New makes a worker. Wake it for its first step.
+func New(env *Env, origin Origin) *Worker {
+	w := &Worker{
+		env: env, origin: origin, pod: origin.Pod, seenAt: env.Scheduler.Now(), tasks: map[plan.Key]*task{},
+		log:  slog.With("pod", podspec.FullName(origin.Pod), "uid", origin.Pod.UID),
+		seen: plan.Observed{Withdrawn: origin.Withdrawn, RuntimeKnown: !origin.Found, Steps: map[plan.Key]*plan.Progress{}},
+	}
+	w.origin.Pod, w.origin.Mirror, w.origin.Record = nil, nil, plan.Record{} // or they would be kept for the pod's whole life
+	w.reporter = report.NewPod(w.jitter)
+	w.reader.stale.All = origin.Found
+	w.seen.Memory.Record = origin.Record
+	stored := plan.Step{Key: plan.Key{Kind: plan.Store}, Revision: origin.Record.Revision}
+	w.progress(stored.Key).Done = &plan.Success{Step: stored}
+	if origin.Mirror != nil && podspec.IsStatic(origin.Pod) {
+		w.saw(origin.Mirror)
+	}
+	w.mailbox = sched.NewMailbox(env.Scheduler, w.step)
+	if !origin.Withdrawn {
+		w.Update(origin.Pod)
+	}
+	return w
+}
+
+// Wake has the worker plan again, because its grant or the node has changed.
+func (w *Worker) Wake() { w.mailbox.Wake() }
+
+// Update brings a newer spec. The ledger must have it already.
+func (w *Worker) Update(pod *v1.Pod) {
+	w.mailbox.Send(func() {
+		old := w.pod
+		w.pod = pod
+		debugged := len(old.Spec.EphemeralContainers) != len(pod.Spec.EphemeralContainers) // it may mount a volume that none did
+		if debugged || !maps.Equal(old.Labels, pod.Labels) || !maps.Equal(old.Annotations, pod.Annotations) {
+			w.seen.MetadataChanges++
+		}
+		if (old == pod || debugged) && w.plan.Stage < plan.Released && !podspec.IsTerminal(pod.Status.Phase) {
+			w.seen.NeedsHardware = w.env.Hardware.Needed(pod)
+			w.env.Objects.Hold(pod, w.SourcesChanged)
+		}
+		if !podspec.IsStatic(pod) {
+			w.saw(pod)
+		}
+	})
+}
+
+// Withdraw says that the pod's source no longer has it, and brings its last state if that is known.
+func (w *Worker) Withdraw(last *v1.Pod) {
+	w.mailbox.Send(func() {
+		w.seen.Withdrawn, w.pod = true, cmp.Or(last, w.pod)
+		if !podspec.IsStatic(w.pod) {
+			w.reporter.Lost(w.pod.UID)
+		}
+	})
+}
+
+// Dismiss lets a withdrawn worker end without waiting for the API server, because its UID is needed again.
+func (w *Worker) Dismiss() { w.mailbox.Send(func() { w.dismissed = true }) }
+
+// SourcesChanged says that something has changed that the pod's volumes or environment are made from.
+func (w *Worker) SourcesChanged() { w.mailbox.Send(func() { w.seen.ObjectChanges++ }) }
+
+// SawMirror brings a copy of a static pod's mirror.
+func (w *Worker) SawMirror(mirror *v1.Pod) {
+	w.mailbox.Send(func() {
+		if podspec.IsStatic(w.pod) {
+			w.saw(mirror)
+		}
+	})
+}
+
+// LostMirror says that a mirror was deleted.
+func (w *Worker) LostMirror(uid types.UID) { w.mailbox.Send(func() { w.reporter.Lost(uid) }) }
+
+// Synced says that the API server has answered, and which Node owns mirrors.
+func (w *Worker) Synced(nodeUID types.UID) { w.mailbox.Send(func() { w.reporter.Synced(nodeUID) }) }
+
+// saw passes an API copy to the reporter. The first is where the status carries on from, unless it is a mirror
+// that describes an earlier life of the same manifest.
+func (w *Worker) saw(copied *v1.Pod) {
+	w.reporter.Saw(copied)
+	if w.seenCopy {
+		return
+	}
+	w.seenCopy = true
+	sameLife := copied.Status.Phase == w.seen.Memory.Record.Outcome ||
+		!podspec.IsTerminal(copied.Status.Phase) && !podspec.IsTerminal(w.seen.Memory.Status.Phase)
+	if !podspec.IsStatic(w.pod) || w.origin.Found && copied.Status.StartTime != nil && sameLife {
+		w.seen.Memory.Status = copied.Status
+	}
+}
+
+// afterPanic is how long a worker rests after a bug, so that it neither spins nor takes other pods along.
+const afterPanic = 10 * time.Second
+
+func (w *Worker) step() (wakeAt time.Time, done bool) {
+	defer func() {
+		if bug := recover(); bug != nil {
+			w.log.Error("A bug in cleat holds up this pod", "panic", fmt.Sprint(bug), "stack", string(debug.Stack()))
+			wakeAt, done = w.env.Scheduler.Now().Add(afterPanic), false
+		}
+	}()
+	w.mailbox.Deliver()
+	now := w.env.Scheduler.Now()
+	before := w.plan
+	w.observe()
+	w.plan = plan.Next(w.pod, &w.seen, now)
+	if held := w.seen.Memory.Record.Allocation; held != nil && held != w.plan.Memory.Record.Allocation {
+		w.seen.MetadataChanges++ // downward API volumes show resources
+		w.Wake()
+	}
+	w.seen.Memory = w.plan.Memory
+
+	w.advance(before.Stage)
+	w.tell(&before)
+	w.reconcile(now)
+	w.launches.Store(w.launching())
+	readAt := w.read(now)
+	request, reportAt := w.report(now)
+	done = w.plan.Stage == plan.Gone && len(w.tasks) == 0 && (w.reporter.Settled() || w.dismissed || w.env.API == nil)
+	w.publish(now, done) // first, so that a client who sees the status can at once get logs or exec
+	if request != nil {
+		w.send(request)
+	}
+	w.measure(&before, now)
+	return earliest(w.plan.WakeAt, readAt, reportAt), done
+}
+
+func (w *Worker) observe() {
+	w.seen.Grant, w.seen.Node = w.env.Ledger.Grant(w.pod.UID), w.env.Node()
+	if w.seen.NeedsHardware {
+		w.seen.DeviceHealth = w.env.Hardware.Health(w.pod.UID)
+	}
+	w.seen.Reported = nil
+	if copied := w.reporter.Copy(); copied != nil {
+		w.seen.Reported = &copied.Status
+	}
+}
+
+// advance gives up what the pod no longer needs. The ledger hears before the API server does, so that a pod
+// which is scheduled into this one's room finds it free.
+func (w *Worker) advance(before plan.Stage) {
+	reached := func(stage plan.Stage) bool { return before < stage && w.plan.Stage >= stage }
+	if reached(plan.Ending) {
+		w.env.Ledger.End(w.pod.UID)
+	}
+	if reached(plan.Released) {
+		w.env.Ledger.Release(w.pod.UID)
+		w.env.Objects.Release(w.pod.UID)
+	}
+}
+
+func (w *Worker) report(now time.Time) (*report.Request, time.Time) {
+	if w.env.API == nil || !w.seen.RuntimeKnown {
+		return nil, time.Time{}
+	}
+	if !w.seen.Grant.Queued || w.seen.Withdrawn {
+		w.reporter.Want(now, report.Wish{
+			Pod: w.pod, Status: w.plan.Memory.Status, Brief: w.plan.Brief,
+			Cleared: w.plan.Stage >= plan.Cleared, Withdrawn: w.seen.Withdrawn,
+		})
+	}
+	return w.reporter.Next(now)
+}
+
+func (w *Worker) send(request *report.Request) {
+	w.env.Scheduler.Go(func() {
+		reply := request.Send(w.env.Context, w.env.API)
+		w.mailbox.Send(func() {
+			w.log.Debug("API request", "verb", request.Verb, "error", reply.Err)
+			before := w.reporter.Trouble()
+			w.reporter.Done(w.env.Scheduler.Now(), reply)
+			// An outage is logged once, by the client, not for every pod.
+			if trouble := w.reporter.Trouble(); trouble != before && trouble != "" && apierrors.ReasonForError(reply.Err) != "" {
+				w.log.Warn("The API server refused a request", "error", trouble)
+			}
+		})
+	})
+}
+
+func (w *Worker) measure(before *plan.Plan, began time.Time) {
+	kind, now := "sync", w.env.Scheduler.Now()
+	if before.Pod == nil {
+		kind = "create"
+	}
+	metrics.PodWorker.WithLabelValues(kind).Observe(now.Sub(began).Seconds())
+	if !w.wasUp && !w.origin.Found && w.plan.Memory.Status.Phase == v1.PodRunning {
+		w.wasUp = true
+		metrics.PodStart.Observe(now.Sub(w.seenAt).Seconds())
+	}
+}
+
+func (w *Worker) jitter(d time.Duration) time.Duration {
+	return d/2 + time.Duration(w.env.Scheduler.Random()*float64(d))
+}
+
+func earliest(times ...time.Time) (first time.Time) {
+	for _, t := range times {
+		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
+			first = t
+		}
+	}
+	return first
+}

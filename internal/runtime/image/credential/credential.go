@@ -1,0 +1,139 @@
+// Package credential finds what a pod may show a registry: its pull secrets, the node's Docker configuration,
+// and the answers of credential provider plugins. No error or log line of this package holds a credential.
+package credential
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cleat/internal/config"
+	"cleat/internal/pod/podspec"
+)
+
+const apiTimeout = 30 * time.Second
+
+// Credential is one way to log in to a registry. With neither Secret nor Account, it is open to every pod.
+type Credential struct {
+	Login
+	Secret  *Owner
+	Account *Owner // the service account whose token a provider exchanged for it
+}
+
+// Login is what the registry is shown.
+type Login struct {
+	Username      string `json:"username,omitempty"`
+	Password      string `json:"password,omitempty"`
+	Email         string `json:"email,omitempty"`
+	IdentityToken string `json:"identitytoken,omitempty"`
+	RegistryToken string `json:"registrytoken,omitempty"`
+}
+
+// Owner is the API object that a credential came from.
+type Owner struct {
+	UID             types.UID
+	Namespace, Name string
+}
+
+// Hash identifies a login as the upstream kubelet's pull records do.
+func (l Login) Hash() string {
+	encoded, _ := json.Marshal(l) //nolint:errchkjson // strings always encode, and only the digest leaves
+	sum := sha256.Sum256(encoded)
+	return hex.EncodeToString(sum[:])
+}
+
+// Restricted reports whether only some pods have the credential.
+func (c Credential) Restricted() bool { return c.Secret != nil || c.Account != nil }
+
+// Objects gives the API objects that credentials are made from.
+type Objects interface {
+	Secret(ctx context.Context, namespace, name string) (*v1.Secret, error)
+	ServiceAccount(ctx context.Context, namespace, name string) (*v1.ServiceAccount, error)
+	Token(ctx context.Context, pod *v1.Pod, audience string, expirationSeconds *int64) (string, time.Time, error)
+}
+
+// Finder looks credentials up.
+type Finder struct {
+	objects   Objects
+	events    podspec.Recorder
+	nodeFiles []string
+	providers []*provider
+}
+
+// NewFinder reads and checks the providers' configuration. It runs none of them.
+func NewFinder(cfg *config.Config, objects Objects, events podspec.Recorder) (*Finder, error) {
+	providers, err := readProviders(cfg)
+	if err != nil {
+		return nil, err
+	}
+	home, _ := os.UserHomeDir() // without one, the working directory is searched twice
+	return &Finder{objects: objects, events: events, providers: providers, nodeFiles: []string{
+		filepath.Join(cfg.Layout.Root, "config.json"), "config.json", filepath.Join(home, ".docker/config.json"), "/.docker/config.json",
+		filepath.Join(cfg.Layout.Root, ".dockercfg"), ".dockercfg", filepath.Join(home, ".dockercfg"), "/.dockercfg",
+	}}, nil
+}
+
+// Find returns the credentials for a fully qualified repository, in the order to try them.
+// A source that fails is reported and left out: the image may well be public.
+func (f *Finder) Find(ctx context.Context, pod *v1.Pod, repository string) []Credential {
+	found := f.fromSecrets(ctx, pod).match(repository)
+	found = append(found, f.fromNode().match(repository)...)
+	for _, p := range f.providers {
+		if !p.serves(repository) {
+			continue
+		}
+		ring, err := p.provide(ctx, f.objects, pod, repository)
+		if err != nil && ctx.Err() == nil {
+			slog.Warn("A credential provider failed", "provider", p.Name, "image", repository, "pod", podspec.FullName(pod), "err", err)
+			f.events.Pod(pod, "", v1.EventTypeWarning, "FailedToRetrieveImagePullSecret",
+				fmt.Sprintf("Credential provider %q failed; the node's log says why. Attempting to pull the image may not succeed.", p.Name))
+		}
+		found = append(found, ring.match(repository)...)
+	}
+	return found
+}
+
+func (f *Finder) fromSecrets(ctx context.Context, pod *v1.Pod) (ring keyring) {
+	limited, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	for _, reference := range pod.Spec.ImagePullSecrets {
+		if reference.Name == "" {
+			continue
+		}
+		secret, err := f.objects.Secret(limited, pod.Namespace, reference.Name)
+		if err == nil {
+			err = ring.addSecret(secret)
+		}
+		if err != nil && ctx.Err() == nil {
+			f.events.Pod(pod, "", v1.EventTypeWarning, "FailedToRetrieveImagePullSecret", fmt.Sprintf(
+				"Unable to retrieve some image pull secrets (%s); attempting to pull the image may not succeed: %v", reference.Name, err))
+		}
+	}
+	return ring
+}
+
+// fromNode reads the first of the node's Docker files that can be used.
+func (f *Finder) fromNode() (ring keyring) {
+	for _, path := range f.nodeFiles {
+		file, err := os.Open(path)
+		if err != nil {
+			continue
+		}
+		err = ring.addDockerFile(file, filepath.Base(path) == ".dockercfg", nil)
+		_ = file.Close()
+		if err == nil {
+			break
+		}
+		slog.Warn("Ignoring the node's registry credentials", "file", path, "err", err)
+	}
+	return ring
+}

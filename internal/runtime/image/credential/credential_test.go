@@ -1,0 +1,199 @@
+package credential
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cleat/internal/base/paths"
+	"cleat/internal/config"
+)
+
+// world is the API server and the event recorder.
+type world struct {
+	secrets map[string]string
+	events  []string
+}
+
+func (w *world) Secret(_ context.Context, _, name string) (*v1.Secret, error) {
+	content, ok := w.secrets[name]
+	if !ok {
+		return nil, errors.New("not found")
+	}
+	return &v1.Secret{Type: v1.SecretTypeDockerConfigJson, Data: map[string][]byte{v1.DockerConfigJsonKey: []byte(content)}}, nil
+}
+
+func (*world) ServiceAccount(_ context.Context, _, name string) (*v1.ServiceAccount, error) {
+	account := &v1.ServiceAccount{}
+	account.Name, account.UID, account.Annotations = name, types.UID(name), map[string]string{"role": name + "-role", "other": "private"}
+	return account, nil
+}
+
+func (*world) Token(_ context.Context, pod *v1.Pod, audience string, _ *int64) (string, time.Time, error) {
+	return "token-for-" + audience + "-" + pod.Name, time.Time{}, nil
+}
+
+func (w *world) Pod(_ *v1.Pod, _, _, _, message string) { w.events = append(w.events, message) }
+func (*world) Node(_, _, _ string)                      {}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func users(credentials []Credential) string {
+	var names []string
+	for _, c := range credentials {
+		names = append(names, c.Username)
+	}
+	return strings.Join(names, " ")
+}
+
+func TestACredentialGoesOnlyToItsOwnRegistry(t *testing.T) {
+	var ring keyring
+	for _, address := range []string{"r.example", "https://r.example/v2/team", "*.r.example", "r.example:5000", "https://index.docker.io/v1/", "[fd00::1]:5000"} {
+		ring.add(address, Credential{Login: Login{Username: address}})
+	}
+	for repository, want := range map[string]string{
+		"r.example/team/app":        "https://r.example/v2/team r.example",
+		"r.example/other":           "r.example",
+		"r.example:5000/team/app":   "r.example:5000",
+		"eu.r.example/app":          "*.r.example",
+		"[fd00::1]:5000/app":        "[fd00::1]:5000",
+		"docker.io/library/busybox": "https://index.docker.io/v1/",
+		"a.eu.r.example/app":        "",
+		"r.example.other/app":       "",
+		"other.example/r.example":   "",
+	} {
+		if got := users(ring.match(repository)); got != want {
+			t.Errorf("%s: got %q, want %q", repository, got, want)
+		}
+	}
+}
+
+func TestSecretsComeBeforeTheNodeAndBadOnesAreReportedWithoutTheirContent(t *testing.T) {
+	t.Setenv("HOME", t.TempDir())
+	cfg := config.Default("node", paths.Layout{Root: t.TempDir()})
+	must(t, os.WriteFile(filepath.Join(cfg.Layout.Root, ".dockercfg"), []byte(`{"r.example": {"username": "node"}}`), 0o600))
+	w := &world{secrets: map[string]string{
+		"windows": "\ufeff{\r\n\"auths\": {\"r.example\": {\"auth\": \"YW5uOnA6dw==\"}}}\r\n",
+		"broken":  `{"auths": {"r.example": {"password": *s3cret}}}`,
+		"no-pair": `{"auths": {"r.example": {"auth": "s3cret"}}}`,
+	}}
+	finder, err := NewFinder(cfg, w, w)
+	must(t, err)
+	pod := &v1.Pod{Spec: v1.PodSpec{ImagePullSecrets: []v1.LocalObjectReference{{Name: "broken"}, {Name: "missing"}, {Name: "no-pair"}, {Name: "windows"}}}}
+	found := finder.Find(t.Context(), pod, "r.example/app")
+	if users(found) != "ann node" || found[0].Password != "p:w" || !found[0].Restricted() || found[1].Restricted() {
+		t.Errorf("got %+v", found)
+	}
+	if len(w.events) != 3 || strings.Contains(fmt.Sprint(w.events), "s3cret") {
+		t.Errorf("got the events %q", w.events)
+	}
+}
+
+// withProvider installs a plugin that appends each request to the returned file, and then runs the script.
+func withProvider(t *testing.T, fields, script string) (*config.Config, string) {
+	t.Helper()
+	dir := t.TempDir()
+	t.Setenv("HOME", dir)
+	cfg := config.Default("node", paths.Layout{Root: dir})
+	cfg.CredentialProviderConfig, cfg.CredentialProviderBinDir = filepath.Join(dir, "providers.yaml"), dir
+	must(t, os.WriteFile(filepath.Join(dir, "plugin"), []byte("#!/bin/sh\ncat >>\"$0.log\"\n"+script), 0o700))
+	must(t, os.WriteFile(cfg.CredentialProviderConfig, []byte(`{apiVersion: kubelet.config.k8s.io/v1, kind: CredentialProviderConfig, providers: [{
+  apiVersion: credentialprovider.kubelet.k8s.io/v1, matchImages: ["*.example"], defaultCacheDuration: 1h, `+fields+`}]}`), 0o600))
+	return cfg, filepath.Join(dir, "plugin.log")
+}
+
+const answerScript = `echo '{"apiVersion": "credentialprovider.kubelet.k8s.io/v1", "kind": "CredentialProviderResponse",
+	"cacheKeyType": "Registry", "auth": {"*.example": {"username": "'"$1$WHO"'", "password": "p"}}}'`
+
+const tokenFields = `name: plugin, tokenAttributes: {serviceAccountTokenAudience: r, cacheType: ServiceAccount,
+  requireServiceAccount: true, requiredServiceAccountAnnotationKeys: [role]}`
+
+func TestAProvidersAnswerIsKeptForItsScope(t *testing.T) {
+	cfg, log := withProvider(t, `name: plugin, args: ["a;b"], env: [{name: WHO, value: c}]`, answerScript)
+	finder, err := NewFinder(cfg, &world{}, &world{})
+	must(t, err)
+	for repository, want := range map[string]string{"a.example/x": "a;bc", "a.example/y": "a;bc", "b.example/x": "a;bc", "other.test/x": ""} {
+		if got := users(finder.Find(t.Context(), &v1.Pod{}, repository)); got != want {
+			t.Errorf("%s: got %q, want %q", repository, got, want)
+		}
+	}
+	if requests, _ := os.ReadFile(log); bytes.Count(requests, []byte("\n")) != 2 {
+		t.Errorf("want one run for each registry, got:\n%s", requests)
+	}
+}
+
+func TestAnAnswerForOneServiceAccountIsNotGivenToAnother(t *testing.T) {
+	cfg, log := withProvider(t, tokenFields, answerScript)
+	finder, err := NewFinder(cfg, &world{}, &world{})
+	must(t, err)
+	for i, account := range []string{"ann", "ann", "bob", ""} {
+		pod := &v1.Pod{Spec: v1.PodSpec{ServiceAccountName: account}}
+		pod.Name = fmt.Sprint(i)
+		owner := ""
+		for _, c := range finder.Find(t.Context(), pod, "a.example/x") {
+			owner = c.Account.Name
+		}
+		if owner != account {
+			t.Errorf("%q got the credentials of %q", account, owner)
+		}
+	}
+	requests, _ := os.ReadFile(log)
+	if got := string(requests); strings.Count(got, "\n") != 2 || strings.Contains(got, "private") ||
+		!strings.Contains(got, `"serviceAccountToken":"token-for-r-2","serviceAccountAnnotations":{"role":"bob-role"}`) {
+		t.Errorf("got the requests:\n%s", got)
+	}
+}
+
+func TestAFailingProviderLeaksNothing(t *testing.T) {
+	for script, want := range map[string]string{
+		`cat "$0.log" >&2; exit 3`: "exit status 3",
+		`echo token-for-r-`:        "not a CredentialProviderResponse",
+		`yes token-for-r-`:         "",
+	} {
+		cfg, _ := withProvider(t, tokenFields, script)
+		providers, err := readProviders(cfg)
+		must(t, err)
+		_, err = providers[0].provide(t.Context(), &world{}, &v1.Pod{Spec: v1.PodSpec{ServiceAccountName: "ann"}}, "a.example/x")
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "token-for") {
+			t.Errorf("%s: got %v", script, err)
+		}
+	}
+}
+
+func TestABadProviderIsRefusedAtStart(t *testing.T) {
+	for fields, want := range map[string]string{
+		"name: ../plugin":                   "providers.yaml: providers[0].name: \"../plugin\" is not",
+		"name: absent":                      "no such file",
+		"name: plugin, tokenAttributes: {}": "providers[0].tokenAttributes: needs",
+	} {
+		cfg, _ := withProvider(t, fields, "")
+		if _, err := readProviders(cfg); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v", fields, err)
+		}
+	}
+}
+
+func FuzzDockerFile(f *testing.F) {
+	f.Add(`{"auths": {"https://*.a:1/v1/b": {"auth": "YTpi"}}}`, "c.a:1/b")
+	f.Fuzz(func(t *testing.T, content, repository string) {
+		var ring keyring
+		if err := ring.addDockerFile(strings.NewReader(content), false, nil); err != nil && !errors.Is(err, errMalformed) {
+			t.Errorf("this error may quote a secret: %v", err)
+		}
+		ring.match(repository)
+	})
+}

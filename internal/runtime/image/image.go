@@ -1,0 +1,167 @@
+// Package image gets images onto the node, decides which pods may use those that are there, and removes the unused.
+package image
+
+import (
+	"context"
+	_ "crypto/sha256" // the digests that an image name may have
+	_ "crypto/sha512"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/distribution/reference"
+	"google.golang.org/grpc/status"
+	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/config"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/runtime/crispec"
+	"cleat/internal/runtime/image/credential"
+)
+
+// Manager implements worker.Images.
+type Manager struct {
+	images      runtimeapi.ImageServiceClient
+	credentials *credential.Finder
+	events      podspec.Recorder
+	changed     func()
+	access      *access
+	pulls       *pulls
+
+	mu       sync.Mutex
+	lastUsed map[string]time.Time // by image ID
+}
+
+// New makes a Manager without calling the runtime. It calls changed when an image has come or gone.
+func New(cfg *config.Config, images runtimeapi.ImageServiceClient, objects credential.Objects, events podspec.Recorder, changed func()) (*Manager, error) {
+	credentials, err := credential.NewFinder(cfg, objects, events)
+	if err != nil {
+		return nil, err
+	}
+	access, err := openAccess(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("reading the records of image pulls: %w", err)
+	}
+	return &Manager{
+		images: images, credentials: credentials, events: events, changed: changed,
+		access: access, pulls: newPulls(cfg), lastUsed: map[string]time.Time{},
+	}, nil
+}
+
+// name is an image's name in the forms that are needed of it.
+type name struct {
+	given      string // as in the pod: busybox
+	tagged     string // for the runtime, which has its own idea of the default registry: busybox:latest
+	short      string // for pull records: busybox
+	repository string // for credentials: docker.io/library/busybox
+	full       string // as the runtime lists it: docker.io/library/busybox:latest
+}
+
+func parseName(given string) (name, error) {
+	full, err := reference.ParseDockerRef(given)
+	if err != nil {
+		return name{}, err
+	}
+	n := name{given: given, tagged: given, short: given, repository: full.Name(), full: full.String()}
+	if literal, err := reference.Parse(given); err == nil {
+		if named, ok := literal.(reference.Named); ok {
+			n.short = named.Name()
+		}
+	}
+	if n.short == given {
+		n.tagged += ":latest"
+	}
+	return n, nil
+}
+
+// request is one pod's need of one image.
+type request struct {
+	name
+	pod       *v1.Pod
+	container string
+	sandbox   *runtimeapi.RunPodSandboxRequest
+}
+
+func (r *request) spec(image string) *runtimeapi.ImageSpec {
+	return &runtimeapi.ImageSpec{
+		Image: image, UserSpecifiedImage: r.given, Annotations: r.pod.Annotations, RuntimeHandler: r.sandbox.GetRuntimeHandler(),
+	}
+}
+
+// Ensure pulls, as their policies ask, the container's image and those of the image volumes that it mounts.
+func (m *Manager) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest) (crispec.Images, error) {
+	r := request{pod: pod, container: c.Name, sandbox: sandbox}
+	image, err := m.ensure(ctx, r, c.Image, c.ImagePullPolicy)
+	if err != nil {
+		return crispec.Images{}, err
+	}
+	held := crispec.Images{Ref: image.GetId(), Username: image.GetUsername()}
+	if uid := image.GetUid(); uid != nil {
+		held.UID, held.Username = new(uid.GetValue()), ""
+	}
+	for _, volume := range pod.Spec.Volumes {
+		if volume.Image == nil || !slices.ContainsFunc(c.VolumeMounts, func(mount v1.VolumeMount) bool { return mount.Name == volume.Name }) {
+			continue
+		}
+		image, err := m.ensure(ctx, r, volume.Image.Reference, volume.Image.PullPolicy)
+		if err != nil {
+			return crispec.Images{}, err
+		}
+		if held.Volumes == nil {
+			held.Volumes = map[string]string{}
+		}
+		held.Volumes[volume.Name] = image.GetId()
+	}
+	return held, nil
+}
+
+func (m *Manager) ensure(ctx context.Context, r request, given string, policy v1.PullPolicy) (*runtimeapi.Image, error) {
+	var err error
+	if r.name, err = parseName(given); err != nil {
+		return nil, m.fail(ctx, &r, "InspectFailed", podspec.Problemf("InvalidImageName", "Failed to apply default image tag %q: %v", given, err))
+	}
+	present, err := m.status(ctx, r.spec(r.tagged))
+	if err != nil {
+		return nil, m.fail(ctx, &r, "InspectFailed", podspec.Problemf("ImageInspectError", "Failed to inspect image %q: %s", given, describe(err)))
+	}
+	credentials := sync.OnceValue(func() []credential.Credential { return m.credentials.Find(ctx, r.pod, r.repository) })
+	if present != nil && policy != v1.PullAlways && m.access.allows(present, r.name, credentials) {
+		m.use(present.GetId(), time.Now())
+		m.events.Pod(r.pod, r.container, v1.EventTypeNormal, "Pulled", fmt.Sprintf("Container image %q already present on machine", given))
+		return present, nil
+	}
+	if policy == v1.PullNever {
+		// The same words for an image that the pod may not use, so that it learns nothing of other pods' images.
+		return nil, m.fail(ctx, &r, "ErrImageNeverPull", podspec.Problemf("ErrImageNeverPull", "Container image %q is not present with pull policy of Never", given))
+	}
+	return m.pull(ctx, &r, present, credentials())
+}
+
+func (m *Manager) status(ctx context.Context, spec *runtimeapi.ImageSpec) (*runtimeapi.Image, error) {
+	reply, err := m.images.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: spec})
+	return reply.GetImage(), err
+}
+
+// fail reports a problem, unless the pod has stopped waiting and so caused it.
+func (m *Manager) fail(ctx context.Context, r *request, event string, problem *podspec.Problem) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	m.events.Pod(r.pod, r.container, v1.EventTypeWarning, event, problem.Message)
+	m.events.Pod(r.pod, r.container, v1.EventTypeWarning, "Failed", "Error: "+problem.Reason)
+	return problem
+}
+
+func (m *Manager) use(id string, now time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.lastUsed[id] = now
+}
+
+// describe leaves out gRPC's wrapping, which tells a user nothing.
+func describe(err error) string { return status.Convert(err).Message() }
+
+var errVanished = errors.New("the runtime no longer has the image that it pulled")

@@ -1,0 +1,194 @@
+package image
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/kubelet/config/v1beta1"
+
+	"cleat/internal/pod/podview"
+)
+
+func expect[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func TestPolicies(t *testing.T) {
+	for _, c := range []struct {
+		image          string
+		policy         v1.PullPolicy
+		reason, events string
+		calls          int
+	}{
+		{"here", v1.PullIfNotPresent, "", "Pulled", 1},
+		{"here", v1.PullNever, "", "Pulled", 1},
+		{"here", v1.PullAlways, "", "Pulling Pulled", 3},
+		{"new:1", v1.PullIfNotPresent, "", "Pulling Pulled", 3},
+		{"new", v1.PullNever, "ErrImageNeverPull", "ErrImageNeverPull Failed", 1},
+		{"private", v1.PullAlways, "ErrImagePull", "Pulling Failed Failed", 2},
+		{"Not A Name", v1.PullAlways, "InvalidImageName", "InspectFailed Failed", 0},
+	} {
+		n := newNode(t)
+		n.add("here")
+		what := fmt.Sprint(c.image, " ", c.policy)
+		expect(t, what, n.start(t).try(t.Context(), c.image, c.policy), c.reason)
+		expect(t, what, strings.Join(n.events, " "), c.events)
+		expect(t, what, n.statuses+n.pulls, c.calls)
+	}
+}
+
+func TestOnlyAMissingTagIsDefaulted(t *testing.T) {
+	digest := "@sha256:" + strings.Repeat("a", 64)
+	for given, want := range map[string]string{"a": "a:latest", "r:5000/a": "r:5000/a:latest", "a:1": "a:1", "a" + digest: "a" + digest} {
+		n, err := parseName(given)
+		expect(t, given, fmt.Sprint(n.tagged, " ", err), want+" <nil>")
+	}
+}
+
+func TestOnlyMountedImageVolumesArePulled(t *testing.T) {
+	n := newNode(t)
+	pod := &v1.Pod{}
+	for _, name := range []string{"a", "b"} {
+		pod.Spec.Volumes = append(pod.Spec.Volumes, v1.Volume{Name: name, VolumeSource: v1.VolumeSource{Image: &v1.ImageVolumeSource{Reference: name}}})
+	}
+	got, err := n.start(t).Ensure(t.Context(), pod, &v1.Container{Image: "main", VolumeMounts: []v1.VolumeMount{{Name: "b"}}}, nil)
+	expect(t, "images", fmt.Sprint(got.Ref, got.Volumes, err, n.pulls), "main-idmap[b:b-id] <nil> 2")
+}
+
+func TestAPullLastsAsLongAsItsLastUser(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newNode(t)
+		m := n.start(t)
+		var leave [2]context.CancelFunc
+		for i := range leave {
+			var ctx context.Context
+			ctx, leave[i] = context.WithCancel(t.Context())
+			go func() { expect(t, "outcome", m.try(ctx, "slow", v1.PullAlways), "context canceled") }()
+		}
+		synctest.Wait()
+		expect(t, "pulls for two pods", n.pulls, 1)
+		expect(t, "another image meanwhile", m.try(t.Context(), "other", v1.PullAlways), "")
+		for i, want := range []int{1, 0} {
+			leave[i]()
+			synctest.Wait()
+			expect(t, "pulls under way", n.pulling, want)
+		}
+		close(n.release)
+		expect(t, "a later pod", m.try(t.Context(), "slow", v1.PullAlways), "")
+	})
+}
+
+func TestLimitsOnPulls(t *testing.T) {
+	for want, edit := range map[int]func(*node){
+		1:  func(n *node) { n.cfg.SerializeImagePulls = new(true) },
+		3:  func(n *node) { n.cfg.MaxParallelImagePulls = new(int32(3)) },
+		10: func(*node) {}, // the burst
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			n := newNode(t)
+			edit(n)
+			m := n.start(t)
+			var pods sync.WaitGroup
+			for i := range 12 {
+				pods.Go(func() { expect(t, "outcome", m.try(t.Context(), fmt.Sprint("slow", i), v1.PullAlways), "") })
+			}
+			synctest.Wait()
+			expect(t, "pulls under way", n.pulling, want)
+			close(n.release)
+			pods.Wait()
+		})
+	}
+}
+
+func TestACachedPrivateImageStillNeedsCredentials(t *testing.T) {
+	n, ctx := newNode(t), t.Context()
+	m := n.start(t)
+	expect(t, "the second secret", m.try(ctx, "private", v1.PullIfNotPresent, "wrong", "right"), "")
+	for _, m := range []*Collector{m, n.start(t)} {
+		expect(t, "no secret", m.try(ctx, "private", v1.PullIfNotPresent), "ErrImagePull")
+		expect(t, "a wrong secret", m.try(ctx, "private", v1.PullIfNotPresent, "wrong"), "ErrImagePull")
+		expect(t, "no secret and no pull", m.try(ctx, "private", v1.PullNever), "ErrImageNeverPull")
+		expect(t, "by its ID", m.try(ctx, "private-id", v1.PullNever), "ErrImageNeverPull")
+		expect(t, "the same login, and another spelling", m.try(ctx, "docker.io/library/private", v1.PullNever, "right-copy"), "")
+	}
+	path := filepath.Join(n.cfg.Layout.Root, pulledDir, recordKey("private-id"))
+	if record, err := os.ReadFile(path); err != nil || strings.Contains(string(record), `"password"`) {
+		t.Errorf("got the record %s, %v", record, err)
+	}
+	expect(t, "damaging the record", os.WriteFile(path, []byte("{"), 0o600), nil)
+	expect(t, "a damaged record", n.start(t).try(ctx, "private", v1.PullNever), "ErrImageNeverPull")
+}
+
+func TestACrashDuringAPullOpensNothing(t *testing.T) {
+	n := newNode(t)
+	private, _ := parseName("private")
+	expect(t, "intent", n.start(t).access.intend(private), nil)
+	n.add("private")
+	m := n.start(t)
+	expect(t, "after the crash", m.try(t.Context(), "private", v1.PullNever), "ErrImageNeverPull")
+	n.containers = []*runtimeapi.Container{{ImageRef: "private-id"}}
+	expect(t, "settling", m.Reclaim(t.Context()), nil)
+	m = n.start(t)
+	expect(t, "intents left", len(m.access.pulling), 0)
+	expect(t, "after settling", m.try(t.Context(), "private", v1.PullNever), "ErrImageNeverPull")
+}
+
+func TestPreloadedImagesByPolicy(t *testing.T) {
+	for policy, want := range map[v1beta1.ImagePullCredentialsVerificationPolicy]int{
+		v1beta1.NeverVerify: 0, v1beta1.NeverVerifyPreloadedImages: 0, v1beta1.NeverVerifyAllowlistedImages: 1, v1beta1.AlwaysVerify: 2,
+	} {
+		n := newNode(t)
+		n.cfg.ImagePullCredentialsVerificationPolicy, n.cfg.PreloadedImagesVerificationAllowlist = policy, []string{"r.example/*"}
+		m := n.start(t)
+		for _, image := range []string{"r.example/a", "r.example.other/a", "r.example/a"} {
+			n.add(image)
+			m.try(t.Context(), image, v1.PullIfNotPresent)
+		}
+		expect(t, string(policy), n.pulls, want)
+	}
+}
+
+func TestCollectionTakesTheLeastRecentlyUsedAndNothingNeeded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, ctx := newNode(t), t.Context()
+		c := n.start(t)
+		for _, image := range []string{"pause", "running", "mounted", "waiting"} {
+			n.add(image)
+		}
+		n.add("pinned").Pinned = true
+		n.containers = []*runtimeapi.Container{{ImageRef: "running-id"}}
+		n.pods = []*podview.Pod{{Active: true, Pod: &v1.Pod{Spec: v1.PodSpec{InitContainers: []v1.Container{{Image: "waiting"}}}}}}
+		const needed = "mounted pause pinned running waiting"
+		for _, image := range []string{"b", "a", "c"} {
+			c.try(ctx, image, v1.PullAlways)
+			time.Sleep(time.Hour)
+		}
+		expect(t, "collecting", c.collect(ctx), nil)
+		expect(t, "at 80%", n.held(), "a b c "+needed)
+		c.try(ctx, "d", v1.PullAlways)
+		time.Sleep(time.Minute)
+		expect(t, "collecting", c.collect(ctx), nil)
+		expect(t, "at 90%", n.held(), "a c d "+needed)
+		expect(t, "reclaiming", c.Reclaim(ctx), nil)
+		expect(t, "all but the young", n.held(), "d "+needed)
+
+		n.cfg.ImageMaximumGCAge.Duration = time.Hour
+		running, stop := context.WithTimeout(ctx, 2*time.Hour)
+		defer stop()
+		c.Run(running)
+		expect(t, "by age", n.held(), needed)
+		expect(t, "records left", len(c.access.keys()), 0)
+	})
+}

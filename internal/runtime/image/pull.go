@@ -1,0 +1,108 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/pod/podspec"
+	"cleat/internal/runtime/image/credential"
+)
+
+const settleTimeout = 10 * time.Second
+
+// pull is one pod's part in a pull, which it shares with every pod that would send the same request.
+func (m *Manager) pull(ctx context.Context, r *request, before *runtimeapi.Image, credentials []credential.Credential) (*runtimeapi.Image, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	m.events.Pod(r.pod, r.container, v1.EventTypeNormal, "Pulling", fmt.Sprintf("Pulling image %q", r.given))
+	key := []string{r.tagged, r.sandbox.GetRuntimeHandler()}
+	for _, c := range credentials {
+		key = append(key, fmt.Sprint(c.Hash(), c.Secret, c.Account))
+	}
+	asked := time.Now()
+	image, took, err := m.pulls.join(ctx, strings.Join(key, "\n"), func(ctx context.Context) (*runtimeapi.Image, error) {
+		return m.fetch(ctx, r, before, credentials)
+	})
+	if err != nil {
+		return nil, m.fail(ctx, r, "Failed", podspec.Problemf("ErrImagePull", "Failed to pull image %q: %s", r.given, describe(err)))
+	}
+	waited := time.Since(asked)
+	m.events.Pod(r.pod, r.container, v1.EventTypeNormal, "Pulled", fmt.Sprintf(
+		"Successfully pulled image %q in %v (%v including waiting). Image size: %d bytes.",
+		r.given, min(took, waited).Truncate(time.Millisecond), waited.Truncate(time.Millisecond), image.GetSize()))
+	return image, nil
+}
+
+// fetch is the pull itself. What only some pods could fetch is marked first, so that no crash leaves it open to all.
+func (m *Manager) fetch(ctx context.Context, r *request, before *runtimeapi.Image, credentials []credential.Credential) (*runtimeapi.Image, error) {
+	restricted := slices.ContainsFunc(credentials, credential.Credential.Restricted)
+	if restricted {
+		if err := m.access.intend(r.name); err != nil {
+			return nil, fmt.Errorf("recording the pull: %w", err)
+		}
+	}
+	image, used, err := m.tryEach(ctx, r, credentials)
+	var unrecorded error
+	if err == nil {
+		m.use(image.GetId(), time.Now())
+		unrecorded = m.access.grant(image.GetId(), r.name, used)
+		if image.GetId() != before.GetId() {
+			m.changed()
+		}
+	} else if restricted {
+		unrecorded = m.restrictLeftover(context.WithoutCancel(ctx), r.tagged, before)
+	}
+	if unrecorded != nil {
+		slog.Warn("Could not record an image pull; pods may have to pull the image again", "image", r.given, "err", unrecorded)
+	}
+	if restricted {
+		m.access.finish(r.name, unrecorded == nil)
+	}
+	return image, err
+}
+
+func (m *Manager) tryEach(ctx context.Context, r *request, credentials []credential.Credential) (*runtimeapi.Image, credential.Credential, error) {
+	if len(credentials) == 0 {
+		credentials = []credential.Credential{{}}
+	}
+	var failures []string
+	for _, c := range credentials {
+		call := &runtimeapi.PullImageRequest{Image: r.spec(r.tagged), SandboxConfig: r.sandbox.GetConfig()}
+		if c.Login != (credential.Login{}) {
+			call.Auth = &runtimeapi.AuthConfig{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken, RegistryToken: c.RegistryToken}
+		}
+		reply, err := m.images.PullImage(ctx, call)
+		if err != nil {
+			if failure := describe(err); !slices.Contains(failures, failure) {
+				failures = append(failures, failure)
+			}
+			continue
+		}
+		image, err := m.status(ctx, r.spec(reply.GetImageRef()))
+		if err == nil && image == nil {
+			err = errVanished
+		}
+		return image, c, err
+	}
+	return nil, credential.Credential{}, errors.New(strings.Join(failures, "; "))
+}
+
+// restrictLeftover closes to all pods an image that a failed or interrupted pull may have brought all the same.
+func (m *Manager) restrictLeftover(ctx context.Context, tagged string, before *runtimeapi.Image) error {
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
+	image, err := m.status(ctx, &runtimeapi.ImageSpec{Image: tagged})
+	if err != nil || image == nil || image.GetId() == before.GetId() {
+		return err
+	}
+	return m.access.restrict(image.GetId())
+}

@@ -1,0 +1,173 @@
+// Package probe runs containers' probes and lifecycle hooks. Both let a pod's author have the node send a request or
+// run a command, so both go through the same guards: no proxy, no credentials, no redirect to another host, at most
+// 10 KiB read, and always a deadline.
+package probe
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
+)
+
+// maxOutput is the most that is read of a response, or kept of a command's output.
+const maxOutput = 10 << 10
+
+// Prober runs probes and hooks for all pods. It has no goroutine of its own.
+type Prober struct {
+	runtime    runtimeapi.RuntimeServiceClient
+	events     podspec.Recorder
+	http, h2c  *http.Client
+	counters   counters
+	beatOrigin time.Time
+}
+
+// New makes a Prober.
+func New(runtime runtimeapi.RuntimeServiceClient, events podspec.Recorder) *Prober {
+	var h2c http.Protocols
+	h2c.SetUnencryptedHTTP2(true)
+	return &Prober{
+		runtime: runtime, events: events,
+		http: newClient(nil), h2c: newClient(&h2c),
+		counters:   counters{containers: map[containerKey]*containerCounters{}},
+		beatOrigin: time.Now(),
+	}
+}
+
+// outcome is what one attempt says about the container.
+type outcome uint8
+
+const (
+	passed      outcome = iota
+	warned              // passed, with something that the pod's author should know
+	failed              // the container is at fault
+	impossible          // the probe could not be run as written, so it says nothing
+	runtimeAway         // the runtime is down or hung, so it says nothing
+)
+
+type result struct {
+	outcome outcome
+	output  string
+}
+
+// Watch runs the container's probe of that kind, first at the given time and then once a period, until the probe's
+// thresholds give an answer other than passing, which it returns. A startup probe ends on either answer.
+// It calls notPassed with the output of each attempt that did not pass, and returns an error only if the context ends.
+func (p *Prober) Watch(ctx context.Context, target podspec.Target, kind plan.Kind, first time.Time, passing bool,
+	notPassed func(output string),
+) (bool, error) {
+	name, spec := probeOf(target.Container, kind)
+	if spec == nil {
+		<-ctx.Done()
+		return passing, ctx.Err()
+	}
+	count, release := p.counters.hold(target)
+	defer release()
+
+	period := seconds(spec.PeriodSeconds)
+	timer := time.NewTimer(time.Until(first))
+	defer timer.Stop()
+	var passes, failures int32
+	for {
+		select {
+		case <-timer.C:
+		case <-ctx.Done():
+			return passing, ctx.Err()
+		}
+		began := time.Now()
+		attempt := p.attempt(ctx, target, spec)
+		if ctx.Err() != nil {
+			return passing, ctx.Err()
+		}
+		count(name, attempt.outcome)
+		p.tell(target, name, attempt, notPassed)
+
+		switch attempt.outcome {
+		case passed, warned:
+			passes, failures = min(passes+1, max(spec.SuccessThreshold, 1)), 0
+			if passes >= spec.SuccessThreshold && (!passing || kind == plan.ProbeStartup) {
+				return true, nil
+			}
+		case failed:
+			passes, failures = 0, min(failures+1, max(spec.FailureThreshold, 1))
+			if failures >= spec.FailureThreshold && (passing || kind == plan.ProbeStartup) {
+				return false, nil
+			}
+		case impossible, runtimeAway:
+		}
+
+		next := began.Add(period)
+		if passing && passes > 0 && spec.Exec == nil {
+			next = p.onBeat(next)
+		}
+		timer.Reset(time.Until(next))
+	}
+}
+
+// onBeat moves a time to the nearest of the beats that all probes share, one a second. Waking the process costs more
+// than a network probe does, so those of healthy containers run together. Commands are too heavy to run at once.
+func (p *Prober) onBeat(at time.Time) time.Time {
+	return p.beatOrigin.Add(at.Sub(p.beatOrigin).Round(time.Second))
+}
+
+func probeOf(c *v1.Container, kind plan.Kind) (name string, spec *v1.Probe) {
+	switch kind {
+	case plan.ProbeStartup:
+		return "Startup", c.StartupProbe
+	case plan.ProbeReadiness:
+		return "Readiness", c.ReadinessProbe
+	default:
+		return "Liveness", c.LivenessProbe
+	}
+}
+
+func (p *Prober) attempt(ctx context.Context, target podspec.Target, spec *v1.Probe) result {
+	timeout := seconds(spec.TimeoutSeconds)
+	if spec.Exec != nil {
+		return p.execProbe(ctx, target, spec.Exec, timeout)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	switch {
+	case spec.HTTPGet != nil:
+		return p.httpProbe(ctx, target, spec.HTTPGet)
+	case spec.TCPSocket != nil:
+		return tcpProbe(ctx, target, spec.TCPSocket)
+	case spec.GRPC != nil:
+		return grpcProbe(ctx, target, spec.GRPC)
+	}
+	return result{impossible, "the probe has no handler that this node knows"}
+}
+
+func (p *Prober) tell(target podspec.Target, name string, attempt result, notPassed func(string)) {
+	warn := func(reason, message string) {
+		p.events.Pod(target.Pod, target.Container.Name, v1.EventTypeWarning, reason, name+message+attempt.output)
+	}
+	switch attempt.outcome {
+	case passed:
+	case warned:
+		warn("ProbeWarning", " probe warning: ")
+	case failed:
+		warn("Unhealthy", " probe failed: ")
+		notPassed(attempt.output)
+	case impossible:
+		warn("Unhealthy", " probe errored and resulted in unknown state: ")
+		notPassed("the probe cannot be run: " + attempt.output)
+	case runtimeAway: // The node's condition says so once, rather than every pod's events.
+		notPassed("the container runtime does not answer: " + attempt.output)
+	}
+}
+
+// seconds is a period or a timeout, which the API promises to be at least one second.
+func seconds(n int32) time.Duration { return time.Duration(max(n, 1)) * time.Second }
+
+// text makes a container's output fit for an event.
+func text(output []byte) string {
+	return strings.ToValidUTF8(string(output[:min(len(output), maxOutput)]), "?")
+}

@@ -1,0 +1,204 @@
+package staticpod
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/pod/podspec"
+	"cleat/internal/staticpod/manifest"
+)
+
+// mirrorPatience bounds the wait for an API server that may itself be one of the pods in question.
+const mirrorPatience = 5 * time.Second
+
+// Previous shows what an earlier agent left running. The upstream kubelet's UIDs cannot be computed, only adopted.
+type Previous struct {
+	// Sandboxes lists every sandbox in the runtime. If it is nil, nothing is adopted.
+	Sandboxes func(context.Context) ([]*runtimeapi.PodSandbox, error)
+	// Mirror gets a pod from the API server. It is nil without one.
+	Mirror func(ctx context.Context, namespace, name string) (*v1.Pod, error)
+}
+
+// foundSandboxes holds the static pods' sandboxes that were there at the start, until a manifest claims each or none can.
+type foundSandboxes struct {
+	sandboxes map[string]*runtimeapi.PodSandbox // by the pod's full name
+	// suspects holds, by source, the files that have been broken ever since it first answered.
+	suspects map[string]map[string]bool
+}
+
+func (p Previous) await(ctx context.Context) foundSandboxes {
+	for delay := 50 * time.Millisecond; ; delay = min(2*delay, time.Second) {
+		if h, err := p.list(ctx); err == nil || !pause(ctx, delay) {
+			return h
+		}
+	}
+}
+
+// pause reports whether the context outlasted it.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(wait.Jitter(d, 0.1)):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (p Previous) list(ctx context.Context) (foundSandboxes, error) {
+	h := foundSandboxes{map[string]*runtimeapi.PodSandbox{}, map[string]map[string]bool{}}
+	if p.Sandboxes == nil {
+		return h, nil
+	}
+	sandboxes, err := p.Sandboxes(ctx)
+	if err != nil {
+		return h, fmt.Errorf("listing the runtime's sandboxes: %w", err)
+	}
+	for _, sandbox := range sandboxes {
+		name := sandbox.GetMetadata().GetNamespace() + "/" + sandbox.GetMetadata().GetName()
+		if slices.Contains(sources, sourceOf(sandbox)) && supersedes(sandbox, h.sandboxes[name]) {
+			h.sandboxes[name] = sandbox
+		}
+	}
+	return h, nil
+}
+
+func sourceOf(sandbox *runtimeapi.PodSandbox) string {
+	return sandbox.GetAnnotations()[podspec.SourceAnnotation]
+}
+
+func uidOf(sandbox *runtimeapi.PodSandbox) types.UID {
+	return types.UID(sandbox.GetMetadata().GetUid())
+}
+
+func supersedes(a, b *runtimeapi.PodSandbox) bool {
+	const ready = runtimeapi.PodSandboxState_SANDBOX_READY
+	return b == nil || cmp.Or(podspec.TrueFirst(a.GetState() == ready, b.GetState() == ready), cmp.Compare(b.GetCreatedAt(), a.GetCreatedAt())) < 0
+}
+
+// prune forgets the unclaimed sandboxes that no unread manifest can account for, and returns the pods of the others.
+// A pod that cleat has run before is accounted for by its record, so a stray file in the folder does not keep it.
+func (h foundSandboxes) prune(listings map[string]listing, stored map[string]*record) map[types.UID]bool {
+	if len(h.sandboxes) == 0 {
+		return nil
+	}
+	for source, l := range listings {
+		if l.err != nil {
+			continue
+		}
+		broken := map[string]bool{}
+		for _, f := range l.files {
+			if before, answered := h.suspects[source]; f.err != nil && (!answered || before[f.origin]) {
+				broken[f.origin] = true
+			}
+		}
+		h.suspects[source] = broken
+	}
+	spared := map[types.UID]bool{}
+	for name, sandbox := range h.sandboxes {
+		_, ours := sandbox.GetAnnotations()[podspec.ManifestAnnotation]
+		ours = ours || stored[name] != nil && stored[name].UID == uidOf(sandbox)
+		if source := sourceOf(sandbox); listings[source].err != nil || !ours && len(h.suspects[source]) > 0 {
+			spared[uidOf(sandbox)] = true
+		} else {
+			delete(h.sandboxes, name)
+		}
+	}
+	return spared
+}
+
+// identify gives a pick its UID: the running pod's if that was made from the same manifest, else one of its own.
+func (s *Static) identify(ctx context.Context, p pick, stored *record) *record {
+	name := podspec.FullName(p.pod)
+	sandbox := s.foundSandboxes.sandboxes[name]
+	delete(s.foundSandboxes.sandboxes, name)
+
+	next := *newRecord(p)
+	if stored != nil && stored.Source == p.source && stored.meaning == p.digest {
+		next = *stored
+		next.Origin = p.file.origin
+	}
+	// A sandbox other than the stored one means that another agent ran in between, or that the record was lost.
+	isNews := sourceOf(sandbox) == p.source && uidOf(sandbox) != next.UID && (stored == nil || stored.UID != uidOf(sandbox))
+	if isNews && p.pod.UID == "" && s.previous.madeFrom(ctx, sandbox, p) {
+		next.UID = uidOf(sandbox)
+		if s.memory.isOpen() {
+			slog.Info("Adopted a static pod", "pod", name, "uid", next.UID)
+		}
+	}
+	if stored != nil && *stored == next {
+		return stored
+	}
+	return &next
+}
+
+func (p Previous) madeFrom(ctx context.Context, sandbox *runtimeapi.PodSandbox, picked pick) bool {
+	if digest, ours := sandbox.GetAnnotations()[podspec.ManifestAnnotation]; ours {
+		return digest == picked.digest
+	}
+	if changed := picked.file.changedAt; !changed.IsZero() && changed.UnixNano() < sandbox.GetCreatedAt() {
+		return true
+	}
+	pod := newRecord(picked).pod()
+	if !sameOwnEntries(pod.Labels, sandbox.GetLabels()) || !sameOwnEntries(pod.Annotations, sandbox.GetAnnotations()) {
+		return false
+	}
+	mirror := p.mirrorOf(ctx, pod)
+	return mirror != nil && mirror.Annotations[v1.MirrorPodAnnotationKey] == string(uidOf(sandbox)) && sameSpec(pod, mirror)
+}
+
+func (p Previous) mirrorOf(ctx context.Context, pod *v1.Pod) *v1.Pod {
+	for p.Mirror != nil {
+		mirror, err := p.Mirror(ctx, pod.Namespace, pod.Name)
+		if err == nil {
+			return mirror
+		}
+		// The node authorizer forbids reading a pod that does not exist.
+		if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || !pause(ctx, 500*time.Millisecond) {
+			break
+		}
+	}
+	return nil
+}
+
+// sameOwnEntries compares labels or annotations, apart from those that agents and runtimes add.
+func sameOwnEntries(a, b map[string]string) bool {
+	own := func(entries map[string]string) map[string]string {
+		entries = maps.Clone(entries)
+		maps.DeleteFunc(entries, func(key, _ string) bool {
+			return strings.HasPrefix(key, "io.kubernetes.") || strings.HasPrefix(key, "kubernetes.io/config.") || key == podspec.ManifestAnnotation
+		})
+		return entries
+	}
+	return maps.Equal(own(a), own(b))
+}
+
+// sameSpec compares a pod with its mirror, apart from what a stock API server adds to every pod.
+func sameSpec(pod, mirror *v1.Pod) bool {
+	bare := func(p *v1.Pod) *v1.PodSpec {
+		p = p.DeepCopy()
+		manifest.Default(p)
+		spec := &p.Spec
+		spec.Priority, spec.PreemptionPolicy, spec.Overhead, spec.EphemeralContainers = nil, nil, nil, nil
+		if pod.Spec.PriorityClassName == "" {
+			spec.PriorityClassName = ""
+		}
+		spec.Tolerations = slices.DeleteFunc(spec.Tolerations, func(t v1.Toleration) bool {
+			return t.Key == v1.TaintNodeNotReady || t.Key == v1.TaintNodeUnreachable
+		})
+		return spec
+	}
+	return equality.Semantic.DeepEqual(bare(pod), bare(mirror))
+}

@@ -1,0 +1,179 @@
+package staticpod
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"golang.org/x/sys/unix"
+
+	"cleat/internal/base/yamlfile"
+	"cleat/internal/config"
+)
+
+const (
+	// Saving a file takes several steps. The folder is read once it has been still for settleTime,
+	// or at the latest after settleLimit.
+	settleTime  = 100 * time.Millisecond
+	settleLimit = 2 * time.Second
+
+	defaultPeriod = 20 * time.Second
+)
+
+// folder reads staticPodPath, which may also be one file.
+type folder struct {
+	path, nodeName string
+	period         time.Duration
+	cache          map[string]cached // by path
+}
+
+type cached struct {
+	stamp stamp
+	file  *file
+}
+
+// stamp changes whenever a file does. Unlike the modification time, the change time cannot be set back.
+type stamp struct {
+	inode   uint64
+	size    int64
+	changed int64
+}
+
+func newFolder(cfg *config.Config) *folder {
+	return &folder{path: filepath.Clean(cfg.StaticPodPath), nodeName: cfg.NodeName, period: cmp.Or(cfg.FileCheckFrequency.Duration, defaultPeriod)}
+}
+
+// follow lists the folder whenever the kernel reports a change, and once a period for the changes that it does not:
+// those behind a link, or on a network file system.
+func (f *folder) follow(ctx context.Context, listings chan<- listing) {
+	var events <-chan fsnotify.Event
+	var overflows <-chan error
+	watcher, err := fsnotify.NewWatcher()
+	if err == nil {
+		defer watcher.Close()
+		events, overflows = watcher.Events, watcher.Errors
+	} else {
+		slog.Warn("Cannot watch for static pod manifests; changes will be noticed late", "every", f.period, "err", err)
+	}
+	for {
+		if watcher != nil {
+			f.watch(watcher)
+		}
+		select {
+		case listings <- f.list():
+		case <-ctx.Done():
+			return
+		}
+		if !f.settle(ctx, events, overflows) {
+			return
+		}
+	}
+}
+
+// watch follows the folder or, while there is none, the nearest one above it.
+func (f *folder) watch(watcher *fsnotify.Watcher) {
+	dir := f.path
+	for !isDir(dir) && dir != filepath.Dir(dir) {
+		dir = filepath.Dir(dir)
+	}
+	for _, watched := range watcher.WatchList() {
+		if watched != dir {
+			_ = watcher.Remove(watched) // it may be gone already
+		}
+	}
+	_ = watcher.Add(dir) // the periodic check covers for it, and reports a folder that cannot be read
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// settle returns when it is time to list again, or false when the context ends.
+func (f *folder) settle(ctx context.Context, events <-chan fsnotify.Event, overflows <-chan error) bool {
+	due := time.NewTimer(f.period)
+	defer due.Stop()
+	var latest time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-due.C:
+			return true
+		case <-overflows:
+			clear(f.cache)
+		case event := <-events:
+			if filepath.Dir(event.Name) != f.path && !strings.HasPrefix(f.path+"/", event.Name+"/") {
+				continue
+			}
+			delete(f.cache, event.Name) // two writes in one tick of the kernel's clock leave the same stamp
+		}
+		if latest.IsZero() {
+			latest = time.Now().Add(settleLimit)
+		}
+		due.Reset(min(settleTime, time.Until(latest)))
+	}
+}
+
+func (f *folder) list() listing {
+	paths, err := f.paths()
+	if err != nil {
+		return listing{origin: f.path, err: err}
+	}
+	l, cache := listing{origin: f.path}, map[string]cached{}
+	for _, path := range paths {
+		var link, target unix.Stat_t
+		if errors.Is(unix.Lstat(path, &link), fs.ErrNotExist) {
+			continue
+		}
+		if unix.Stat(path, &target) == nil && target.Mode&unix.S_IFMT == unix.S_IFDIR {
+			continue
+		}
+		now := stamp{target.Ino, target.Size, max(link.Ctim.Nano(), target.Ctim.Nano())}
+		entry, known := f.cache[path]
+		if !known || entry.stamp != now {
+			entry = cached{now, readFile(path, f.nodeName)}
+			entry.file.changedAt = time.Unix(0, now.changed)
+		}
+		if _, mayPass := errors.AsType[*fs.PathError](entry.file.err); !mayPass {
+			cache[path] = entry
+		}
+		l.files = append(l.files, entry.file)
+	}
+	f.cache = cache
+	return l
+}
+
+// paths takes a missing folder for an empty one: moving it away is how operators stop every static pod.
+func (f *folder) paths() ([]string, error) {
+	entries, err := os.ReadDir(f.path)
+	if err != nil {
+		// A link that leads nowhere, such as into a file system that is not mounted yet, is not an answer.
+		if _, linkErr := os.Lstat(f.path); errors.Is(linkErr, fs.ErrNotExist) {
+			return nil, nil
+		}
+		if errors.Is(err, unix.ENOTDIR) {
+			return []string{f.path}, nil
+		}
+		return nil, err
+	}
+	var paths []string
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), ".") {
+			paths = append(paths, filepath.Join(f.path, entry.Name()))
+		}
+	}
+	return paths, nil
+}
+
+func readFile(path, nodeName string) *file {
+	documents, err := yamlfile.ReadFile(path)
+	return newFile(path, nodeName, documents, err)
+}

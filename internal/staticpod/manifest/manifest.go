@@ -1,0 +1,145 @@
+// Package manifest does for static pods what the API server does for the others: it decodes, defaults and
+// validates them. It does no I/O.
+package manifest
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"cleat/internal/base/yamlfile"
+	"cleat/internal/pod/podspec"
+)
+
+// MaxPods is the most pods that one file may hold.
+const MaxPods = 1000
+
+// Pods turns the JSON documents of one file into pods as the node runs them, named for the node. They have no UID,
+// unless the file gives one. One bad pod spoils the file. The error names the field and the cause, but not the file.
+func Pods(documents [][]byte, nodeName string) ([]*v1.Pod, error) {
+	if len(documents) == 0 {
+		return nil, errors.New("it is empty; to run nothing, remove it or make it a PodList without items")
+	}
+	var pods []*v1.Pod
+	names := map[string]bool{}
+	for i, text := range documents {
+		more, err := decode(text, nodeName)
+		if err != nil && len(documents) > 1 {
+			err = fmt.Errorf("document %d: %w", i+1, err)
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, pod := range more {
+			if names[podspec.FullName(pod)] {
+				return nil, fmt.Errorf("metadata.name: pod %s is defined twice", podspec.FullName(pod))
+			}
+			names[podspec.FullName(pod)] = true
+		}
+		if pods = append(pods, more...); len(pods) > MaxPods {
+			return nil, errTooMany
+		}
+	}
+	return pods, nil
+}
+
+var errTooMany = fmt.Errorf("it holds more than the limit of %d pods", MaxPods)
+
+func decode(text []byte, nodeName string) ([]*v1.Pod, error) {
+	var kind metav1.TypeMeta
+	if _, err := yamlfile.Decode(text, &kind); err != nil {
+		return nil, err
+	}
+	switch {
+	case kind.Kind != "Pod" && kind.Kind != "PodList" && kind.Kind != "List":
+		return nil, fmt.Errorf("kind: must be Pod, PodList or List, not %.64q", kind.Kind)
+	case kind.APIVersion != "v1":
+		return nil, fmt.Errorf("apiVersion: must be v1, not %.64q", kind.APIVersion)
+	case kind.Kind == "Pod":
+		pod, err := decodePod(text, nodeName)
+		return []*v1.Pod{pod}, err
+	}
+	var list struct {
+		metav1.TypeMeta `json:",inline"`
+		Metadata        metav1.ListMeta   `json:"metadata"`
+		Items           []json.RawMessage `json:"items"`
+	}
+	switch err := decodeStrictly(text, &list); {
+	case err != nil:
+		return nil, err
+	case list.Items == nil: // also what a half-written list looks like
+		return nil, errors.New("items: Required value: to run nothing, write items: []")
+	case len(list.Items) > MaxPods:
+		return nil, errTooMany
+	}
+	pods := make([]*v1.Pod, len(list.Items))
+	for i, item := range list.Items {
+		var err error
+		if pods[i], err = decodePod(item, nodeName); err != nil {
+			return nil, fmt.Errorf("items[%d]: %w", i, err)
+		}
+	}
+	return pods, nil
+}
+
+func decodeStrictly[T any](text []byte, into *T) error {
+	unknown, err := yamlfile.Decode(text, into)
+	if err == nil && len(unknown) > 0 {
+		return fmt.Errorf("%.256q: unknown field; check its spelling, case and indentation%s", unknown[0], andMore(len(unknown)-1))
+	}
+	return err
+}
+
+func decodePod(text []byte, nodeName string) (*v1.Pod, error) {
+	if err := checkAmounts(text); err != nil {
+		return nil, err
+	}
+	var written v1.Pod
+	if err := decodeStrictly(text, &written); err != nil {
+		return nil, err
+	}
+	switch {
+	case written.Kind != "" && written.Kind != "Pod":
+		return nil, fmt.Errorf("kind: must be Pod, not %.64q", written.Kind)
+	case written.Name == "":
+		return nil, field.Required(field.NewPath("metadata", "name"), "")
+	}
+	// What only a server may set is left behind, so that a saved copy of an API object is a valid manifest.
+	pod := &v1.Pod{Spec: written.Spec, ObjectMeta: metav1.ObjectMeta{
+		Name: written.Name + "-" + nodeName, Namespace: written.Namespace, UID: written.UID,
+		Labels: written.Labels, Annotations: written.Annotations, Finalizers: written.Finalizers,
+	}}
+	for _, key := range ownAnnotations {
+		delete(pod.Annotations, key)
+	}
+	pod.Spec.NodeName = nodeName
+	Default(pod)
+	if faults := validate(pod); len(faults) > 0 {
+		return nil, fmt.Errorf("%.1000s%s", faults[0].Error(), andMore(len(faults)-1))
+	}
+	return pod, nil
+}
+
+var ownAnnotations = []string{
+	podspec.SourceAnnotation, podspec.SeenAnnotation, podspec.HashAnnotation, podspec.ManifestAnnotation, v1.MirrorPodAnnotationKey,
+}
+
+func andMore(n int) string {
+	if n == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (and %d more)", n)
+}
+
+// Digest is the same for two results of Pods if they mean the same, however their files were written.
+func Digest(pod *v1.Pod) string {
+	text, _ := json.Marshal(pod) //nolint:errchkjson // it was decoded from JSON
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:16])
+}

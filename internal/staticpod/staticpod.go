@@ -1,0 +1,229 @@
+// Package staticpod finds the node's static pods, in a folder, a file or at a URL, and gives each an identity that lasts
+// for as long as its manifest means the same. Only a manifest that was read and understood ever stops a pod.
+package staticpod
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"cleat/internal/config"
+	"cleat/internal/pod/admit"
+	"cleat/internal/pod/podspec"
+)
+
+// A file's pod wins over a URL's of the same name, by this order.
+var sources = []string{podspec.SourceFile, podspec.SourceHTTP}
+
+// Refusal is a manifest that is not in effect.
+type Refusal struct {
+	Origin  string // the file or folder, or the URL without its credentials and query
+	Message string // begins with the origin
+	// Pods names, as "namespace/name", the pods that run on from an earlier version or another file.
+	Pods []string
+	// Harmless marks a backup copy, which needs no fixing.
+	Harmless bool
+	Since    time.Time
+}
+
+// Static follows the static pod sources that the config names.
+type Static struct {
+	folder   *folder   // nil if not configured
+	endpoint *endpoint // likewise
+	memory   *memory
+	previous Previous
+
+	// Only Run's goroutine touches these.
+	listings       map[string]listing // by source
+	foundSandboxes foundSandboxes
+	delivered      map[string][]*record // by source
+
+	published atomic.Pointer[published]
+}
+
+type published struct {
+	refusals []Refusal
+	spared   map[types.UID]bool
+}
+
+// New loads what an earlier run stored.
+func New(cfg *config.Config, previous Previous) (*Static, error) {
+	static, err := configure(cfg, previous)
+	if err != nil {
+		return nil, err
+	}
+	return static, static.memory.open(cfg.Layout.State())
+}
+
+func configure(cfg *config.Config, previous Previous) (*Static, error) {
+	s := &Static{previous: previous, memory: &memory{}, listings: map[string]listing{}, delivered: map[string][]*record{}}
+	s.published.Store(&published{})
+	if cfg.StaticPodPath != "" {
+		s.folder, s.listings[podspec.SourceFile] = newFolder(cfg), listing{err: errNotAsked}
+	}
+	if cfg.StaticPodURL != "" {
+		var err error
+		if s.endpoint, err = newEndpoint(cfg); err != nil {
+			return nil, err
+		}
+		s.listings[podspec.SourceHTTP] = listing{err: errNotAsked}
+	}
+	return s, nil
+}
+
+// Run delivers the whole set of pods of "file" and of "http", once it is known and on each change. A source that
+// cannot be read stands at its last good set or, without one, is not delivered. The pods are the receiver's.
+func (s *Static) Run(ctx context.Context, deliver func(source string, pods []*v1.Pod)) {
+	var followers sync.WaitGroup
+	defer followers.Wait()
+	files, answers := make(chan listing), make(chan listing)
+	for _, source := range sources {
+		if _, configured := s.listings[source]; !configured {
+			s.delivered[source] = nil
+			deliver(source, nil)
+		}
+	}
+	if len(s.listings) > 0 {
+		if s.foundSandboxes = s.previous.await(ctx); ctx.Err() != nil {
+			return
+		}
+	}
+	if s.folder != nil {
+		followers.Go(func() { s.folder.follow(ctx, files) })
+		s.receive(ctx, files, nil) // what was stored is no reason to act while the files are a moment away
+	}
+	if s.endpoint != nil {
+		followers.Go(func() { s.endpoint.follow(ctx, answers) })
+	}
+	for ctx.Err() == nil {
+		if s.update(ctx); ctx.Err() != nil {
+			return // an adoption may have been cut short
+		}
+		s.memory.save()
+		s.deliverChanges(deliver)
+		s.receive(ctx, files, answers)
+	}
+}
+
+func (s *Static) receive(ctx context.Context, files, answers <-chan listing) {
+	select {
+	case s.listings[podspec.SourceFile] = <-files:
+	case s.listings[podspec.SourceHTTP] = <-answers:
+	case <-ctx.Done():
+	}
+}
+
+// update brings the memory in line with the listings.
+func (s *Static) update(ctx context.Context) {
+	choice := choose(s.listings, s.memory.pods, s.memory.backups)
+	ctx, cancel := context.WithTimeout(ctx, mirrorPatience)
+	defer cancel()
+	records := map[string]*record{}
+	for name, pick := range choice.picks {
+		records[name] = s.identify(ctx, pick, s.memory.pods[name])
+	}
+	s.publish(choice.refusals, s.foundSandboxes.prune(s.listings, s.memory.pods))
+	s.memory.pods, s.memory.backups = records, choice.backups
+}
+
+func (s *Static) publish(refusals []Refusal, spared map[types.UID]bool) {
+	before := map[string]time.Time{}
+	for _, refusal := range s.Refused() {
+		before[refusal.Message] = refusal.Since
+	}
+	for i := range refusals {
+		refusal := &refusals[i]
+		if refusal.Since = before[refusal.Message]; refusal.Since.IsZero() {
+			refusal.Since = time.Now()
+			if s.memory.isOpen() { // a preview reports in its own way
+				slog.Warn("A static pod manifest is not in effect", "why", refusal.Message, "stillRunning", refusal.Pods)
+			}
+		}
+	}
+	s.published.Store(&published{refusals, spared})
+}
+
+func (s *Static) recordsOf(source string) (records []*record) {
+	for _, name := range slices.Sorted(maps.Keys(s.memory.pods)) {
+		if r := s.memory.pods[name]; r.Source == source {
+			records = append(records, r)
+		}
+	}
+	return records
+}
+
+func (s *Static) deliverChanges(deliver func(string, []*v1.Pod)) {
+	for _, source := range sources {
+		records := s.recordsOf(source)
+		last, deliveredBefore := s.delivered[source]
+		if deliveredBefore && slices.EqualFunc(last, records, (*record).samePod) {
+			continue
+		}
+		if s.listings[source].err != nil && len(records) == 0 && !deliveredBefore {
+			continue
+		}
+		s.delivered[source] = records
+		deliver(source, podsOf(records))
+	}
+}
+
+// Refused lists the manifests that are not in effect. The result must not be changed.
+func (s *Static) Refused() []Refusal { return s.published.Load().refusals }
+
+// Spared reports whether a pod in the runtime must be left alone although no source delivers it: another agent
+// started it, and a manifest that has been refused since the start may be its own.
+func (s *Static) Spared(uid types.UID) bool { return s.published.Load().spared[uid] }
+
+// Preview reads the sources once and changes nothing. A pod that would be adopted has its sandbox's UID.
+func Preview(ctx context.Context, cfg *config.Config, previous Previous) ([]*v1.Pod, []Refusal, error) {
+	s, err := configure(cfg, previous)
+	if err != nil {
+		return nil, nil, err
+	}
+	if s.foundSandboxes, err = previous.list(ctx); err != nil {
+		return nil, nil, err
+	}
+	if s.folder != nil {
+		s.listings[podspec.SourceFile] = s.folder.list()
+	}
+	if s.endpoint != nil {
+		s.listings[podspec.SourceHTTP] = s.endpoint.fetch(ctx)
+	}
+	s.update(ctx)
+	return podsOf(slices.Concat(s.recordsOf(podspec.SourceFile), s.recordsOf(podspec.SourceHTTP))), s.Refused(), nil
+}
+
+// ReadFile returns a file's pods as an agent on the node would run them. It also fails for a field that
+// admission would refuse on any node.
+func ReadFile(path, nodeName string) ([]*v1.Pod, error) {
+	file := readFile(path, nodeName)
+	if file.err != nil {
+		return nil, file.err
+	}
+	var records []*record
+	for _, defined := range file.pods {
+		if err := refusedField(path, defined.pod); err != nil {
+			return nil, err
+		}
+		records = append(records, newRecord(pick{podspec.SourceFile, file, defined}))
+	}
+	return podsOf(records), nil
+}
+
+func refusedField(origin string, pod *v1.Pod) error {
+	if path, why := admit.RefusedField(&pod.Spec); path != "" {
+		return fmt.Errorf("%s: %s is not supported: %s", origin, path, why)
+	}
+	return nil
+}
+
+var errNotAsked = errors.New("not read yet")
