@@ -46,7 +46,7 @@ func inWorld(t *testing.T, thresholds []machine.Threshold, story func(*world)) {
 			return func(context.Context) error { w.use(machine.NodeFSAvailable, what, 0); return nil }
 		}
 		e := New(cfg, &machine.Info{Thresholds: thresholds}, Parts{
-			Meter: w, Pods: w, Recorder: &w.Node, Evict: w.evict, ReclaimContainers: reclaim("containers"), ReclaimImages: reclaim("images"),
+			Meter: w, Pods: w, Recorder: &w.Pods, Evict: w.evict, ReclaimContainers: reclaim("containers"), ReclaimImages: reclaim("images"),
 			Pressure: func(conditions []v1.NodeConditionType) { w.note(fmt.Sprint(conditions)) },
 		})
 		ctx, cancel := context.WithCancel(t.Context())

@@ -30,7 +30,7 @@ func TestCheck(t *testing.T) {
 	}
 	object := func(text string) NodeInfo { return NodeInfo{Object: decode[v1.Node](t, text)} }
 	memory, disk := NodeInfo{Pressure: []v1.NodeConditionType{v1.NodeMemoryPressure}}, NodeInfo{Pressure: []v1.NodeConditionType{v1.NodeDiskPressure}}
-	unsafe, oldRuntime := Node{Host: Host{UnsafeSysctls: []string{"net.core.*", "kernel.sem", "vm.*"}}}, Node{Runtime: &runtimeapi.StatusResponse{}}
+	unsafe, oldRuntime := NodeInfo{Host: Host{UnsafeSysctls: []string{"net.core.*", "kernel.sem", "vm.*"}}}, NodeInfo{Runtime: &runtimeapi.StatusResponse{}}
 	oneHandler := NodeInfo{Runtime: &runtimeapi.StatusResponse{RuntimeHandlers: []*runtimeapi.RuntimeHandler{
 		{}, {Name: "other", Features: &runtimeapi.RuntimeHandlerFeatures{UserNamespaces: true}},
 	}}}
@@ -39,9 +39,9 @@ func TestCheck(t *testing.T) {
 		node            NodeInfo
 		reason, mention string
 	}{
-		{"spec: {nodeSelector: {a: b}, hostUsers: false}", Node{}, "", ""},
-		{"spec: {os: {name: windows}}", Node{}, ReasonOS, "spec.os.name"},
-		{"metadata: {labels: {kubernetes.io/os: windows}}", Node{}, ReasonOSLabel, ""},
+		{"spec: {nodeSelector: {a: b}, hostUsers: false}", NodeInfo{}, "", ""},
+		{"spec: {os: {name: windows}}", NodeInfo{}, ReasonOS, "spec.os.name"},
+		{"metadata: {labels: {kubernetes.io/os: windows}}", NodeInfo{}, ReasonOSLabel, ""},
 		{"spec: {nodeName: a}", object("metadata: {name: b}"), ReasonNodeName, ""},
 		{"spec: {nodeSelector: {a: b}}", object("metadata: {labels: {a: b}}"), "", ""},
 		{"spec: {nodeSelector: {a: b}}", object("{}"), ReasonNodeAffinity, ""},
@@ -49,7 +49,7 @@ func TestCheck(t *testing.T) {
 		{"spec: {tolerations: [{key: b, operator: Exists}]}", object(tainted), "", ""},
 		{"spec: {tolerations: [{key: b, operator: Gt, value: x}]}", object(tainted), ReasonTaint, ""},
 		{static, object(tainted), "", ""},
-		{static, Node{ShuttingDown: true}, ReasonShutdown, ""},
+		{static, NodeInfo{ShuttingDown: true}, ReasonShutdown, ""},
 
 		{"{}", memory, podspec.ReasonEvicted, "[MemoryPressure]"},
 		{"status: {qosClass: Burstable}", memory, "", ""},
@@ -58,19 +58,19 @@ func TestCheck(t *testing.T) {
 		{static, disk, "", ""},
 		{"spec: {priorityClassName: system-cluster-critical}", disk, "", ""},
 
-		{sysctl("kernel/shm_rmid_forced", ""), Node{}, "", ""},
-		{sysctl("kernel.shm_rmid_forced", "hostIPC: true"), Node{}, ReasonSysctl, "would change the node"},
-		{sysctl("net.ipv4.tcp_rmem", ""), Node{Host: Host{Kernel: "4.9.0-1-amd64"}}, ReasonSysctl, ""},
-		{sysctl("net.core.somaxconn", ""), Node{}, ReasonSysctl, "allowedUnsafeSysctls"},
+		{sysctl("kernel/shm_rmid_forced", ""), NodeInfo{}, "", ""},
+		{sysctl("kernel.shm_rmid_forced", "hostIPC: true"), NodeInfo{}, ReasonSysctl, "would change the node"},
+		{sysctl("net.ipv4.tcp_rmem", ""), NodeInfo{Host: Host{Kernel: "4.9.0-1-amd64"}}, ReasonSysctl, ""},
+		{sysctl("net.core.somaxconn", ""), NodeInfo{}, ReasonSysctl, "allowedUnsafeSysctls"},
 		{sysctl("net.core.somaxconn", ""), unsafe, "", ""},
 		{sysctl("net.core.somaxconn", "hostNetwork: true"), unsafe, ReasonSysctl, ""},
 		{sysctl("kernel.semx", ""), unsafe, ReasonSysctl, ""},
 		{sysctl("vm.swappiness", ""), unsafe, ReasonSysctl, ""},
 
-		{"spec: {containers: [{}], securityContext: {appArmorProfile: {type: RuntimeDefault}}}", Node{}, ReasonAppArmor, "not enabled"},
-		{"spec: {containers: [{securityContext: {appArmorProfile: {type: Unconfined}}}]}", Node{}, "", ""},
+		{"spec: {containers: [{}], securityContext: {appArmorProfile: {type: RuntimeDefault}}}", NodeInfo{}, ReasonAppArmor, "not enabled"},
+		{"spec: {containers: [{securityContext: {appArmorProfile: {type: Unconfined}}}]}", NodeInfo{}, "", ""},
 		{"{metadata: {annotations: {container.apparmor.security.beta.kubernetes.io/c: localhost/}}, spec: {containers: [{name: c}]}}",
-			Node{Host: Host{AppArmor: true}}, ReasonAppArmor, "empty"},
+			NodeInfo{Host: Host{AppArmor: true}}, ReasonAppArmor, "empty"},
 
 		{"spec: {securityContext: {supplementalGroupsPolicy: Strict}}", oldRuntime, ReasonGroupsPolicy, ""},
 		{"spec: {containers: [{volumeMounts: [{recursiveReadOnly: Enabled}]}]}", oldRuntime, ReasonUnsupported, "recursiveReadOnly"},
@@ -78,15 +78,15 @@ func TestCheck(t *testing.T) {
 		{"spec: {hostUsers: false}", oneHandler, ReasonUnsupported, "hostUsers"},
 		{"spec: {hostUsers: false, runtimeClassName: other}", oneHandler, "", ""},
 		{"spec: {volumes: [{image: {}}]}",
-			Node{Runtime: oldRuntime.Runtime, Object: decode[v1.Node](t, "status: {nodeInfo: {containerRuntimeVersion: 'containerd://1.6.20~ds1'}}")},
+			NodeInfo{Runtime: oldRuntime.Runtime, Object: decode[v1.Node](t, "status: {nodeInfo: {containerRuntimeVersion: 'containerd://1.6.20~ds1'}}")},
 			ReasonUnsupported, "image"},
 
-		{"spec: {volumes: [{}, {gitRepo: {}}]}", Node{}, ReasonUnsupported, "spec.volumes[1].gitRepo"},
-		{"spec: {volumes: [{secret: {items: [{user: 0}]}}]}", Node{}, ReasonUnsupported, "spec.volumes[0].secret.items[0].user"},
-		{"spec: {ephemeralContainers: [{volumeMounts: [{bindMountOptions: [noexec]}]}]}", Node{}, ReasonUnsupported, "bindMountOptions"},
-		{"spec: {containers: [{livenessProbe: {httpGet: {protocol: HTTP2}}}]}", Node{}, ReasonUnsupported, "livenessProbe.httpGet.protocol"},
-		{"spec: {containers: [{livenessProbe: {httpGet: {protocol: HTTP1}}}], securityContext: {windowsOptions: {runAsUserName: admin}}}", Node{}, "", ""},
-		{"spec: {hostUsers: false, hostNetwork: true}", Node{}, ReasonUnsupported, "hostNetwork"},
+		{"spec: {volumes: [{}, {gitRepo: {}}]}", NodeInfo{}, ReasonUnsupported, "spec.volumes[1].gitRepo"},
+		{"spec: {volumes: [{secret: {items: [{user: 0}]}}]}", NodeInfo{}, ReasonUnsupported, "spec.volumes[0].secret.items[0].user"},
+		{"spec: {ephemeralContainers: [{volumeMounts: [{bindMountOptions: [noexec]}]}]}", NodeInfo{}, ReasonUnsupported, "bindMountOptions"},
+		{"spec: {containers: [{livenessProbe: {httpGet: {protocol: HTTP2}}}]}", NodeInfo{}, ReasonUnsupported, "livenessProbe.httpGet.protocol"},
+		{"spec: {containers: [{livenessProbe: {httpGet: {protocol: HTTP1}}}], securityContext: {windowsOptions: {runAsUserName: admin}}}", NodeInfo{}, "", ""},
+		{"spec: {hostUsers: false, hostNetwork: true}", NodeInfo{}, ReasonUnsupported, "hostNetwork"},
 	} {
 		got := Check(decode[v1.Pod](t, c.pod), c.node)
 		if got == nil {
@@ -117,7 +117,7 @@ func TestCheckResize(t *testing.T) {
 		{"{requests: {memory: 1Gi}}", "{requests: {memory: 2Gi}}", Host{Swap: true}, "swap"},
 		{"{requests: {memory: 1Gi}}", "{requests: {memory: 2Gi}}" + restarting, Host{Swap: true}, ""},
 	} {
-		node := Node{Host: c.host, Object: decode[v1.Node](t, "status: {allocatable: {cpu: 4, memory: 4Gi}}")}
+		node := NodeInfo{Host: c.host, Object: decode[v1.Node](t, "status: {allocatable: {cpu: 4, memory: 4Gi}}")}
 		if got := CheckResize(pod(c.from), pod(c.to), node); !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%s to %s: got %q, want %q", c.from, c.to, got, c.want)
 		}

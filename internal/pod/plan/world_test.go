@@ -35,7 +35,7 @@ var epoch = time.Unix(1_000_000, 0)
 func newWorld(t *testing.T) *world {
 	return &world{t: t, now: epoch, held: map[Kind]bool{}, seen: Observed{
 		RuntimeKnown: true, Steps: map[Key]*Progress{},
-		Node: Node{RuntimeName: "cri", IPs: []string{"192.0.2.1"}, MaxBackOff: 5 * time.Minute},
+		Node: NodeState{RuntimeName: "cri", IPs: []string{"192.0.2.1"}, MaxBackOff: 5 * time.Minute},
 	}}
 }
 
