@@ -16,3 +16,22 @@ const (
 	VolumeVanished      Cause = "VolumeVanished" // it was set up, and is no longer whole
 	DriverNotRegistered Cause = "DriverNotRegistered"
 )
+
+// Causes that lie in an image or its registry.
+const (
+	ImageNameInvalid    Cause = "ImageNameInvalid"
+	ImageNotOnNode      Cause = "ImageNotOnNode" // and its policy forbids a pull
+	ImageNotFound       Cause = "ImageNotFound"
+	ImageWrongPlatform  Cause = "ImageWrongPlatform"
+	RegistryDenied      Cause = "RegistryDenied"
+	RegistryRateLimited Cause = "RegistryRateLimited"
+	RegistryUnreachable Cause = "RegistryUnreachable"
+)
+
+// Causes that lie in the node.
+const (
+	DiskFull            Cause = "DiskFull"
+	FilesBusy           Cause = "FilesBusy" // some process holds what is to be unmounted or removed
+	NetworkPluginFailed Cause = "NetworkPluginFailed"
+	RuntimeUnavailable  Cause = "RuntimeUnavailable" // the call did not reach it, or it went away before it answered
+)

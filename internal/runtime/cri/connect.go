@@ -81,9 +81,6 @@ func operation(method string) string {
 	return name.(string)
 }
 
-// Describe gives the runtime's own words for an error, without gRPC's wrapping.
-func Describe(err error) string { return status.Convert(err).Message() }
-
 // CgroupDriver asks the runtime, since the two must agree. One that is too old to say gets the configured driver.
 func CgroupDriver(ctx context.Context, client runtimeapi.RuntimeServiceClient, configured string) (string, error) {
 	reply, err := within(ctx, func(ctx context.Context) (*runtimeapi.RuntimeConfigResponse, error) {

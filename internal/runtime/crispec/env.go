@@ -60,7 +60,7 @@ func Environment(node *NodeSettings, pod Pod, c *v1.Container, sources EnvSource
 		if variable.Value == "" && variable.ValueFrom != nil {
 			found, err := sources.single(node, pod, c, variable.ValueFrom)
 			if err != nil {
-				return nil, misconfigured("%v", err)
+				return nil, podspec.ProblemOf(err, ReasonContainer)
 			}
 			if found == nil {
 				continue
@@ -93,13 +93,13 @@ func (s EnvSources) whole(from v1.EnvFromSource) (map[string]string, error) {
 		if configMap := s.ConfigMaps[ref.Name]; configMap != nil {
 			return configMap.Data, nil
 		}
-		return nil, unlessOptional(ref.Optional, "configmap %q not found", ref.Name)
+		return nil, unlessOptional(ref.Optional, missingObject(podspec.OnConfigMap, ref.Name))
 	}
 	values := map[string]string{}
 	if ref := from.SecretRef; ref != nil {
 		secret := s.Secrets[ref.Name]
 		if secret == nil {
-			return nil, unlessOptional(ref.Optional, "secret %q not found", ref.Name)
+			return nil, unlessOptional(ref.Optional, missingObject(podspec.OnSecret, ref.Name))
 		}
 		for key, value := range secret.Data {
 			values[key] = string(value)
@@ -130,46 +130,56 @@ func (s EnvSources) single(node *NodeSettings, pod Pod, c *v1.Container, from *v
 func (s EnvSources) configMapKey(namespace string, ref *v1.ConfigMapKeySelector) (*string, error) {
 	configMap := s.ConfigMaps[ref.Name]
 	if configMap == nil {
-		return nil, unlessOptional(ref.Optional, "configmap %q not found", ref.Name)
+		return nil, unlessOptional(ref.Optional, missingObject(podspec.OnConfigMap, ref.Name))
 	}
 	if value, ok := configMap.Data[ref.Key]; ok {
 		return &value, nil
 	}
-	return nil, unlessOptional(ref.Optional, "couldn't find key %s in ConfigMap %s/%s", ref.Key, namespace, ref.Name)
+	return nil, unlessOptional(ref.Optional, missingKey(podspec.OnConfigMap, namespace, ref.Name, ref.Key))
 }
 
 func (s EnvSources) secretKey(namespace string, ref *v1.SecretKeySelector) (*string, error) {
 	secret := s.Secrets[ref.Name]
 	if secret == nil {
-		return nil, unlessOptional(ref.Optional, "secret %q not found", ref.Name)
+		return nil, unlessOptional(ref.Optional, missingObject(podspec.OnSecret, ref.Name))
 	}
 	if value, ok := secret.Data[ref.Key]; ok {
 		return new(string(value)), nil
 	}
-	return nil, unlessOptional(ref.Optional, "couldn't find key %s in Secret %s/%s", ref.Key, namespace, ref.Name)
+	return nil, unlessOptional(ref.Optional, missingKey(podspec.OnSecret, namespace, ref.Name, ref.Key))
 }
 
 func (s EnvSources) fileKey(ref *v1.FileKeySelector) (*string, error) {
 	file := fmt.Sprintf("env file %q of volume %q", ref.Path, ref.VolumeName)
 	content, ok := s.Files[EnvFile{ref.VolumeName, ref.Path}]
 	if !ok {
-		return nil, unlessOptional(ref.Optional, "%s not found", file)
+		return nil, unlessOptional(ref.Optional, misconfigured("%s not found", file))
 	}
 	value, found, err := envFileValue(content, ref.Key)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", file, err)
 	case !found:
-		return nil, unlessOptional(ref.Optional, "environment variable key %q not found in %s", ref.Key, file)
+		return nil, unlessOptional(ref.Optional, misconfigured("environment variable key %q not found in %s", ref.Key, file))
 	}
 	return &value, nil
 }
 
-func unlessOptional(optional *bool, format string, args ...any) error {
+func missingObject(kind podspec.DependencyKind, name string) *podspec.Problem {
+	object := podspec.Dependency{Kind: kind, Name: name}
+	return podspec.Awaiting(object, podspec.ObjectMissing, "%s %q not found", strings.ToLower(string(kind)), name)
+}
+
+func missingKey(kind podspec.DependencyKind, namespace, name, key string) *podspec.Problem {
+	object := podspec.Dependency{Kind: kind, Name: name}
+	return podspec.Awaiting(object, podspec.KeyMissing, "couldn't find key %s in %s %s/%s", key, kind, namespace, name)
+}
+
+func unlessOptional(optional *bool, missing *podspec.Problem) error {
 	if ptr.Deref(optional, false) {
 		return nil
 	}
-	return misconfigured(format, args...)
+	return podspec.ProblemOf(missing, ReasonContainer)
 }
 
 func fieldValue(node *NodeSettings, pod Pod, fieldPath string) (string, error) {

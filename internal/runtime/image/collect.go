@@ -19,6 +19,7 @@ import (
 	"cleat/internal/base/sched"
 	"cleat/internal/config"
 	"cleat/internal/pod/podview"
+	"cleat/internal/runtime/cri"
 )
 
 const (
@@ -124,7 +125,7 @@ func (c *Collector) pass(ctx context.Context, wanted uint64) (freed uint64, err 
 			continue
 		}
 		if _, err := c.images.RemoveImage(ctx, &runtimeapi.RemoveImageRequest{Image: &runtimeapi.ImageSpec{Image: id}}); err != nil {
-			failures = append(failures, fmt.Errorf("removing image %s: %s", id, describe(err)))
+			failures = append(failures, fmt.Errorf("removing image %s: %s", id, cri.Describe(err)))
 			continue
 		}
 		slog.Info("Removed an unused image", "id", id, "tags", image.GetRepoTags(), "bytes", image.GetSize(), "reason", reason)

@@ -12,12 +12,13 @@ import (
 	"time"
 
 	"github.com/distribution/reference"
-	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/config"
+	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
+	"cleat/internal/runtime/cri"
 	"cleat/internal/runtime/crispec"
 	"cleat/internal/runtime/image/credential"
 )
@@ -121,11 +122,13 @@ func (m *Manager) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, sand
 func (m *Manager) ensure(ctx context.Context, r request, given string, policy v1.PullPolicy) (*runtimeapi.Image, error) {
 	var err error
 	if r.name, err = parseName(given); err != nil {
-		return nil, m.fail(ctx, &r, "InspectFailed", podspec.Problemf("InvalidImageName", "Failed to apply default image tag %q: %v", given, err))
+		return nil, m.fail(ctx, &r, "InspectFailed", &podspec.Problem{
+			Reason: "InvalidImageName", Cause: podspec.ImageNameInvalid, Message: fmt.Sprintf("Failed to apply default image tag %q: %v", given, err),
+		})
 	}
 	present, err := m.status(ctx, r.spec(r.tagged))
 	if err != nil {
-		return nil, m.fail(ctx, &r, "InspectFailed", podspec.Problemf("ImageInspectError", "Failed to inspect image %q: %s", given, describe(err)))
+		return nil, m.fail(ctx, &r, "InspectFailed", failure("ImageInspectError", "inspect", given, err))
 	}
 	credentials := sync.OnceValue(func() []credential.Credential { return m.credentials.Find(ctx, r.pod, r.repository) })
 	if present != nil && policy != v1.PullAlways && m.access.allows(present, r.name, credentials) {
@@ -135,7 +138,9 @@ func (m *Manager) ensure(ctx context.Context, r request, given string, policy v1
 	}
 	if policy == v1.PullNever {
 		// The same words for an image that the pod may not use, so that it learns nothing of other pods' images.
-		return nil, m.fail(ctx, &r, "ErrImageNeverPull", podspec.Problemf("ErrImageNeverPull", "Container image %q is not present with pull policy of Never", given))
+		return nil, m.fail(ctx, &r, "ErrImageNeverPull", &podspec.Problem{
+			Reason: "ErrImageNeverPull", Cause: podspec.ImageNotOnNode, Message: fmt.Sprintf("Container image %q is not present with pull policy of Never", given),
+		})
 	}
 	return m.pull(ctx, &r, present, credentials())
 }
@@ -161,7 +166,11 @@ func (m *Manager) use(id string, now time.Time) {
 	m.lastUsed[id] = now
 }
 
-// describe leaves out gRPC's wrapping, which tells a user nothing.
-func describe(err error) string { return status.Convert(err).Message() }
+// failure describes an error of the runtime's image service.
+func failure(reason, doing, image string, err error) *podspec.Problem {
+	problem := cri.Diagnose(plan.PullImage, err)
+	problem.Reason, problem.Message = reason, fmt.Sprintf("Failed to %s image %q: %s", doing, image, problem.Message)
+	return problem
+}
 
 var errVanished = errors.New("the runtime no longer has the image that it pulled")

@@ -1,8 +1,8 @@
 package image
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -12,7 +12,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
+	"cleat/internal/runtime/cri"
 	"cleat/internal/runtime/image/credential"
 )
 
@@ -33,7 +35,7 @@ func (m *Manager) pull(ctx context.Context, r *request, before *runtimeapi.Image
 		return m.fetch(ctx, r, before, credentials)
 	})
 	if err != nil {
-		return nil, m.fail(ctx, r, "Failed", podspec.Problemf("ErrImagePull", "Failed to pull image %q: %s", r.given, describe(err)))
+		return nil, m.fail(ctx, r, "Failed", failure(plan.ReasonPullError, "pull", r.given, err))
 	}
 	waited := time.Since(asked)
 	m.events.Pod(r.pod, r.container, v1.EventTypeNormal, "Pulled", fmt.Sprintf(
@@ -75,6 +77,7 @@ func (m *Manager) tryEach(ctx context.Context, r *request, credentials []credent
 		credentials = []credential.Credential{{}}
 	}
 	var failures []string
+	var cause podspec.Cause
 	for _, c := range credentials {
 		call := &runtimeapi.PullImageRequest{Image: r.spec(r.tagged), SandboxConfig: r.sandbox.GetConfig()}
 		if c.Login != (credential.Login{}) {
@@ -82,8 +85,13 @@ func (m *Manager) tryEach(ctx context.Context, r *request, credentials []credent
 		}
 		reply, err := m.images.PullImage(ctx, call)
 		if err != nil {
-			if failure := describe(err); !slices.Contains(failures, failure) {
-				failures = append(failures, failure)
+			problem := cri.Diagnose(plan.PullImage, err)
+			if !slices.Contains(failures, problem.Message) {
+				failures = append(failures, problem.Message)
+			}
+			// That one login is denied says little if another got further.
+			if cause == "" || cause == podspec.RegistryDenied {
+				cause = cmp.Or(problem.Cause, cause)
 			}
 			continue
 		}
@@ -93,7 +101,7 @@ func (m *Manager) tryEach(ctx context.Context, r *request, credentials []credent
 		}
 		return image, c, err
 	}
-	return nil, credential.Credential{}, errors.New(strings.Join(failures, "; "))
+	return nil, credential.Credential{}, &podspec.Problem{Cause: cause, Message: strings.Join(failures, "; ")}
 }
 
 // restrictLeftover closes to all pods an image that a failed or interrupted pull may have brought all the same.
