@@ -16,9 +16,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
 
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
 	"cleat/internal/config"
 	"cleat/internal/host/machine"
 	"cleat/internal/pod/podspec"
@@ -159,20 +160,10 @@ func (e *Evictor) publish(j *judge, first bool) {
 
 // findImages asks until the runtime answers. The node's conditions already tell of a runtime that does not.
 func (e *Evictor) findImages(ctx context.Context) {
-	for pause := time.Second; e.parts.Meter.FindImages(ctx) != nil; pause = min(2*pause, slowestSample) {
-		if !sleep(ctx, wait.Jitter(pause, 0.2)) {
+	for failures := 1; e.parts.Meter.FindImages(ctx) != nil; failures++ {
+		if !sched.Sleep(ctx, sched.Jitter(retry.Delay(failures, time.Second, slowestSample))) {
 			return
 		}
 	}
 	e.resample()
-}
-
-// sleep reports whether the time passed before the context ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/base/paths"
+	"cleat/internal/base/sched"
 	"cleat/internal/config"
 	"cleat/internal/host/machine"
 	"cleat/internal/pod/podspec"
@@ -132,7 +133,7 @@ func (w *world) Use(ctx context.Context, pod *podview.Pod, signal machine.Signal
 	}
 	w.mu.Unlock()
 	if onDisk(signal) {
-		sleep(ctx, scanTime)
+		sched.Sleep(ctx, scanTime)
 	}
 	return use
 }

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
 	"cleat/internal/stats"
@@ -73,7 +74,7 @@ func excess(pod *v1.Pod, storage stats.Storage) (signal, message string) {
 
 // enforceLimits evicts pods that exceed their own storage limits. It sleeps for as long as no pod has any.
 func (e *Evictor) enforceLimits(ctx context.Context) {
-	for rest := scanPeriod; sleep(ctx, rest); {
+	for rest := scanPeriod; sched.Sleep(ctx, rest); {
 		changed := e.parts.Pods.Changed()
 		began, scanned := time.Now(), false
 		for _, pod := range e.parts.Pods.All() {

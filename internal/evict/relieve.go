@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"cleat/internal/base/metrics"
+	"cleat/internal/base/sched"
 	"cleat/internal/host/machine"
 	"cleat/internal/pod/podspec"
 )
@@ -47,7 +48,7 @@ func (e *Evictor) relieve(ctx context.Context, g Gauge) {
 		}
 	}
 	slog.Debug("No pod can be evicted", "signal", g.Signal, "available", g.Available, "threshold", g.Limit())
-	sleep(ctx, idleSamples*kinds[g.Signal].fastestSample)
+	sched.Sleep(ctx, idleSamples*kinds[g.Signal].fastestSample)
 }
 
 // reclaim frees disk space that no pod needs, and reports whether the signal is still low.

@@ -9,8 +9,10 @@ import (
 	"log/slog"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
 )
 
 // The types of plugin.
@@ -44,9 +46,9 @@ type Handler interface {
 	Deregister(ctx context.Context, plugin Info)
 }
 
-// attend registers the plugin behind a socket, and deregisters it when present ends.
-func (w *Watcher) attend(agent, present context.Context, socket string) {
-	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
+// keepRegistered registers the plugin behind a socket, and deregisters it when present ends.
+func (w *Watcher) keepRegistered(agent, present context.Context, socket string) {
+	for failures := 1; ; failures++ {
 		handler, info, err := w.register(present, socket)
 		if err == nil {
 			slog.Info("Registered a plugin", "name", info.Name, "socket", socket)
@@ -56,12 +58,11 @@ func (w *Watcher) attend(agent, present context.Context, socket string) {
 			}
 			return
 		}
-		if delay > time.Second && delay < lastRetry && present.Err() == nil {
+		delay := retry.Delay(failures, firstRetry, lastRetry)
+		if worthTelling := delay > time.Second && delay < lastRetry; worthTelling && present.Err() == nil {
 			slog.Warn("Cannot register a plugin", "socket", socket, "err", err)
 		}
-		select {
-		case <-time.After(wait.Jitter(delay, 0.2)):
-		case <-present.Done():
+		if !sched.Sleep(present, sched.Jitter(delay)) {
 			return
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fsnotify/fsnotify"
+	"cleat/internal/base/dirwatch"
 )
 
 // pollPeriod applies only while the kernel will not watch for us.
@@ -27,55 +27,44 @@ func NewWatcher(root string, handlers map[string]Handler) *Watcher {
 	return &Watcher{filepath.Join(root, "plugins_registry"), handlers}
 }
 
-// attendant is the goroutine of one socket.
-type attendant struct {
+// registrar is the goroutine of one socket.
+type registrar struct {
 	socket fs.FileInfo // nil once it is gone
 	leave  context.CancelFunc
 	done   chan struct{}
 }
 
-func (a *attendant) dismiss() {
-	a.socket = nil
-	a.leave()
+func (r *registrar) stop() {
+	r.socket = nil
+	r.leave()
 }
 
 // Run returns when the context has ended and no handler is being called.
 func (w *Watcher) Run(ctx context.Context) {
-	var events <-chan fsnotify.Event
-	var overflows <-chan error
-	watch := func(string) error { return fsnotify.ErrClosed }
-	if notifier, err := fsnotify.NewWatcher(); err == nil {
-		defer notifier.Close()
-		events, overflows, watch = notifier.Events, notifier.Errors, notifier.Add
-	} else {
+	folders, err := dirwatch.New()
+	if err != nil {
 		slog.Warn("Cannot watch for plugins; they will be noticed late", "every", pollPeriod, "err", err)
 	}
+	defer folders.Close()
 	var running sync.WaitGroup
 	defer running.Wait()
-	attendants := map[string]*attendant{}
-	for {
-		sockets, watched := w.scan(watch)
-		w.reconcile(ctx, &running, attendants, sockets)
+	registrars := map[string]*registrar{}
+	for ctx.Err() == nil {
+		sockets, watched := w.scan(folders)
+		w.reconcile(ctx, &running, registrars, sockets)
 		var poll <-chan time.Time
 		if !watched {
 			poll = time.After(pollPeriod)
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-poll:
-		case <-overflows:
-		case event := <-events:
-			// A new socket can get the old one's inode and, within a tick of the kernel's clock, its time.
-			if a := attendants[event.Name]; a != nil && event.Has(fsnotify.Remove) {
-				a.dismiss()
-			}
+		// A new socket can get the old one's inode and, within a tick of the kernel's clock, its time.
+		if change, _ := folders.Next(ctx, poll); change.Removed && registrars[change.Path] != nil {
+			registrars[change.Path].stop()
 		}
 	}
 }
 
 // scan watches each folder before it reads it, so that nothing falls between the two.
-func (w *Watcher) scan(watch func(string) error) (sockets map[string]fs.FileInfo, watched bool) {
+func (w *Watcher) scan(folders dirwatch.Watcher) (sockets map[string]fs.FileInfo, watched bool) {
 	sockets, watched = map[string]fs.FileInfo{}, os.MkdirAll(w.dir, 0o750) == nil
 	_ = filepath.WalkDir(w.dir+"/", func(path string, entry fs.DirEntry, err error) error {
 		switch {
@@ -86,7 +75,7 @@ func (w *Watcher) scan(watch func(string) error) (sockets map[string]fs.FileInfo
 				return filepath.SkipDir
 			}
 		case entry.IsDir():
-			watched = watch(path) == nil && watched
+			watched = folders.Add(path) && watched
 		default:
 			if info, err := os.Stat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
 				sockets[path] = info
@@ -97,31 +86,31 @@ func (w *Watcher) scan(watch func(string) error) (sockets map[string]fs.FileInfo
 	return sockets, watched
 }
 
-func (w *Watcher) reconcile(ctx context.Context, running *sync.WaitGroup, attendants map[string]*attendant, sockets map[string]fs.FileInfo) {
-	for path, a := range attendants {
-		if now := sockets[path]; !os.SameFile(a.socket, now) || !a.socket.ModTime().Equal(now.ModTime()) {
-			a.dismiss()
+func (w *Watcher) reconcile(ctx context.Context, running *sync.WaitGroup, registrars map[string]*registrar, sockets map[string]fs.FileInfo) {
+	for path, r := range registrars {
+		if now := sockets[path]; !os.SameFile(r.socket, now) || !r.socket.ModTime().Equal(now.ModTime()) {
+			r.stop()
 		}
 		select {
-		case <-a.done:
-			delete(attendants, path)
+		case <-r.done:
+			delete(registrars, path)
 		default:
 		}
 	}
 	for path, socket := range sockets {
-		before := attendants[path]
+		before := registrars[path]
 		if before != nil && before.socket != nil {
 			continue
 		}
 		present, leave := context.WithCancel(ctx)
-		a := &attendant{socket, leave, make(chan struct{})}
-		attendants[path] = a
+		r := &registrar{socket, leave, make(chan struct{})}
+		registrars[path] = r
 		running.Go(func() {
-			defer close(a.done)
+			defer close(r.done)
 			if before != nil {
 				<-before.done
 			}
-			w.attend(ctx, present, path)
+			w.keepRegistered(ctx, present, path)
 		})
 	}
 }

@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/staticpod/manifest"
 )
@@ -40,22 +42,16 @@ type foundSandboxes struct {
 }
 
 func (p Previous) await(ctx context.Context) foundSandboxes {
-	for delay := 50 * time.Millisecond; ; delay = min(2*delay, time.Second) {
-		if h, err := p.list(ctx); err == nil || !pause(ctx, delay) {
-			return h
+	for failures := 1; ; failures++ {
+		delay := retry.Delay(failures, 50*time.Millisecond, time.Second)
+		if found, err := p.list(ctx); err == nil || !pause(ctx, delay) {
+			return found
 		}
 	}
 }
 
-// pause reports whether the context outlasted it.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(wait.Jitter(d, 0.1)):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
+// pause reports whether the context outlasted it. It adds little, since httpCheckFrequency is a promise.
+func pause(ctx context.Context, d time.Duration) bool { return sched.Sleep(ctx, wait.Jitter(d, 0.1)) }
 
 func (p Previous) list(ctx context.Context) (foundSandboxes, error) {
 	h := foundSandboxes{map[string]*runtimeapi.PodSandbox{}, map[string]map[string]bool{}}

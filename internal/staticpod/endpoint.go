@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"time"
 
+	"cleat/internal/base/retry"
 	"cleat/internal/base/yamlfile"
 	"cleat/internal/config"
 )
@@ -60,10 +61,11 @@ func (e *endpoint) checkRedirect(next *http.Request, via []*http.Request) error 
 }
 
 func (e *endpoint) follow(ctx context.Context, listings chan<- listing) {
-	for retry := time.Second; ; {
+	for failures := 0; ; {
 		l, delay := e.fetch(ctx), e.period
 		if l.err != nil { // at boot the network often comes up a moment after the agent
-			delay, retry = min(retry, e.period), min(2*retry, e.period)
+			failures++
+			delay = retry.Delay(failures, time.Second, e.period)
 		}
 		select {
 		case listings <- l:

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fsnotify/fsnotify"
 	"golang.org/x/sys/unix"
 
+	"cleat/internal/base/dirwatch"
 	"cleat/internal/base/yamlfile"
 	"cleat/internal/config"
 )
@@ -53,67 +53,36 @@ func newFolder(cfg *config.Config) *folder {
 // follow lists the folder whenever the kernel reports a change, and once a period for the changes that it does not:
 // those behind a link, or on a network file system.
 func (f *folder) follow(ctx context.Context, listings chan<- listing) {
-	var events <-chan fsnotify.Event
-	var overflows <-chan error
-	watcher, err := fsnotify.NewWatcher()
-	if err == nil {
-		defer watcher.Close()
-		events, overflows = watcher.Events, watcher.Errors
-	} else {
+	watcher, err := dirwatch.New()
+	if err != nil {
 		slog.Warn("Cannot watch for static pod manifests; changes will be noticed late", "every", f.period, "err", err)
 	}
-	for {
-		if watcher != nil {
-			f.watch(watcher)
-		}
+	defer watcher.Close()
+	for ctx.Err() == nil {
+		watcher.MoveTo(f.path)
 		select {
 		case listings <- f.list():
+			f.settle(ctx, watcher)
 		case <-ctx.Done():
-			return
-		}
-		if !f.settle(ctx, events, overflows) {
-			return
 		}
 	}
 }
 
-// watch follows the folder or, while there is none, the nearest one above it.
-func (f *folder) watch(watcher *fsnotify.Watcher) {
-	dir := f.path
-	for !isDir(dir) && dir != filepath.Dir(dir) {
-		dir = filepath.Dir(dir)
-	}
-	for _, watched := range watcher.WatchList() {
-		if watched != dir {
-			_ = watcher.Remove(watched) // it may be gone already
-		}
-	}
-	_ = watcher.Add(dir) // the periodic check covers for it, and reports a folder that cannot be read
-}
-
-func isDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
-}
-
-// settle returns when it is time to list again, or false when the context ends.
-func (f *folder) settle(ctx context.Context, events <-chan fsnotify.Event, overflows <-chan error) bool {
+// settle returns when it is time to list again, or the context ends.
+func (f *folder) settle(ctx context.Context, watcher dirwatch.Watcher) {
 	due := time.NewTimer(f.period)
 	defer due.Stop()
 	var latest time.Time
 	for {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-due.C:
-			return true
-		case <-overflows:
+		switch change, changed := watcher.Next(ctx, due.C); {
+		case !changed:
+			return
+		case change.Overflow:
 			clear(f.cache)
-		case event := <-events:
-			if filepath.Dir(event.Name) != f.path && !strings.HasPrefix(f.path+"/", event.Name+"/") {
-				continue
-			}
-			delete(f.cache, event.Name) // two writes in one tick of the kernel's clock leave the same stamp
+		case filepath.Dir(change.Path) == f.path, strings.HasPrefix(f.path+"/", change.Path+"/"):
+			delete(f.cache, change.Path) // two writes in one tick of the kernel's clock leave the same stamp
+		default:
+			continue
 		}
 		if latest.IsZero() {
 			latest = time.Now().Add(settleLimit)

@@ -24,3 +24,16 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 		return true
 	}
 }
+
+// Poll is for what takes a moment and gives no notice. It asks done at once, then after a millisecond and ever
+// less often, and reports whether the answer was yes before the patience ran out or the context ended.
+func Poll(ctx context.Context, patience time.Duration, done func() bool) bool {
+	for attempt := 1; !done(); attempt++ {
+		pause := retry.Delay(attempt, time.Millisecond, patience)
+		if pause <= 0 || !Sleep(ctx, pause) {
+			return false
+		}
+		patience -= pause
+	}
+	return true
+}

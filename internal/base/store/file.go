@@ -7,7 +7,10 @@ import (
 	"path/filepath"
 )
 
-const temporarySuffix = ".tmp"
+const (
+	temporarySuffix = ".tmp"
+	damagedSuffix   = ".damaged"
+)
 
 // WriteFile replaces a file so that a crash or a power cut leaves the old content or the new, never a mixture.
 func WriteFile(path string, content []byte, mode fs.FileMode) error {
@@ -29,3 +32,6 @@ func WriteFile(path string, content []byte, mode fs.FileMode) error {
 	}
 	return errors.Join(dir.Sync(), dir.Close())
 }
+
+// SetAside moves a damaged file out of the way, to where a person can still look at it.
+func SetAside(path string) error { return os.Rename(path, path+damagedSuffix) }

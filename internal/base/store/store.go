@@ -14,10 +14,7 @@ import (
 	"strings"
 )
 
-const (
-	suffix        = ".json"
-	damagedSuffix = ".damaged"
-)
+const suffix = ".json"
 
 // ErrNewer means that a later release wrote the record. Going on without it could undo a decision.
 var ErrNewer = errors.New("written by a newer release of cleat")
@@ -93,12 +90,23 @@ func (t *Table[T]) Load() (records map[string]T, damaged []error, err error) {
 		case errors.Is(err, ErrNewer):
 			return nil, nil, fmt.Errorf("%s: %w", path, err)
 		case err != nil:
-			damaged = append(damaged, errors.Join(fmt.Errorf("%s: %w", path, err), os.Rename(path, path+damagedSuffix)))
+			damaged = append(damaged, errors.Join(fmt.Errorf("%s: %w", path, err), SetAside(path)))
 		default:
 			records[key] = value
 		}
 	}
 	return records, damaged, nil
+}
+
+// RemoveDamaged deletes the files that Load has set aside.
+func (t *Table[T]) RemoveDamaged() error {
+	entries, err := os.ReadDir(t.dir)
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name(), damagedSuffix) {
+			err = errors.Join(err, os.Remove(filepath.Join(t.dir, entry.Name())))
+		}
+	}
+	return err
 }
 
 func (t *Table[T]) decode(content []byte) (value T, err error) {

@@ -158,7 +158,7 @@ func (s *survey) checkPod(pod *v1.Pod, runs bool) bool {
 func (s *survey) checkVolumes(ctx context.Context, pod *v1.Pod) bool {
 	// Resolve only reads, and needs no more than a client for a pod that has started.
 	resolver, before := &persistent.Manager{Options: persistent.Options{Client: s.client}}, len(s.Findings)
-	started := slices.ContainsFunc(pod.Status.ContainerStatuses, func(status v1.ContainerStatus) bool { return status.ContainerID != "" })
+	started := podspec.HasStarted(pod)
 	for _, volume := range pod.Spec.Volumes {
 		if !started || !persistent.Handles(&volume) {
 			continue

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/host/cgroup"
 )
 
@@ -161,12 +163,11 @@ func mountUnified() error {
 
 func removeCgroups(dirs []string) (err error) {
 	for _, dir := range dirs {
-		failure := removeCgroup(dir)
-		// Killed processes take a moment to leave.
-		for pause := time.Millisecond; failure != nil && pause < 5*time.Second; pause *= 2 {
-			time.Sleep(pause)
+		var failure error
+		sched.Poll(context.Background(), 8*time.Second, func() bool { // killed processes take a moment to leave
 			failure = removeCgroup(dir)
-		}
+			return failure == nil
+		})
 		err = errors.Join(err, failure)
 	}
 	return err

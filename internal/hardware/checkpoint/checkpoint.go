@@ -82,7 +82,7 @@ func read[T any](f *file) (value T, err error) {
 	if err := json.Unmarshal(f.content, &value); err != nil {
 		slog.Warn("Set a damaged checkpoint aside", "file", f.path, "err", err)
 		f.content = nil
-		return *new(T), os.Rename(f.path, f.path+".damaged")
+		return *new(T), store.SetAside(f.path)
 	}
 	return value, nil
 }

@@ -41,7 +41,7 @@ func (m *Manager) load(root string) error {
 	if err != nil {
 		// The running pods' claims are prepared again, which drivers must bear.
 		slog.Warn("Set a damaged record of resource claims aside", "file", m.file, "err", err)
-		return os.Rename(m.file, m.file+".damaged")
+		return store.SetAside(m.file)
 	}
 	for _, c := range claims {
 		if c != nil && len(c.PodUIDs) > 0 {

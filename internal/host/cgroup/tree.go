@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"cleat/internal/base/sched"
 )
 
 // managed lists the controllers under which the upstream kubelet must find a pod, or it kills the pod's containers.
@@ -93,21 +96,14 @@ func (g Group) inheritCPUs() error {
 
 // remove deletes the group from every tree, with whatever a runtime has left in it.
 func (g Group) remove(ctx context.Context) error {
-	const lastPause = 2 * time.Second
 	for _, tree := range g.h.trees {
-		for pause := time.Millisecond; ; pause *= 2 {
-			err := removeTree(g.dir(tree))
-			if err == nil {
-				break
-			}
-			if pause > lastPause {
-				return err
-			}
-			select {
-			case <-ctx.Done():
-				return ctx.Err()
-			case <-time.After(pause): // killed processes take a moment to leave
-			}
+		var err error
+		removed := sched.Poll(ctx, 2*time.Second, func() bool { // killed processes take a moment to leave
+			err = removeTree(g.dir(tree))
+			return err == nil
+		})
+		if !removed {
+			return cmp.Or(ctx.Err(), err)
 		}
 	}
 	return nil

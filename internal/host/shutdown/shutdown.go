@@ -12,8 +12,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
 	"cleat/internal/config"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
@@ -49,8 +50,7 @@ func Run(ctx context.Context, cfg *config.Config, parts Parts) {
 	if len(w.stages) == 0 || cfg.Embedded {
 		return
 	}
-	retry := wait.Backoff{Duration: time.Second, Factor: 2, Jitter: 0.2, Steps: 8, Cap: 2 * time.Minute}
-	for {
+	for failures := 1; ; failures++ {
 		s, err := connect(ctx, w.stages.longest())
 		if err == nil {
 			err = w.watch(ctx, s)
@@ -60,10 +60,7 @@ func Run(ctx context.Context, cfg *config.Config, parts Parts) {
 			return
 		}
 		slog.Warn("Pods will not be stopped gracefully at shutdown until logind answers", "error", err)
-		select {
-		case <-ctx.Done():
-		case <-time.After(retry.Step()):
-		}
+		sched.Sleep(ctx, sched.Jitter(retry.Delay(failures, time.Second, 2*time.Minute)))
 	}
 }
 

@@ -86,12 +86,8 @@ func load[T any](dir string) (*store.Table[T], []T, error) {
 	for _, problem := range damaged {
 		slog.Warn("Dropped a damaged record of offline recovery; what needs it waits for the API server", "error", problem)
 	}
-	// The store sets damaged files aside, but no pod's end would ever remove a Secret in one.
-	aside, _ := filepath.Glob(filepath.Join(dir, "*.damaged"))
-	for _, path := range aside {
-		err = errors.Join(err, os.Remove(path))
-	}
-	return table, slices.Collect(maps.Values(records)), err
+	// No pod's end would ever remove a Secret in a file that was set aside.
+	return table, slices.Collect(maps.Values(records)), errors.Join(err, table.RemoveDamaged())
 }
 
 // fileKey is short enough for a file name, which a namespace and a name together may not be.

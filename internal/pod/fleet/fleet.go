@@ -186,9 +186,8 @@ func (f *Fleet) stamp(source string, pod *v1.Pod) *v1.Pod {
 // adopt books a pod that was admitted before, by this agent or another, whether or not there is a record of it.
 func (f *Fleet) adopt(pod *v1.Pod) {
 	left := f.leftovers[pod.UID]
-	ran := slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses),
-		func(status v1.ContainerStatus) bool { return status.ContainerID != "" })
-	if left != nil && left.inRuntime || ran && !podspec.IsTerminal(pod.Status.Phase) {
+	inRuntime := left != nil && left.inRuntime
+	if inRuntime || podspec.HasStarted(pod) && !podspec.IsTerminal(pod.Status.Phase) {
 		f.ledger.Adopt(pod, f.past.UserIDs(pod.UID))
 	}
 }

@@ -4,6 +4,7 @@ package podspec
 import (
 	"fmt"
 	"iter"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 )
@@ -61,6 +62,12 @@ func IsProtected(pod *v1.Pod) bool { return IsStatic(pod) || Priority(pod) >= Sy
 
 // IsTerminal reports whether a pod can never leave the phase.
 func IsTerminal(phase v1.PodPhase) bool { return phase == v1.PodSucceeded || phase == v1.PodFailed }
+
+// HasStarted reports whether the pod's status shows that some container of it was ever created on this node.
+func HasStarted(pod *v1.Pod) bool {
+	created := func(status v1.ContainerStatus) bool { return status.ContainerID != "" }
+	return slices.ContainsFunc(pod.Status.InitContainerStatuses, created) || slices.ContainsFunc(pod.Status.ContainerStatuses, created)
+}
 
 // FullName is "namespace/name".
 func FullName(pod *v1.Pod) string { return pod.Namespace + "/" + pod.Name }

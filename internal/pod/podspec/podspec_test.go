@@ -62,3 +62,20 @@ func TestProtection(t *testing.T) {
 		}
 	}
 }
+
+func TestAPodHasStartedOnceAnyContainerWasCreated(t *testing.T) {
+	waiting, created := []v1.ContainerStatus{{Name: "a"}}, []v1.ContainerStatus{{Name: "a"}, {Name: "b", ContainerID: "containerd://1"}}
+	for name, c := range map[string]struct {
+		status v1.PodStatus
+		want   bool
+	}{
+		"no status":         {},
+		"all waiting":       {status: v1.PodStatus{InitContainerStatuses: waiting, ContainerStatuses: waiting}},
+		"an init container": {v1.PodStatus{InitContainerStatuses: created, ContainerStatuses: waiting}, true},
+		"a main container":  {v1.PodStatus{ContainerStatuses: created}, true},
+	} {
+		if got := HasStarted(&v1.Pod{Status: c.status}); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

@@ -17,6 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/wait"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/base/sched"
 )
 
 // A rotated file is named <live log>.<stamp>, and later <live log>.<stamp>.gz.
@@ -72,7 +74,7 @@ func (m *Manager) keepRotated(ctx context.Context, id, path string) {
 			pause = wait.Jitter(pause, 0.2)
 		}
 		release()
-		if !sleep(ctx, pause) {
+		if !sched.Sleep(ctx, pause) {
 			return
 		}
 	}
@@ -151,14 +153,4 @@ func compress(path string) error {
 		return errors.Join(err, os.Remove(partial.Name()))
 	}
 	return os.Remove(path)
-}
-
-// sleep reports whether the time passed before the context ended.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-time.After(duration):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

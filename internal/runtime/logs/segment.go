@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"cleat/internal/base/sched"
 )
 
 // segment is one open file of a log: the live one or a rotated one. Rotation cannot take an open file away.
@@ -108,22 +110,19 @@ func (s *segment) measure() error {
 // awaitClosed waits, briefly, for the runtime to close the file. A runtime goes on writing what it has buffered
 // after it has opened the next file, and after it has reported the container's exit.
 func (s *segment) awaitClosed(ctx context.Context) {
-	const longest, blind = 2 * time.Second, 100 * time.Millisecond
-	for pause := time.Millisecond; pause < longest/2; pause *= 2 {
+	const patience, blind = time.Second, 100 * time.Millisecond
+	sched.Poll(ctx, patience, func() bool {
 		// The kernel grants a read lease only on a file that nobody has open for writing.
-		_, err := unix.FcntlInt(s.file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
-		if err == nil {
+		switch _, err := unix.FcntlInt(s.file.Fd(), unix.F_SETLEASE, unix.F_RDLCK); {
+		case errors.Is(err, unix.EAGAIN):
+			return false
+		case err != nil:
+			sched.Sleep(ctx, blind) // This file system has no leases.
+		default:
 			_, _ = unix.FcntlInt(s.file.Fd(), unix.F_SETLEASE, unix.F_UNLCK) // Closing the file ends it too.
-			return
 		}
-		if !errors.Is(err, unix.EAGAIN) {
-			sleep(ctx, blind) // This file system has no leases.
-			return
-		}
-		if !sleep(ctx, pause) {
-			return
-		}
-	}
+		return true
+	})
 }
 
 // scan visits the records from the offset to the size, and returns how many bytes they took.

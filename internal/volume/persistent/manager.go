@@ -100,7 +100,7 @@ type Mounted struct {
 // an error, until Release.
 func (m *Manager) Acquire(ctx context.Context, volume *Volume, patience time.Duration) (Mounted, error) {
 	at := volume.place()
-	adopt := hasStarted(volume.pod) && m.isMounted(at)
+	adopt := podspec.HasStarted(volume.pod) && m.isMounted(at)
 
 	m.mu.Lock()
 	u := m.pods[at.uid][at]
@@ -222,10 +222,4 @@ func (m *Manager) start(u *use) {
 	ctx, stop := context.WithCancel(m.life)
 	u.stop = stop
 	go m.live(ctx, u)
-}
-
-// hasStarted reports whether the pod's volumes were once complete, ownership included.
-func hasStarted(pod *v1.Pod) bool {
-	started := func(status v1.ContainerStatus) bool { return status.ContainerID != "" }
-	return slices.ContainsFunc(pod.Status.ContainerStatuses, started) || slices.ContainsFunc(pod.Status.InitContainerStatuses, started)
 }

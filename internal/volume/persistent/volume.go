@@ -112,7 +112,7 @@ func (m *Manager) resolveClaim(ctx context.Context, volume *Volume, source *v1.V
 	switch {
 	case err != nil:
 		return err
-	case claim.DeletionTimestamp != nil && !hasStarted(pod):
+	case claim.DeletionTimestamp != nil && !podspec.HasStarted(pod):
 		return fmt.Errorf("PersistentVolumeClaim %q is being deleted", claim.Name)
 	case claim.Status.Phase != v1.ClaimBound || claim.Spec.VolumeName == "":
 		return fmt.Errorf("PersistentVolumeClaim %q is not bound", claim.Name)
@@ -173,7 +173,7 @@ func get(ctx context.Context, request *rest.Request, into runtime.Object) error 
 
 // checkAffinity keeps a pod that bypassed the scheduler from taking this node's folder for another node's.
 func (m *Manager) checkAffinity(ctx context.Context, pod *v1.Pod, pv *v1.PersistentVolume) error {
-	if pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil || hasStarted(pod) {
+	if pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil || podspec.HasStarted(pod) {
 		return nil
 	}
 	select {
