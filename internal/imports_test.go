@@ -37,6 +37,7 @@ var pure = []string{
 	"pod/plan",
 	"pod/podspec",
 	"pod/podview",
+	"runtime/cri/termination",
 	"runtime/crispec",
 }
 

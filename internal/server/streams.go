@@ -16,12 +16,11 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/pod/plan"
+	"cleat/internal/runtime/cri"
 )
 
 // terminal is which of a process's streams a client wants.
@@ -193,15 +192,15 @@ func (s *Server) checkpoint(w http.ResponseWriter, r *http.Request) error {
 }
 
 func runtimeFailure(err error) error {
-	answer := status.Convert(err)
-	switch answer.Code() {
-	case codes.NotFound:
-		return refuse(http.StatusNotFound, "%s", answer.Message())
-	case codes.InvalidArgument:
-		return refuse(http.StatusBadRequest, "%s", answer.Message())
-	case codes.ResourceExhausted:
-		return refuse(http.StatusTooManyRequests, "%s", answer.Message())
+	message := cri.Describe(err)
+	switch cri.FaultOf(err) {
+	case cri.NotFound:
+		return refuse(http.StatusNotFound, "%s", message)
+	case cri.Invalid:
+		return refuse(http.StatusBadRequest, "%s", message)
+	case cri.Overloaded:
+		return refuse(http.StatusTooManyRequests, "%s", message)
 	default:
-		return fmt.Errorf("container runtime: %s", answer.Message())
+		return fmt.Errorf("container runtime: %s", message)
 	}
 }

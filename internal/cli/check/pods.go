@@ -123,12 +123,12 @@ func (s *survey) wouldStop(sandboxes map[string]*runtimeapi.PodSandbox, why, fix
 // checkPod reports whether the pod has nothing to fear.
 func (s *survey) checkPod(pod *v1.Pod, runs bool) bool {
 	before, name := len(s.Findings), podspec.FullName(pod)
-	if verdict := s.admission(pod); verdict != nil {
+	if rejection := s.admission(pod); rejection != nil {
 		outcome := "would be refused"
 		if runs {
 			outcome = "would keep running, but a new one like it would be refused"
 		}
-		s.unsafe(fmt.Sprintf("pod %s %s: %s", name, outcome, strings.TrimPrefix(verdict.Message, "Pod was rejected: ")),
+		s.unsafe(fmt.Sprintf("pod %s %s: %s", name, outcome, rejection),
 			"change the pod, or keep it on nodes with the upstream kubelet.")
 	}
 	if !runs {
@@ -172,12 +172,12 @@ func (s *survey) checkVolumes(ctx context.Context, pod *v1.Pod) bool {
 }
 
 // admission leaves out placement: the scheduler has seen to it, and the upstream kubelet judges it no differently.
-func (s *survey) admission(pod *v1.Pod) *podspec.Verdict {
+func (s *survey) admission(pod *v1.Pod) *podspec.Rejection {
 	node := &v1.Node{}
 	node.Status.NodeInfo.ContainerRuntimeVersion = s.health.Version.GetRuntimeName() + "://" + s.health.Version.GetRuntimeVersion()
-	verdict := admit.Check(pod, admit.NodeInfo{Object: node, Runtime: s.health.Status, Host: hostfacts.Read(s.cfg)})
-	if verdict != nil && slices.Contains([]string{admit.ReasonNodeName, admit.ReasonNodeAffinity, admit.ReasonTaint}, verdict.Reason) {
+	rejection := admit.Check(pod, admit.NodeInfo{Object: node, Runtime: s.health.Status, Host: hostfacts.Read(s.cfg)})
+	if rejection != nil && slices.Contains([]string{admit.ReasonNodeName, admit.ReasonNodeAffinity, admit.ReasonTaint}, rejection.Reason) {
 		return nil
 	}
-	return verdict
+	return rejection
 }

@@ -1,5 +1,5 @@
 // Package admit decides whether a node can take a pod. It is pure: the ledger brings the facts and keeps the books.
-// Its verdicts are for new pods. A pod that already runs is never put to it.
+// Its rejections are for new pods. A pod that already runs is never put to it.
 package admit
 
 import (
@@ -50,23 +50,29 @@ type Host struct {
 }
 
 // Check judges all that does not depend on other pods. It returns nil if the pod may go on to Fit.
-func Check(pod *v1.Pod, node NodeInfo) *podspec.Verdict {
+func Check(pod *v1.Pod, node NodeInfo) *podspec.Rejection {
 	// What can never work comes first, so that nobody waits out a passing trouble in vain.
-	for _, check := range []func(*v1.Pod, NodeInfo) *podspec.Verdict{
+	for _, check := range []func(*v1.Pod, NodeInfo) *podspec.Rejection{
 		checkOS, checkFields, checkSysctls, checkAppArmor, checkRuntime, checkPlacement, checkShutdown, checkPressure,
 	} {
-		if verdict := check(pod, node); verdict != nil {
-			return verdict
+		if rejection := check(pod, node); rejection != nil {
+			return rejection
 		}
 	}
 	return nil
 }
 
-func reject(reason, format string, args ...any) *podspec.Verdict {
-	return podspec.Rejection(reason, fmt.Sprintf(format, args...))
+func reject(reason, format string, args ...any) *podspec.Rejection {
+	return &podspec.Rejection{Reason: reason, Detail: fmt.Sprintf(format, args...)}
 }
 
-func checkOS(pod *v1.Pod, _ NodeInfo) *podspec.Verdict {
+// RestsOnNodeObject reports whether a rejection follows from what others write to the Node: its labels, taints and
+// extended resources. The scheduler may have seen a newer copy.
+func RestsOnNodeObject(rejection *podspec.Rejection) bool {
+	return rejection.Reason == ReasonNodeAffinity || rejection.Reason == ReasonTaint || isExtended(rejection.Shortage.Resource)
+}
+
+func checkOS(pod *v1.Pod, _ NodeInfo) *podspec.Rejection {
 	if os := pod.Spec.OS; os != nil && os.Name != v1.Linux {
 		return reject(ReasonOS, "spec.os.name is %q, and this node runs Linux", os.Name)
 	}
@@ -76,14 +82,14 @@ func checkOS(pod *v1.Pod, _ NodeInfo) *podspec.Verdict {
 	return nil
 }
 
-func checkFields(pod *v1.Pod, _ NodeInfo) *podspec.Verdict {
+func checkFields(pod *v1.Pod, _ NodeInfo) *podspec.Rejection {
 	if path, why := RefusedField(&pod.Spec); path != "" {
-		return reject(ReasonUnsupported, "%s is not supported: %s", path, why)
+		return &podspec.Rejection{Reason: ReasonUnsupported, Field: path, Detail: path + " is not supported: " + why}
 	}
 	return nil
 }
 
-func checkPlacement(pod *v1.Pod, node NodeInfo) *podspec.Verdict {
+func checkPlacement(pod *v1.Pod, node NodeInfo) *podspec.Rejection {
 	object := node.Object
 	if object == nil {
 		return nil
@@ -111,14 +117,14 @@ func tolerates(pod *v1.Pod, taint *v1.Taint) bool {
 	return schedulinghelper.TolerationsTolerateTaint(klog.Logger{}, pod.Spec.Tolerations, taint, true)
 }
 
-func checkShutdown(_ *v1.Pod, node NodeInfo) *podspec.Verdict {
+func checkShutdown(_ *v1.Pod, node NodeInfo) *podspec.Rejection {
 	if node.ShuttingDown {
 		return reject(ReasonShutdown, "the node is shutting down")
 	}
 	return nil
 }
 
-func checkPressure(pod *v1.Pod, node NodeInfo) *podspec.Verdict {
+func checkPressure(pod *v1.Pod, node NodeInfo) *podspec.Rejection {
 	if len(node.Pressure) == 0 || podspec.IsProtected(pod) {
 		return nil
 	}

@@ -90,9 +90,12 @@ func TestCheck(t *testing.T) {
 	} {
 		got := Check(decode[v1.Pod](t, c.pod), c.node)
 		if got == nil {
-			got = &podspec.Verdict{}
+			got = &podspec.Rejection{}
 		}
-		if got.Reason != c.reason || !strings.Contains(got.Message, c.mention) {
+		if (got.Field != "") != (c.reason == ReasonUnsupported || c.reason == ReasonGroupsPolicy) {
+			t.Errorf("%s: the unsupported field is %q", c.pod, got.Field)
+		}
+		if got.Reason != c.reason || !strings.Contains(got.String(), c.mention) {
 			t.Errorf("%s\n got %+v\nwant %s, %s", c.pod, got, c.reason, c.mention)
 		}
 	}
@@ -118,7 +121,11 @@ func TestCheckResize(t *testing.T) {
 		{"{requests: {memory: 1Gi}}", "{requests: {memory: 2Gi}}" + restarting, Host{Swap: true}, ""},
 	} {
 		node := NodeInfo{Host: c.host, Object: decode[v1.Node](t, "status: {allocatable: {cpu: 4, memory: 4Gi}}")}
-		if got := CheckResize(pod(c.from), pod(c.to), node); !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
+		got := ""
+		if rejection := CheckResize(pod(c.from), pod(c.to), node); rejection != nil {
+			got = rejection.String()
+		}
+		if !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%s to %s: got %q, want %q", c.from, c.to, got, c.want)
 		}
 	}

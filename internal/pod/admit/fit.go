@@ -143,7 +143,7 @@ func (u *Usage) shortfall(claim Claim, allocatable v1.ResourceList) amounts {
 }
 
 // Fit returns nil if the claim can be added. Ports are judged first, since no preemption frees those.
-func Fit(claim Claim, used *Usage, allocatable v1.ResourceList) *podspec.Verdict {
+func Fit(claim Claim, used *Usage, allocatable v1.ResourceList) *podspec.Rejection {
 	for _, port := range claim.Ports {
 		if used.ports[port]+used.ports[port.at(everyAddress)] > 0 || port.IP == everyAddress && used.ports[port.at("")] > 0 {
 			return reject(ReasonPorts, "another pod holds host port %d/%s on %s", port.Number, port.Protocol, port.IP)
@@ -154,8 +154,9 @@ func Fit(claim Claim, used *Usage, allocatable v1.ResourceList) *podspec.Verdict
 		return nil
 	}
 	name := missing.first()
-	return reject("OutOf"+string(name), "Node didn't have enough resource: %s, requested: %d, used: %d, capacity: %d",
-		name, claim.amounts()[name], used.requested[name], amount(name, allocatable[name]))
+	return &podspec.Rejection{Reason: "OutOf" + string(name), Shortage: podspec.Shortage{
+		Resource: name, Requested: claim.amounts()[name], Used: used.requested[name], Capacity: amount(name, allocatable[name]),
+	}}
 }
 
 // first picks the resource to report, in the upstream kubelet's order.

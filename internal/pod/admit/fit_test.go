@@ -34,7 +34,7 @@ func TestFit(t *testing.T) {
 	} {
 		got := "fits"
 		if verdict := Fit(claim(container), &used, allocatable); verdict != nil {
-			got = verdict.Reason + " " + verdict.Message
+			got = verdict.Reason + " " + verdict.Verdict().Message
 		}
 		if !strings.HasPrefix(got, want) {
 			t.Errorf("%s: got %s, want %s", container, got, want)

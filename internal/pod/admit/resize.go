@@ -1,7 +1,6 @@
 package admit
 
 import (
-	"fmt"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -10,17 +9,17 @@ import (
 )
 
 // CheckResize says why the pod can never be given the wanted resources in place on this node, whatever other pods do.
-// It returns "" if it may.
-func CheckResize(allocated, wanted *v1.Pod, node NodeInfo) (infeasibleWhy string) {
+// It returns nil if it may.
+func CheckResize(allocated, wanted *v1.Pod, node NodeInfo) *podspec.Rejection {
 	if podspec.IsStatic(wanted) {
-		return "In-place resize of static pods is not supported"
+		return reject(v1.PodReasonInfeasible, "In-place resize of static pods is not supported")
 	}
 	if node.Object != nil {
 		claim, allocatable := ClaimOf(wanted), node.Object.Status.Allocatable
 		missing := new(Usage).shortfall(claim, allocatable)
 		for _, name := range []v1.ResourceName{v1.ResourceMemory, v1.ResourceCPU} {
 			if missing[name] > 0 {
-				return fmt.Sprintf("Node didn't have enough capacity: %s, requested: %d, capacity: %d",
+				return reject(v1.PodReasonInfeasible, "Node didn't have enough capacity: %s, requested: %d, capacity: %d",
 					name, claim.amounts()[name], amount(name, allocatable[name]))
 			}
 		}
@@ -35,14 +34,14 @@ func CheckResize(allocated, wanted *v1.Pod, node NodeInfo) (infeasibleWhy string
 		memoryChanges := !before.Resources.Requests.Memory().Equal(*after.Resources.Requests.Memory())
 		switch {
 		case cpuChanges && guaranteed && node.Host.StaticCPU:
-			return `Resize is infeasible for Guaranteed Pods alongside CPU Manager policy "static"`
+			return reject(v1.PodReasonInfeasible, `Resize is infeasible for Guaranteed Pods alongside CPU Manager policy "static"`)
 		case memoryChanges && guaranteed && node.Host.StaticMemory:
-			return `Resize is infeasible for Guaranteed Pods alongside Memory Manager policy "Static"`
+			return reject(v1.PodReasonInfeasible, `Resize is infeasible for Guaranteed Pods alongside Memory Manager policy "Static"`)
 		case memoryChanges && node.Host.Swap && (swaps(allocated, before) || swaps(wanted, after)) && !restartsForMemory(after):
-			return "In-place resize of containers with swap is not supported."
+			return reject(v1.PodReasonInfeasible, "In-place resize of containers with swap is not supported.")
 		}
 	}
-	return ""
+	return nil
 }
 
 // swaps reports whether LimitedSwap gives the container any. Its share follows from its memory request.

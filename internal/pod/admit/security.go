@@ -31,7 +31,7 @@ var safeSysctls = map[string]string{
 	"net.ipv4.tcp_wmem":                   "4.15",
 }
 
-func checkSysctls(pod *v1.Pod, node NodeInfo) *podspec.Verdict {
+func checkSysctls(pod *v1.Pod, node NodeInfo) *podspec.Rejection {
 	if pod.Spec.SecurityContext == nil {
 		return nil
 	}
@@ -71,7 +71,7 @@ func older(have, want string) bool {
 	return haveErr == nil && wantErr == nil && haveVersion.LessThan(wantVersion)
 }
 
-func checkAppArmor(pod *v1.Pod, node NodeInfo) *podspec.Verdict {
+func checkAppArmor(pod *v1.Pod, node NodeInfo) *podspec.Rejection {
 	for c := range podspec.Containers(pod) {
 		switch profile := appArmorProfile(pod, c); {
 		case profile == nil || profile.Type == v1.AppArmorProfileTypeUnconfined:
@@ -104,33 +104,35 @@ func appArmorProfile(pod *v1.Pod, c *v1.Container) *v1.AppArmorProfile {
 }
 
 // checkRuntime refuses what an older runtime would drop without a word.
-func checkRuntime(pod *v1.Pod, node NodeInfo) *podspec.Verdict {
+func checkRuntime(pod *v1.Pod, node NodeInfo) *podspec.Rejection {
 	if node.Runtime == nil {
 		return nil
 	}
-	const lacking = "%s is not supported by this node's container runtime"
+	lacking := func(reason, field string) *podspec.Rejection {
+		return &podspec.Rejection{Reason: reason, Field: field, Detail: field + " is not supported by this node's container runtime"}
+	}
 	if security := pod.Spec.SecurityContext; security != nil && !node.Runtime.GetFeatures().GetSupplementalGroupsPolicy() &&
 		ptr.Deref(security.SupplementalGroupsPolicy, "") == v1.SupplementalGroupsPolicyStrict {
-		return reject(ReasonGroupsPolicy, lacking, "spec.securityContext.supplementalGroupsPolicy: Strict")
+		return lacking(ReasonGroupsPolicy, "spec.securityContext.supplementalGroupsPolicy: Strict")
 	}
 	if !ptr.Deref(pod.Spec.HostUsers, true) && !node.handlerHas(pod, (*runtimeapi.RuntimeHandlerFeatures).GetUserNamespaces) {
-		return reject(ReasonUnsupported, lacking, "spec.hostUsers: false")
+		return lacking(ReasonUnsupported, "spec.hostUsers: false")
 	}
 	for c := range podspec.Containers(pod) {
 		for _, mount := range c.VolumeMounts {
 			if ptr.Deref(mount.RecursiveReadOnly, "") == v1.RecursiveReadOnlyEnabled &&
 				!node.handlerHas(pod, (*runtimeapi.RuntimeHandlerFeatures).GetRecursiveReadOnlyMounts) {
-				return reject(ReasonUnsupported, lacking, podspec.FieldPath(pod, c.Name)+".volumeMounts.recursiveReadOnly: Enabled")
+				return lacking(ReasonUnsupported, podspec.FieldPath(pod, c.Name)+".volumeMounts.recursiveReadOnly: Enabled")
 			}
 		}
 	}
 	for _, volume := range pod.Spec.Volumes {
 		if volume.Image != nil && node.containerdBefore("2.1") {
-			return reject(ReasonUnsupported, lacking, "spec.volumes{"+volume.Name+"}.image")
+			return lacking(ReasonUnsupported, "spec.volumes{"+volume.Name+"}.image")
 		}
 	}
 	if len(pod.Spec.ResourceClaims) > 0 && node.containerdBefore("1.7") {
-		return reject(ReasonUnsupported, lacking, "spec.resourceClaims")
+		return lacking(ReasonUnsupported, "spec.resourceClaims")
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
+	"cleat/internal/runtime/cri/termination"
 )
 
 // recently is how long a restart stays worth mentioning. Back-off starts afresh after the same time.
@@ -75,7 +76,7 @@ func (s *subject) crashLoop(status v1.ContainerStatus, ended *v1.ContainerStateT
 		why, _ := s.whyStopped(status.Name, ended)
 		if _, check, failed := strings.Cut(why, " failed "); failed {
 			habit = "failing its " + strings.TrimPrefix(check, "its ")
-		} else if ended.Reason == "OOMKilled" {
+		} else if termination.KindOf(ended.Reason, ended.ExitCode) == termination.OutOfMemory {
 			habit = "running out of memory"
 		}
 	}
@@ -102,13 +103,16 @@ func (s *subject) exitOf(c *v1.Container, ended *v1.ContainerStateTerminated) (c
 	if why, failure := s.whyStopped(c.Name, ended); why != "" {
 		return strings.TrimSuffix(fmt.Sprintf("cleat stopped it%s. %s: %s", after, why, failure), ": "), ""
 	}
-	switch ended.Reason {
-	case "OOMKilled":
+	switch termination.KindOf(ended.Reason, ended.ExitCode) {
+	case termination.OutOfMemory:
 		return s.outOfMemory(c, after)
-	case "StartError":
+	case termination.NeverStarted:
 		return "The runtime could not start it: " + ended.Message, "Check the container's command, user and mounts against its image."
-	case "ContainerStatusUnknown":
+	case termination.Lost:
 		return "Its outcome is not known: " + ended.Message, ""
+	case termination.Interrupted:
+		return fmt.Sprintf("The runtime found it gone, as after a reboot, so its exit code of %d is not its own", ended.ExitCode), ""
+	case termination.Exited:
 	}
 	cause = fmt.Sprintf("It exited with code %d", ended.ExitCode)
 	if meaning := exitCodes[ended.ExitCode]; meaning != "" {

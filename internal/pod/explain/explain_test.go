@@ -80,7 +80,7 @@ func judged(verdict *podspec.Verdict) func(*podview.Pod) {
 }
 
 func TestTheFirstTwoLinesNameTheCause(t *testing.T) {
-	tooLarge := admit.Fit(admit.Claim{Requests: v1.ResourceList{v1.ResourceCPU: resource.MustParse("2500m")}}, &admit.Usage{}, v1.ResourceList{v1.ResourceCPU: resource.MustParse("2"), v1.ResourcePods: resource.MustParse("110")})
+	tooLarge := admit.Fit(admit.Claim{Requests: v1.ResourceList{v1.ResourceCPU: resource.MustParse("2500m")}}, &admit.Usage{}, v1.ResourceList{v1.ResourceCPU: resource.MustParse("2"), v1.ResourcePods: resource.MustParse("110")}).Verdict()
 	unready := waiting(plan.Wait{Cause: plan.WaitReadiness, Container: "main"})
 	for _, c := range []struct {
 		view    *podview.Pod
@@ -114,7 +114,7 @@ func TestTheFirstTwoLinesNameTheCause(t *testing.T) {
 		{ready(failing(plan.MountVolumes, `ConfigMap "a" has no key "b"`)), false, "a key is missing"},
 		{ready(failing("Unheard", "why")), false, "cannot Unheard.\nWhy."},
 		{ready(judged(tooLarge)), false, "(OutOfcpu): the node rejected it for having too little cpu.\nIt requests 2500m cpu. The node had 2 allocatable"},
-		{ready(judged(admit.Fit(admit.Claim{}, &admit.Usage{}, nil))), false, "too little room for pods.\nThe node had 0 pods, and its maxPods is 0."},
+		{ready(judged(admit.Fit(admit.Claim{}, &admit.Usage{}, nil).Verdict())), false, "too little room for pods.\nThe node had 0 pods, and its maxPods is 0."},
 		{ready(judged(&podspec.Verdict{Reason: podspec.ReasonEvicted, Message: "Usage of EmptyDir"})), false, "its own storage limit.\nUsage of EmptyDir."},
 		{
 			ready(judged(tooLarge), deleted, waiting(plan.Wait{Cause: plan.WaitFinalizer, Why: "finalizers [a] keep it"})),

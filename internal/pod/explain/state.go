@@ -55,28 +55,24 @@ func (s *subject) aboutVerdict() []Finding {
 		return nil
 	}
 	finding := Finding{rank: rankVerdict, Cause: verdict.Message, Since: s.verdictAt(), Next: "cleat does not run this pod again; a controller may replace it"}
-	why, rejected := verdict.WhyRejected()
-	switch {
-	case rejected:
-		finding.Summary, finding.Cause = fmt.Sprintf("the node rejected it (%s)", verdict.Reason), why
-		finding.Advice = "Change the pod, or let the scheduler choose its node."
-		if name, numbers, short := shortage(why); short {
-			finding.Summary, finding.Cause = fmt.Sprintf("the node rejected it for having too little %s", name), numbers
-			finding.Advice = "Lower its request, or let the scheduler choose its node. To see what is free now: cleat explain --node"
-		}
-	case verdict.Reason == podspec.ReasonEvicted && verdict.Disruption:
+	switch verdict.Kind() {
+	case podspec.Rejected:
+		finding.Summary, finding.Cause, finding.Advice = aboutRejection(*cmp.Or(verdict.Rejection, &podspec.Rejection{Reason: verdict.Reason, Detail: verdict.Message}))
+	case podspec.EvictedForNode:
 		finding.Summary = "it was evicted to protect the node"
 		finding.Advice = "Pods that use more than they request go first, so request what it needs. See also: cleat explain --node"
-	case verdict.Reason == podspec.ReasonEvicted:
+	case podspec.EvictedForLimit:
 		finding.Summary, finding.Advice = "it was evicted for exceeding its own storage limit", "Raise the limit, or have the pod write less."
-	case verdict.Reason == podspec.ReasonPreempting:
+	case podspec.Preempted:
 		finding.Summary = "it was ended to make room for a critical pod"
-	case verdict.Reason == podspec.ReasonShutdown:
+	case podspec.ShutDown:
 		finding.Summary = "it was ended because the node shuts down"
-	case verdict.Reason == podspec.ReasonDeadline && s.pod().Spec.ActiveDeadlineSeconds != nil:
-		finding.Summary = fmt.Sprintf("it ran past its activeDeadlineSeconds of %d", *s.pod().Spec.ActiveDeadlineSeconds)
-	default:
-		finding.Summary = fmt.Sprintf("the node ended it (%s)", verdict.Reason)
+	case podspec.PastDeadline:
+		finding.Summary = "it ran past its activeDeadlineSeconds"
+		if limit := s.pod().Spec.ActiveDeadlineSeconds; limit != nil {
+			finding.Summary += fmt.Sprintf(" of %d", *limit)
+		}
+	case podspec.NoVerdict:
 	}
 	if s.pod().DeletionTimestamp != nil && len(s.Waits) > 0 {
 		finding.rank = rankRestarted // What holds up the deletion matters more.
@@ -96,29 +92,35 @@ func (s *subject) verdictAt() time.Time {
 	return time.Time{}
 }
 
-// shortage puts units on the numbers in a rejection, whose wording other programs match on.
-func shortage(message string) (name, numbers string, ok bool) {
-	var requested, used, capacity int64
-	_, figures, _ := strings.Cut(message, "Node didn't have enough resource: ")
-	_, err := fmt.Sscanf(figures, "%s requested: %d, used: %d, capacity: %d", &name, &requested, &used, &capacity)
-	if err != nil {
-		return "", "", false
+func aboutRejection(rejection podspec.Rejection) (summary, cause, advice string) {
+	if rejection.Shortage.Resource != "" {
+		name, figures := aboutShortage(rejection.Shortage)
+		return "the node rejected it for having too little " + name, figures,
+			"Lower its request, or let the scheduler choose its node. To see what is free now: cleat explain --node"
 	}
-	name = strings.TrimSuffix(name, ",")
-	if name == string(v1.ResourcePods) {
-		return "room for pods", fmt.Sprintf("The node had %d pods, and its maxPods is %d.", used, capacity), true
+	advice = "Change the pod, or let the scheduler choose its node."
+	if rejection.Field != "" {
+		advice = "Do without " + rejection.Field + ", or run the pod on a node that supports it."
+	}
+	return fmt.Sprintf("the node rejected it (%s)", rejection.Reason), rejection.Detail, advice
+}
+
+// aboutShortage names what is short, and gives the figures with their units.
+func aboutShortage(short podspec.Shortage) (name, figures string) {
+	if short.Resource == v1.ResourcePods {
+		return "room for pods", fmt.Sprintf("The node had %d pods, and its maxPods is %d.", short.Used, short.Capacity)
 	}
 	amount := func(n int64) string {
-		switch kind := v1.ResourceName(name); {
-		case kind == v1.ResourceCPU:
+		switch {
+		case short.Resource == v1.ResourceCPU:
 			return resource.NewMilliQuantity(n, resource.DecimalSI).String()
-		case isBytes(kind):
+		case isBytes(short.Resource):
 			return size(n)
 		}
 		return fmt.Sprint(n)
 	}
-	return name, fmt.Sprintf("It requests %s %s. The node had %s allocatable, of which other pods had requested %s.",
-		amount(requested), name, amount(capacity), amount(used)), true
+	return string(short.Resource), fmt.Sprintf("It requests %s %s. The node had %s allocatable, of which other pods had requested %s.",
+		amount(short.Requested), short.Resource, amount(short.Capacity), amount(short.Used))
 }
 
 func isBytes(name v1.ResourceName) bool {

@@ -39,9 +39,6 @@ func (s *subject) aboutWait(wait plan.Wait) Finding {
 			rank: rankBlocked, Summary: "it waits to be admitted to the node",
 			Next: "cleat starts it as soon as that changes", Advice: "See what the node has room for with: cleat explain --node",
 		}
-		if name, numbers, short := shortage(wait.Why); short {
-			finding.Summary, finding.Cause = "it waits because the node has too little "+name, numbers
-		}
 		return finding
 	case plan.WaitNetwork:
 		return Finding{

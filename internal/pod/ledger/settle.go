@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -55,15 +54,15 @@ func (l *Ledger) admit(e *entry, promised *[]admit.Claim) bool {
 		l.setGrant(e, plan.Grant{Queued: true, Waiting: "an older static pod of the same name has to stop first"})
 		return false
 	}
-	if verdict := admit.Check(e.pod, l.node); verdict != nil {
-		return l.refuse(e, verdict)
+	if rejection := admit.Check(e.pod, l.node); rejection != nil {
+		return l.refuse(e, rejection)
 	}
 	allocation, used := plan.Allocate(e.pod, nil), l.usedWith(*promised)
 	short := admit.Fit(allocation.Claim, used, l.allocatable())
 	if short == nil {
 		if needsUserIDs(e.pod) {
 			if allocation.UserIDs = l.freeUserIDs(); allocation.UserIDs == nil {
-				return l.refuse(e, podspec.Rejection("OutOfUserIDs", "every range of user IDs for hostUsers: false is in use"))
+				return l.refuse(e, &podspec.Rejection{Reason: "OutOfUserIDs", Detail: "every range of user IDs for hostUsers: false is in use"})
 			}
 		}
 		l.book(e, allocation)
@@ -74,44 +73,39 @@ func (l *Ledger) admit(e *entry, promised *[]admit.Claim) bool {
 		used.Remove(other.grant.Allocation.Claim)
 	}
 	protected := podspec.IsProtected(e.pod)
-	if still := admit.Fit(allocation.Claim, used, l.allocatable()); still != nil &&
-		(!protected || still.Reason == admit.ReasonPorts || !l.preempt(e, allocation.Claim, used, still)) {
-		return l.refuse(e, still)
+	if still := admit.Fit(allocation.Claim, used, l.allocatable()); still != nil {
+		mayPreempt := protected && still.Shortage.Resource != "" // never for a port
+		if !mayPreempt || !l.preempt(e, allocation.Claim, used, still.Shortage) {
+			return l.refuse(e, still)
+		}
 	}
 	if protected {
 		*promised = append(*promised, allocation.Claim)
 	}
-	l.setGrant(e, plan.Grant{Waiting: "pods that are stopping still hold what it needs: " + cause(short)})
+	l.setGrant(e, plan.Grant{Waiting: "pods that are stopping still hold what it needs: " + short.String()})
 	return false
 }
 
-func cause(rejection *podspec.Verdict) string {
-	why, _ := rejection.WhyRejected()
-	return why
-}
-
 // refuse rejects a pod, and reports whether that is final. A static pod has no other node to go to, so it waits.
-func (l *Ledger) refuse(e *entry, verdict *podspec.Verdict) bool {
-	// Labels, taints and extended resources are written by others.
-	foreign := verdict.Reason == admit.ReasonNodeAffinity || verdict.Reason == admit.ReasonTaint || strings.Contains(verdict.Reason, "/")
+func (l *Ledger) refuse(e *entry, rejection *podspec.Rejection) bool {
 	switch {
 	case podspec.IsStatic(e.pod):
-	case foreign && l.options.Refresh != nil && !e.refresh:
+	case admit.RestsOnNodeObject(rejection) && l.options.Refresh != nil && !e.refresh:
 		if !e.refreshing {
 			e.refreshing = true
 			l.after = append(l.after, func() { l.options.Refresh(func() { l.step(func() { e.refresh = true }) }) })
 		}
 	default:
-		metrics.AdmissionRejections.WithLabelValues(verdict.Reason).Inc()
-		l.giveVerdict(e, verdict)
+		metrics.AdmissionRejections.WithLabelValues(rejection.Reason).Inc()
+		l.giveVerdict(e, rejection.Verdict())
 		return true
 	}
-	l.setGrant(e, plan.Grant{Waiting: fmt.Sprintf("the node cannot take the pod (%s): %s", verdict.Reason, cause(verdict))})
+	l.setGrant(e, plan.Grant{Waiting: fmt.Sprintf("the node cannot take the pod (%s): %s", rejection.Reason, rejection)})
 	return false
 }
 
 // preempt ends enough ordinary pods for the claim to fit, if that is possible.
-func (l *Ledger) preempt(e *entry, claim admit.Claim, used *admit.Usage, short *podspec.Verdict) bool {
+func (l *Ledger) preempt(e *entry, claim admit.Claim, used *admit.Usage, short podspec.Shortage) bool {
 	var candidates []admit.Candidate
 	for _, other := range l.entries {
 		if other.booked && !other.ending && other.pod != nil && !podspec.IsProtected(other.pod) {
@@ -123,10 +117,10 @@ func (l *Ledger) preempt(e *entry, claim admit.Claim, used *admit.Usage, short *
 	slices.SortFunc(candidates, func(a, b admit.Candidate) int { return cmp.Compare(a.UID, b.UID) })
 	victims, enough := admit.Victims(claim, used, l.allocatable(), candidates)
 	for _, uid := range victims {
-		metrics.Preemptions.WithLabelValues(strings.TrimPrefix(short.Reason, "OutOf")).Inc()
+		metrics.Preemptions.WithLabelValues(string(short.Resource)).Inc()
 		l.giveVerdict(l.entries[uid], &podspec.Verdict{
 			Reason: podspec.ReasonPreempting, Disruption: true,
-			Message: fmt.Sprintf("Preempted in order to admit critical pod %s. %s", podspec.FullName(e.pod), cause(short)),
+			Message: fmt.Sprintf("Preempted in order to admit critical pod %s. %s", podspec.FullName(e.pod), short),
 		})
 	}
 	return enough
@@ -151,12 +145,12 @@ func (l *Ledger) resize(e *entry, promised []admit.Claim) bool {
 	others.Remove(held.Claim)
 
 	pending := plan.Grant{Allocation: held, ResizeReason: v1.PodReasonInfeasible}
-	if why := admit.CheckResize(held.Apply(e.pod), e.pod, l.node); why != "" {
-		pending.ResizeMessage = why
+	if why := admit.CheckResize(held.Apply(e.pod), e.pod, l.node); why != nil {
+		pending.ResizeMessage = why.String()
 	} else if short := admit.Fit(growth, &admit.Usage{}, l.allocatable()); short != nil {
-		pending.ResizeMessage = cause(short)
+		pending.ResizeMessage = short.String()
 	} else if short := admit.Fit(growth, others, l.allocatable()); short != nil && len(growth.Requests) > 0 {
-		pending.ResizeReason, pending.ResizeMessage = v1.PodReasonDeferred, cause(short)
+		pending.ResizeReason, pending.ResizeMessage = v1.PodReasonDeferred, short.String()
 	} else {
 		l.book(e, wanted)
 		return true

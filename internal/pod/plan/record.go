@@ -129,7 +129,7 @@ func (p *planner) finalFailure() *podspec.Verdict {
 	}
 	for _, kind := range []Kind{AssignHardware, AcquireVolumes, MountVolumes, RunSandbox} {
 		if failed := p.progress(Key{Kind: kind}).Failed; failed != nil && failed.Final && !p.hasRun() {
-			return podspec.Rejection(failed.Reason, failed.Message)
+			return podspec.Rejection{Reason: failed.Reason, Detail: failed.Message}.Verdict()
 		}
 	}
 	return nil

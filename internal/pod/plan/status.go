@@ -52,7 +52,7 @@ func (p *planner) hadContainers() bool {
 	if previous := &p.seen.Memory.Status; podspec.IsTerminal(previous.Phase) && len(previous.ContainerStatuses) > 0 {
 		return true
 	}
-	if _, rejected := p.Memory.Record.Verdict.WhyRejected(); rejected {
+	if p.Memory.Record.Verdict.Kind() == podspec.Rejected {
 		return slices.ContainsFunc(p.containers, func(c container) bool { return c.last != nil })
 	}
 	return p.Memory.Record.Allocation != nil || !podspec.IsTerminal(p.seen.Memory.Status.Phase)

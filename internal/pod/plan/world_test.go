@@ -69,7 +69,7 @@ func (w *world) apply(command string) {
 			w.seen.Grant.Verdict.Grace = new(w.number(args[1]))
 		}
 	case "reject": // REASON
-		w.seen.Grant.Verdict = podspec.Rejection(args[0], "by the node")
+		w.seen.Grant.Verdict = podspec.Rejection{Reason: args[0], Detail: "by the node"}.Verdict()
 	case "forget-verdict":
 		w.seen.Grant.Verdict = nil
 	case "image": // CONTAINER IMAGE

@@ -12,7 +12,9 @@ type Problem struct {
 	Reason string
 	// Message reaches pod status, events and logs, so it never holds a Secret's value.
 	Message string
-	Cause   Cause
+	// Quote is Message in its two parts, if that may quote what the pod wrote.
+	Quote Complaint
+	Cause Cause
 	// Awaits is the thing whose change ends the back-off, if there is one.
 	Awaits Dependency
 	// Final means that trying again cannot help: the pod is rejected, unless it already runs.

@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"slices"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -14,6 +12,7 @@ import (
 	kubelettypes "k8s.io/kubelet/pkg/types"
 
 	"cleat/internal/pod/podspec"
+	"cleat/internal/runtime/cri"
 )
 
 // needed gives the IDs and names of the images that a container uses or mounts, or that a live pod may yet start.
@@ -57,7 +56,7 @@ func (c *Collector) addContainers(ctx context.Context, needed sets.Set[string]) 
 			continue
 		}
 		reply, err := c.runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: container.GetId()})
-		if err != nil && status.Code(err) != codes.NotFound {
+		if err != nil && cri.FaultOf(err) != cri.NotFound {
 			return err
 		}
 		for _, mount := range reply.GetStatus().GetMounts() {
