@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -36,8 +37,8 @@ func (w *world) reboot(wipe bool) string {
 	}
 	w.rebooting = true
 	w.crash(0)
-	for _, story := range w.stories {
-		story.meddled = true
+	for _, s := range w.runtime.Sandboxes {
+		w.condemn(s.ID)
 	}
 	w.runtime.PowerOff(wipe)
 	for _, held := range w.holdings {
@@ -58,6 +59,7 @@ func (w *world) shutDown() string {
 	w.agent.shuttingDown = true
 	w.nodeChanged()
 	for _, view := range w.agent.index.All() {
+		w.allowEnd(view.Pod.UID, podspec.ReasonShutdown)
 		w.agent.ledger.Shutdown(view.Pod.UID, podspec.Verdict{Reason: podspec.ReasonShutdown, Message: "the node shuts down", Grace: new(int64(3))})
 	}
 	w.After(w.Between(0, 8*time.Second), func() { w.note("world", "powers off %s", w.reboot(false)) })
@@ -73,7 +75,8 @@ func (w *world) restartRuntime() string {
 		w.agent.runtimeStream = nil
 	}
 	if c := w.someInstance(true); c != nil && w.Chance(0.1) {
-		c.State, w.storyOfInstance(c).meddled = runtimeapi.ContainerState_CONTAINER_UNKNOWN, true
+		c.State = runtimeapi.ContainerState_CONTAINER_UNKNOWN
+		w.condemn(c.ID)
 		w.note("runtime", "loses track of %v", c)
 	}
 	downtime := w.last(runtimeDown, 15*time.Second)
@@ -85,9 +88,7 @@ func (w *world) someSandbox() *containerd.Sandbox {
 	if len(w.runtime.Sandboxes) == 0 {
 		return nil
 	}
-	s := pick(w, w.runtime.Sandboxes...)
-	w.storyOf(s.Config.Annotations).meddled = true
-	return s
+	return pick(w, w.runtime.Sandboxes...)
 }
 
 func (w *world) someInstance(alive bool) *containerd.Container {
@@ -103,6 +104,7 @@ func (w *world) killSandbox() string {
 	if s == nil {
 		return nothing
 	}
+	w.condemn(s.ID)
 	w.runtime.KillSandbox(s)
 	return s.ID
 }
@@ -112,7 +114,8 @@ func (w *world) removeSandbox() string {
 	if s == nil || w.runtime.Down {
 		return nothing
 	}
-	w.storyOf(s.Config.Annotations).renumbered = true
+	w.condemn(s.ID)
+	w.storyOf(s.Config.Annotations).pruned = true
 	w.Go(func() {
 		_, _ = w.runtime.RemovePodSandbox(context.Background(), &runtimeapi.RemovePodSandboxRequest{PodSandboxId: s.ID})
 	})
@@ -133,7 +136,7 @@ func (w *world) removeContainer() string {
 	if c == nil || w.runtime.Down {
 		return nothing
 	}
-	w.storyOfInstance(c).meddled = true
+	w.condemn(c.ID)
 	w.Go(func() {
 		_, _ = w.runtime.RemoveContainer(context.Background(), &runtimeapi.RemoveContainerRequest{ContainerId: c.ID})
 	})
@@ -161,12 +164,16 @@ func (w *world) evict() string {
 		return nothing
 	}
 	uid := pick(w, w.agent.index.All()...).Pod.UID
+	if story := w.byUID[uid]; !story.protected {
+		w.allowEnd(uid, podspec.ReasonEvicted)
+	}
 	w.agent.ledger.Evict(uid, podspec.Verdict{Reason: podspec.ReasonEvicted, Message: "pressure", Grace: new(pick[int64](w, 0, 5)), Disruption: true})
 	return string(uid)
 }
 
 func (w *world) changeAllocatable() string {
-	w.allocatable = fullNode + shrunkNode - w.allocatable
+	amount := fullNode + shrunkNode - w.allocatable[v1.ResourceCPU]
+	maps.Copy(w.allocatable, amounts(amount, amount))
 	w.nodeChanged()
 	return fmt.Sprint("to ", w.allocatable)
 }
@@ -178,8 +185,7 @@ func (w *world) damageRecord() string {
 	}
 	key := pick(w, slices.Sorted(maps.Keys(w.records))...)
 	delete(w.records, key)
-	w.forget(types.UID(key))
-	w.byUID[types.UID(key)].damaged = true
+	w.recorded(types.UID(key), false)
 	w.crash(w.Between(0, time.Second))
 	return key
 }
@@ -187,6 +193,7 @@ func (w *world) damageRecord() string {
 func (w *world) stepClock() string {
 	by := w.Between(-2*time.Minute, 10*time.Minute)
 	w.StepClock(by)
+	w.leaps += max(by, 0)
 	return "by " + by.String()
 }
 

@@ -61,6 +61,7 @@ func actions() []action {
 		{"sandbox is removed behind the agent's back", 0.7, false, (*world).removeSandbox},
 		{"container is killed", 2, false, (*world).killContainer},
 		{"container is removed behind the agent's back", 1, false, (*world).removeContainer},
+		{"container's memory grows", 4, false, (*world).growMemory},
 		{"probe fails", 2, false, func(w *world) string {
 			return w.sicken(pick(w, plan.ProbeStartup, plan.ProbeReadiness, plan.ProbeLiveness))
 		}},

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -40,9 +39,10 @@ type agent struct {
 	reading                  bool    // the manifests have been read once
 	shuttingDown             bool
 
-	booked  map[types.UID]int64 // the millicores of each grant that has not been released
-	held    map[types.UID]bool  // pods whose API objects are watched
-	tracked map[string]bool     // instances whose logs are rotated
+	started time.Duration
+	books
+	held    map[types.UID]bool // pods whose API objects are watched
+	tracked map[string]bool    // instances whose logs are rotated
 }
 
 // stream is one connection. What was on its way when the connection broke is lost.
@@ -55,9 +55,10 @@ func (w *world) startAgent() {
 	w.note("agent", "starts")
 	a := &agent{
 		Process: w.NewProcess(), w: w, index: fleet.NewIndex(),
-		booked: map[types.UID]int64{}, held: map[types.UID]bool{}, tracked: map[string]bool{},
+		started: w.Elapsed(), books: w.openBooks(), held: map[types.UID]bool{}, tracked: map[string]bool{},
 	}
 	w.agent = a
+	w.expireGrounds()
 	a.ledger = ledger.New(ledger.Options{Wake: func(uid types.UID) {
 		a.grantChanged(uid)
 		a.index.Wake(uid)
@@ -68,11 +69,6 @@ func (w *world) startAgent() {
 		Context: a.Context, Scheduler: a.Process, Node: w.planningFacts, Runtime: &runtimeLink{agent: a}, API: apiLink{a},
 		Events: node, Ledger: ledgerPort{a}, Records: node, Objects: objectsPort{a}, Volumes: node, Hardware: node,
 		Cgroups: node, Images: node, Launcher: node, Prober: node, Logs: logsPort{a},
-	}
-	for key, record := range w.records {
-		if record.Allocation != nil && record.Outcome == "" {
-			a.booked[types.UID(key)] = record.Allocation.Claim.Requests.Cpu().MilliValue()
-		}
 	}
 	a.fleet = fleet.New(env, a.index, a.ledger, fleet.Past{
 		Records: w.loadRecords(), UserIDs: func(types.UID) *podspec.IDRange { return nil }, Spared: func(types.UID) bool { return false },
@@ -111,10 +107,8 @@ func (w *world) nodeChanged() {
 	if a == nil {
 		return
 	}
-	allocatable := cpu(w.allocatable)
-	allocatable[v1.ResourcePods] = resource.MustParse("2000")
 	node := admit.NodeInfo{
-		Object:       &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}, Status: v1.NodeStatus{Allocatable: allocatable}},
+		Object:       &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}, Status: v1.NodeStatus{Allocatable: w.allocatable.list()}},
 		ShuttingDown: a.shuttingDown,
 	}
 	a.ledger.SetNode(node)
@@ -183,6 +177,7 @@ func (a *agent) readManifests() {
 	for _, name := range slices.Sorted(maps.Keys(a.w.manifests)) {
 		pods = append(pods, a.w.manifests[name])
 	}
+	a.toldAll(pods, true)
 	a.fleet.SetPods(podspec.SourceFile, pods)
 	a.fleet.SetPods(podspec.SourceHTTP, nil)
 }
@@ -195,16 +190,15 @@ func (a *agent) listPods() {
 	default:
 		w.note("agent", "lists the pods")
 		a.podStream = &stream{}
+		a.toldAll(w.api.List(), false)
 		a.fleet.SetPods(podspec.SourceAPI, w.api.List())
 		a.fleet.SetNode(nodeName)
 	}
 }
 
 func (w *world) apiChanged(event apiserver.Event) {
-	if pod := event.Pod; !podspec.IsMirror(pod) {
-		story := w.storyOf(pod.Annotations)
-		story.pod, w.byUID[pod.UID] = pod, story
-		story.meddled = story.meddled || pod.DeletionTimestamp != nil
+	if !podspec.IsMirror(event.Pod) {
+		w.specChanged(event.Pod)
 	}
 	a := w.agent
 	if a == nil || a.podStream == nil {
@@ -212,11 +206,12 @@ func (w *world) apiChanged(event apiserver.Event) {
 	}
 	connection := a.podStream
 	w.inOrder(connection, max(w.until[watchStalls], w.until[apiOutage]), func() {
-		switch {
-		case a.podStream != connection:
-		case event.Deleted:
+		if a.podStream != connection {
+			return
+		}
+		if a.told(event.Pod, event.Deleted); event.Deleted {
 			a.fleet.PodDeleted(event.Pod)
-		default:
+		} else {
 			a.fleet.PodChanged(event.Pod)
 		}
 	})

@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/pod/podspec"
-	"cleat/internal/runtime/crispec"
 	"cleat/test/sim/apiserver"
 	"cleat/test/sim/containerd"
 )
@@ -85,10 +85,10 @@ func mayFinish(pod *v1.Pod) bool {
 
 func (w *world) whyRunningPodDiffers(pod *v1.Pod, story *story) string {
 	resizePending := isTrue(pod, v1.PodResizePending)
-	if isTrue(pod, v1.PodResizeInProgress) || resizePending && w.hasRoomFor(pod) {
+	if isTrue(pod, v1.PodResizeInProgress) || resizePending && w.agent.hasRoomFor(pod) {
 		return "the resize is not over"
 	}
-	if cgroup := w.holdingsOf(story.pod.UID).cgroup; cgroup == nil || !resizePending && *cgroup != podspec.EnvelopeOf(pod) {
+	if cgroup := w.holdingsOf(story.pod.UID).cgroup; cgroup == nil || !resizePending && *cgroup != envelopeOf(pod) {
 		return "the pod's cgroup is wrong"
 	}
 	allRun, mainRuns := true, false
@@ -101,7 +101,7 @@ func (w *world) whyRunningPodDiffers(pod *v1.Pod, story *story) string {
 		case i >= 0:
 			why := whyInstanceDiffers(story.runs[i], spec, role, shown)
 			// Only the record tells what a resize has left.
-			if why == "" && role != podspec.Ephemeral && !story.damaged {
+			if why == "" && role != podspec.Ephemeral && !story.forgot(story.runs[i].Begun) {
 				why = whySizeDiffers(story.runs[i], spec, shown, resizePending)
 			}
 			if why != "" {
@@ -141,23 +141,12 @@ func whyInstanceDiffers(c *containerd.Container, spec *v1.Container, role podspe
 
 func whySizeDiffers(c *containerd.Container, spec *v1.Container, shown *v1.ContainerStatus, resizePending bool) string {
 	switch {
-	case c.Resources.CpuShares != crispec.CPUShares(shown.Resources.Requests.Cpu().MilliValue()):
+	case !enforces(c, &v1.Container{Resources: *shown.Resources}):
 		return "has other resources than the status shows"
-	case !resizePending && !shown.Resources.Requests.Cpu().Equal(*spec.Resources.Requests.Cpu()):
+	case !resizePending && !equality.Semantic.DeepEqual(*shown.Resources, spec.Resources):
 		return "has other resources than the spec asks for"
 	}
 	return ""
-}
-
-func (w *world) hasRoomFor(pod *v1.Pod) bool {
-	requests := podspec.Requests(pod)
-	total := requests.Cpu().MilliValue()
-	for _, other := range w.api.List() {
-		if other.UID != pod.UID && !podspec.IsTerminal(other.Status.Phase) {
-			total += other.Status.AllocatedResources.Cpu().MilliValue()
-		}
-	}
-	return total <= w.allocatable
 }
 
 // traceOfOthers names something on the node that belongs to none of the wanted pods.

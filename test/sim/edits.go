@@ -75,10 +75,10 @@ func (w *world) replacePod() string {
 }
 
 func (w *world) changeImage() string {
-	return w.edit(func(pod *v1.Pod, story *story) string {
+	return w.edit(func(pod *v1.Pod, _ *story) string {
 		c := w.someContainer(pod)
 		pod.Generation++
-		c.Image, story.meddled = fmt.Sprint("image", pod.Generation), true
+		c.Image = fmt.Sprint("image", pod.Generation)
 		return c.Name
 	})
 }
@@ -86,13 +86,15 @@ func (w *world) changeImage() string {
 func (w *world) resizePod() string {
 	return w.edit(func(pod *v1.Pod, story *story) string {
 		c := w.someContainer(pod)
-		if c.Resources.Requests == nil || podspec.IsProtected(pod) || pod.DeletionTimestamp != nil {
+		if c.Resources.Requests == nil || story.protected || pod.DeletionTimestamp != nil {
 			return nothing
 		}
 		pod.Generation++
-		c.Resources.Requests = cpu(pick[int64](w, 100, 300, 600, 1200, 3000))
-		story.meddled = story.meddled || c.ResizePolicy != nil
-		return fmt.Sprint(c.Name, " cpu=", c.Resources.Requests.Cpu())
+		requests := size{v1.ResourceCPU: c.Resources.Requests.Cpu().MilliValue(), v1.ResourceMemory: c.Resources.Requests.Memory().Value()}
+		name, amount := pick(w, v1.ResourceCPU, v1.ResourceMemory), pick[int64](w, 100, 100, 300, 600, 1200, 3000)
+		requests[name] = amounts(amount, amount)[name]
+		c.Resources = resources(requests, c.Resources.Limits != nil)
+		return fmt.Sprint(c.Name, " to ", requests)
 	})
 }
 
@@ -162,11 +164,11 @@ const reasonNodeLost = "NodeLost"
 
 // markFailed is what the pod collector does when it takes the node for gone.
 func (w *world) markFailed() string {
-	return w.edit(func(pod *v1.Pod, story *story) string {
+	return w.edit(func(pod *v1.Pod, _ *story) string {
 		if podspec.IsTerminal(pod.Status.Phase) {
 			return nothing
 		}
-		pod.Status.Phase, pod.Status.Reason, story.meddled = v1.PodFailed, reasonNodeLost, true
+		pod.Status.Phase, pod.Status.Reason = v1.PodFailed, reasonNodeLost
 		return ""
 	})
 }
@@ -174,10 +176,11 @@ func (w *world) markFailed() string {
 // setManifest puts a static pod in the place of another. Either may be missing.
 func (w *world) setManifest(name string, pod *v1.Pod) {
 	if old := w.manifests[name]; old != nil {
-		w.storyOf(old.Annotations).meddled = true
+		w.storyOf(old.Annotations).withdrawn = w.Elapsed()
 	}
 	if delete(w.manifests, name); pod != nil {
-		w.manifests[name], w.byUID[pod.UID] = pod, w.storyOf(pod.Annotations)
+		w.manifests[name] = pod
+		w.specChanged(pod)
 		w.note("user", "writes the manifest of %v", spec{pod})
 	}
 	if w.agent != nil && w.agent.reading {

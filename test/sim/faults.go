@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"cleat/internal/pod/plan"
 	"cleat/test/sim/containerd"
 )
@@ -28,10 +30,14 @@ const (
 	writeConflict    Fault = "another writer gets in first"
 )
 
+// outOfMemory follows from a container's growth.
+const outOfMemory Fault = "container is killed for exceeding its memory limit"
+
 // Faults that last for a whole run.
 const (
 	noEvents Fault = "runtime has no events"
 	stuckPod Fault = "one pod is stuck for good"
+	fewPods  Fault = "node takes few pods"
 )
 
 var rated = []struct {
@@ -45,7 +51,7 @@ var rated = []struct {
 
 // Faults lists every fault that a run can count.
 func Faults() []Fault {
-	all := []Fault{noEvents, stuckPod}
+	all := []Fault{noEvents, stuckPod, fewPods, outOfMemory}
 	for _, fault := range rated {
 		all = append(all, fault.Fault)
 	}
@@ -79,8 +85,13 @@ func (w *world) chaos() {
 	if w.hasEvents = !w.Chance(0.04); !w.hasEvents {
 		w.count(noEvents, "")
 	}
-	w.startAgent()
-	if w.Chance(0.15) {
+	// A stuck pod never gives up its place, so a protected pod could wait for good on a node with few.
+	stuck := w.Chance(0.15)
+	if !stuck && w.Chance(0.3) {
+		w.allocatable[v1.ResourcePods] = 3
+		w.count(fewPods, "")
+	}
+	if w.startAgent(); stuck {
 		w.createStuckPod()
 	}
 	for range 1 + w.Rand.IntN(3) {

@@ -72,7 +72,8 @@ func (p spec) String() string {
 	flag(p.Spec.ReadinessGates != nil, "gate")
 	flag(p.Finalizers != nil, "finalizer")
 	for c := range podspec.Containers(p.Pod) {
-		words = append(words, fmt.Sprintf("\n%20s%s: %s; cpu=%s", "", c.Name, c.Command[2], c.Resources.Requests.Cpu()))
+		words = append(words, fmt.Sprintf("\n%20s%s: %s; cpu=%s memory=%s/%s", "", c.Name, c.Command[2],
+			c.Resources.Requests.Cpu(), c.Resources.Requests.Memory(), c.Resources.Limits.Memory()))
 		if c.RestartPolicy != nil {
 			words = append(words, string(*c.RestartPolicy))
 		}

@@ -145,6 +145,7 @@ func (l *runtimeLink) owner(id string) types.UID {
 }
 
 func (l *runtimeLink) RunPodSandbox(ctx context.Context, in *runtimeapi.RunPodSandboxRequest, _ ...grpc.CallOption) (*runtimeapi.RunPodSandboxResponse, error) {
+	l.checkAdmitted(types.UID(in.Config.Metadata.Uid))
 	return invoke(ctx, l, plan.RunSandbox, types.UID(in.Config.Metadata.Uid), in, l.w.runtime.RunPodSandbox)
 }
 

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -18,8 +17,10 @@ import (
 const (
 	nodeName  = "node"
 	namespace = "default"
-	// The node's allocatable millicores. Protected pods ask for so little that together they always fit.
+	// The node's allocatable millicores, and a hundredth as many GiB. Protected pods ask for so little that together
+	// they always fit.
 	fullNode, shrunkNode = 2000, 1600
+	protectedSize        = 500
 
 	// ruleCode is the exit code that restart rules match. Only a fault makes a container exit with it.
 	ruleCode = 42
@@ -34,32 +35,20 @@ var (
 	staticNames = []string{"st0", "st1"}
 )
 
-// story is the truth about one pod.
-type story struct {
-	pod  *v1.Pod // the latest spec
-	runs []*containerd.Container
-	// The agent may stop the pod's containers once something outside has meddled with it, or an exit was decisive.
-	meddled, decisiveExit bool
-	// forgotten means that the agent may have no record of the pod, because a write failed or the file was damaged.
-	forgotten, damaged bool
-	// renumbered means that a sandbox was taken from the runtime, and with it the count of attempts.
-	renumbered bool
-	ended      bool // the API has shown a terminal phase
-}
-
-func (s *story) lastRun(container string) *containerd.Container {
-	for _, run := range slices.Backward(s.runs) {
-		if run.Name() == container {
-			return run
-		}
-	}
-	return nil
-}
-
 func pick[T any](w *world, choices ...T) T { return choices[w.Rand.IntN(len(choices))] }
 
-func cpu(millicores int64) v1.ResourceList {
-	return v1.ResourceList{v1.ResourceCPU: *resource.NewMilliQuantity(millicores, resource.DecimalSI)}
+// amounts puts memory on the scale of CPU, so that either is as likely to run out.
+func amounts(millicores, memory int64) size {
+	return size{v1.ResourceCPU: millicores, v1.ResourceMemory: memory * gibibyte / 100}
+}
+
+// resources gives a limited container twice the memory that it requests.
+func resources(requests size, limited bool) v1.ResourceRequirements {
+	given := v1.ResourceRequirements{Requests: requests.list()}
+	if limited {
+		given.Limits = size{v1.ResourceMemory: 2 * requests[v1.ResourceMemory]}.list()
+	}
+	return given
 }
 
 // plainPod has one container that runs for good.
@@ -72,12 +61,8 @@ func (w *world) plainPod(name string) *v1.Pod {
 			Containers: []v1.Container{{Name: "a", Image: "image", Command: containerd.Program{Seconds: containerd.Forever}.Command()}},
 		},
 	}
-	w.stories[key] = &story{pod: pod}
+	w.stories[key] = &story{pod: pod, born: w.age(), grounds: map[string]bool{}}
 	return pod
-}
-
-func (w *world) storyOf(annotations map[string]string) *story {
-	return w.stories[annotations[storyAnnotation]]
 }
 
 func (w *world) randomPod(name string, protected bool) *v1.Pod {
@@ -97,12 +82,14 @@ func (w *world) randomPod(name string, protected bool) *v1.Pod {
 		pod.Annotations[hardwareAnnotation] = "yes"
 	}
 	if protected {
-		spec.Containers[0].Resources.Requests = cpu(500)
+		spec.Containers[0].Resources.Requests = amounts(protectedSize, protectedSize).list()
 		return pod
 	}
 	if w.Chance(0.8) {
+		limited := w.Chance(0.5)
 		for c := range podspec.Containers(pod) {
-			c.Resources.Requests = cpu(pick[int64](w, 100, 300, 600))
+			byMemory := slices.ContainsFunc(c.ResizePolicy, func(p v1.ContainerResizePolicy) bool { return p.ResourceName == v1.ResourceMemory })
+			c.Resources = resources(amounts(pick[int64](w, 100, 300, 600), pick[int64](w, 100, 300, 600)), limited || byMemory)
 		}
 	}
 	if w.Chance(0.2) {
@@ -150,7 +137,7 @@ func (w *world) randomContainer(pod *v1.Pod, name string, role podspec.Role) v1.
 	c.Command = program.Command()
 	w.addProbesAndHooks(&c)
 	if pod.Spec.RestartPolicy != v1.RestartPolicyNever && w.Chance(0.2) {
-		c.ResizePolicy = []v1.ContainerResizePolicy{{ResourceName: v1.ResourceCPU, RestartPolicy: v1.RestartContainer}}
+		c.ResizePolicy = []v1.ContainerResizePolicy{{ResourceName: pick(w, v1.ResourceCPU, v1.ResourceMemory), RestartPolicy: v1.RestartContainer}}
 	}
 	return c
 }
@@ -183,7 +170,7 @@ func (w *world) createNamed(name string) string {
 	system := name == apiNames[0] && w.Chance(0.4)
 	pod := w.randomPod(name, system)
 	if system {
-		pod.Spec.Priority = new(int32(podspec.SystemPriority))
+		pod.Spec.Priority, w.storyOf(pod.Annotations).protected = new(int32(podspec.SystemPriority)), true
 	}
 	return string(w.submit(pod).UID)
 }
@@ -199,7 +186,7 @@ func (w *world) createPod() string {
 func (w *world) createStuckPod() {
 	uid := w.submit(w.plainPod("stuck")).UID
 	w.After(w.Between(0, 2*time.Second), func() {
-		w.stuck, w.byUID[uid].meddled = uid, true
+		w.stuck = uid
 		w.count(stuckPod, string(uid))
 	})
 }
@@ -210,6 +197,7 @@ func (w *world) asManifest(pod *v1.Pod) *v1.Pod {
 	if pod.UID = types.UID(digest); w.Chance(0.25) {
 		pod.UID = types.UID(pod.Name + ".pinned")
 	}
+	w.storyOf(pod.Annotations).protected = true
 	pod.Annotations[podspec.SourceAnnotation] = podspec.SourceFile
 	pod.Annotations[podspec.ManifestAnnotation] = digest
 	pod.Annotations[podspec.HashAnnotation] = string(pod.UID)

@@ -74,8 +74,8 @@ func (n nodePorts) Put(key string, record plan.Record) error {
 		n.w.note("disk", "has revision %d of %s", record.Revision, key)
 		return nil
 	})
-	if err != nil && !n.Dead() {
-		n.w.forget(uid)
+	if !n.Dead() {
+		n.w.recorded(uid, err == nil)
 	}
 	return err
 }
@@ -121,14 +121,16 @@ func (n nodePorts) Release(ctx context.Context, uid types.UID) error {
 func (n nodePorts) Health(types.UID) map[string][]v1.ResourceStatus { return nil }
 
 func (n nodePorts) SetPod(ctx context.Context, pod *v1.Pod, envelope podspec.Envelope) error {
-	return n.set(ctx, plan.SetCgroup, pod.UID, func(held *holdings) { held.cgroup = &envelope })
+	return n.change(ctx, plan.SetCgroup, pod.UID, func(*holdings) error { return n.w.setCgroup(pod.UID, envelope) })
 }
 
 func (n nodePorts) RemovePod(ctx context.Context, uid types.UID) error {
 	return n.undo(ctx, plan.RemoveCgroup, uid, func(held *holdings) { held.cgroup = nil })
 }
 
-func (n nodePorts) ContainerMemory(*v1.Pod, string) (int64, error) { return 0, nil }
+func (n nodePorts) ContainerMemory(_ *v1.Pod, id string) (int64, error) {
+	return n.w.memoryOf(n.w.runtime.Container(id)), nil
+}
 
 func (n nodePorts) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, _ *runtimeapi.RunPodSandboxRequest) (crispec.Images, error) {
 	return crispec.Images{Ref: c.Image}, n.set(ctx, plan.PullImage, pod.UID, func(*holdings) {})
@@ -164,8 +166,9 @@ func (n nodePorts) Watch(ctx context.Context, target podspec.Target, kind plan.K
 		}
 		if healthy := c != nil && c.Alive && w.Elapsed() >= w.sick[ailment{target.ID, kind}]; healthy != passing || kind == plan.ProbeStartup {
 			if !healthy && kind != plan.ProbeReadiness && c != nil && c.Alive {
-				w.storyOf(target.Pod.Annotations).meddled = true
+				w.condemn(c.ID)
 			}
+			w.passed[ailment{target.ID, kind}] = w.passed[ailment{target.ID, kind}] || healthy
 			w.note("probe", "%s of %s answers %v", kind, target.ID, healthy)
 			return healthy, nil
 		}
@@ -180,7 +183,7 @@ func (n nodePorts) Hook(ctx context.Context, target podspec.Target, handler *v1.
 	n.w.Steps[plan.PostStart]++
 	err := n.pause(ctx, time.Duration(handler.Sleep.Seconds)*time.Second)
 	if err == nil && n.w.strikes(hookFails) {
-		n.w.storyOf(target.Pod.Annotations).meddled = true
+		n.w.condemn(target.ID)
 		return errInjected
 	}
 	return err

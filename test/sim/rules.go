@@ -2,7 +2,6 @@ package sim
 
 import (
 	"bytes"
-	"cmp"
 	"reflect"
 	"slices"
 	"time"
@@ -11,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/test/sim/apiserver"
 	"cleat/test/sim/containerd"
@@ -26,6 +26,8 @@ const (
 	RunsOnce          Rule = "a run-once container starts at most once"
 	InitOrder         Rule = "init order holds in every sandbox"
 	NoNeedlessStop    Rule = "no container is stopped without a cause"
+	NoNeedlessVerdict Rule = "no pod is rejected or preempted without a cause"
+	LimitsHold        Rule = "no memory limit is set below what it has to hold"
 	SetUpComesFirst   Rule = "a container starts only with its volumes, cgroup and devices"
 	TeardownComesLast Rule = "nothing is taken from a pod that still runs"
 	Fits              Rule = "no admission or resize exceeds what is allocatable"
@@ -40,70 +42,54 @@ const (
 	NothingLeaks      Rule = "nothing leaks"
 )
 
-func (w *world) storyOfInstance(c *containerd.Container) *story {
-	return w.storyOf(c.Sandbox.Config.Annotations)
-}
-
-func uidOf(s *containerd.Sandbox) types.UID { return types.UID(s.Config.Metadata.Uid) }
-
-// alive returns a running instance of the pod, or nil.
-func (w *world) alive(uid types.UID) *containerd.Container {
-	for _, c := range w.runtime.Containers {
-		if c.Alive && uidOf(c.Sandbox) == uid {
-			return c
-		}
-	}
-	return nil
-}
-
 func (w *world) mustHaveStopped(rule Rule, uid types.UID, what string) {
 	if c := w.alive(uid); c != nil {
 		w.broke(rule, "%v still runs at %s", c, what)
 	}
 }
 
-// forget notes that the disk has lost or refused a record. Static pods may share a UID.
-func (w *world) forget(uid types.UID) {
-	for _, story := range w.stories {
-		story.forgotten = story.forgotten || story.pod.UID == uid
-	}
-}
-
-// lifeEnded lets a static pod whose files are gone begin afresh under the same UID.
-func (w *world) lifeEnded(uid types.UID) {
-	for _, story := range w.stories {
-		if story.pod.UID == uid && podspec.IsStatic(story.pod) {
-			story.runs = nil
-		}
-	}
-}
-
-func (w *world) sandboxReady(s *containerd.Sandbox) {
-	w.note("runtime", "has sandbox %s for %s #%d", s.ID, uidOf(s), s.Config.Metadata.Attempt)
+func (w *world) sandboxListed(s *containerd.Sandbox) {
 	story := w.storyOf(s.Config.Annotations)
+	if story.sandboxes = append(story.sandboxes, s); s.Ready {
+		w.note("runtime", "has sandbox %s for %s #%d", s.ID, uidOf(s), s.Config.Metadata.Attempt)
+	}
 	for _, other := range w.runtime.Sandboxes {
-		if other == s || !other.Ready || uidOf(other) != uidOf(s) || story.renumbered {
+		if other == s || !other.Ready || uidOf(other) != uidOf(s) {
 			continue
 		}
-		// A call that timed out can outlive its manifest, whose successor may have the same UID.
-		begunEarlier := cmp.Or(cmp.Compare(len(s.ID), len(other.ID)), cmp.Compare(s.ID, other.ID)) < 0
-		if !begunEarlier || w.storyOf(other.Config.Annotations) == story {
+		// A call that timed out can outlive the count of attempts, or its manifest, whose successor may have the same UID.
+		earlier, later := s, other
+		if later.Begun < earlier.Begun {
+			earlier, later = later, earlier
+		}
+		recounted := story.pruned && later.Config.Metadata.Attempt < earlier.Config.Metadata.Attempt
+		outlived := earlier == s && w.storyOf(other.Config.Annotations) != story
+		if s.Ready && !recounted && !outlived {
 			w.broke(OneSandbox, "%s has %s and %s", uidOf(s), other.ID, s.ID)
 		}
-		w.storyOf(other.Config.Annotations).meddled = true // the agent now starts afresh
+		if recounted || outlived {
+			w.condemn(s.ID)
+			w.condemn(other.ID)
+		}
 	}
+}
+
+func (w *world) created(c *containerd.Container) {
+	story := w.storyOfInstance(c)
+	w.instances[c.ID], story.instances = c, append(story.instances, c)
 }
 
 func (w *world) started(c *containerd.Container) {
 	w.note("runtime", "starts %v", c)
 	story, held := w.storyOfInstance(c), w.holdingsOf(uidOf(c.Sandbox))
-	w.instances[c.ID], held.logs[logFile{c.Name(), int32(c.Config.Metadata.Attempt)}] = c, true
+	held.logs[logFile{c.Name(), int32(c.Config.Metadata.Attempt)}] = true
 	if story.ended {
 		w.broke(TerminalIsFinal, "%v starts after the pod has ended", c)
 	}
 	if !held.mounted || held.cgroup == nil || !held.hardware && story.pod.Annotations[hardwareAnnotation] != "" {
 		w.broke(SetUpComesFirst, "%v starts with %+v", c, *held)
 	}
+	w.checkSize(c)
 	w.checkNeighbours(c, story)
 	w.checkRunsOnce(c, story)
 	w.checkInitOrder(c, story)
@@ -115,21 +101,8 @@ func (w *world) started(c *containerd.Container) {
 }
 
 func (w *world) exited(c *containerd.Container) {
-	w.instances[c.ID] = c
 	w.note("runtime", "has %v exit with %d", c, c.ExitCode)
-	// Once an exit has ended the pod or restarted all of it, the agent may stop the rest.
-	story := w.storyOfInstance(c)
-	spec, role := podspec.Container(story.pod, c.Name())
-	if role != podspec.Ephemeral && (c.ExitCode == ruleCode && spec.RestartPolicyRules != nil ||
-		!apiserver.Restarts(story.pod, spec, c.ExitCode) && (role == podspec.Main || c.ExitCode != 0)) {
-		story.decisiveExit = true
-	}
-}
-
-func (w *world) stopping(c *containerd.Container) {
-	if story := w.storyOfInstance(c); !story.meddled && !story.decisiveExit && story.pod.Spec.ActiveDeadlineSeconds == nil {
-		w.broke(NoNeedlessStop, "%v is stopped", c)
-	}
+	w.interrupted[c.ID] = w.mayReplace(c)
 }
 
 func (w *world) checkNeighbours(c *containerd.Container, story *story) {
@@ -141,36 +114,44 @@ func (w *world) checkNeighbours(c *containerd.Container, story *story) {
 			w.broke(OneInstance, "%v and %v", other, c)
 		}
 		rival := w.storyOfInstance(other)
-		if rival == story || rival.forgotten || story.forgotten {
+		if rival == story || rival.forgot(other.Sandbox.Begun) || story.forgot(c.Sandbox.Begun) {
 			continue
 		}
-		if story.pod.Spec.Containers[0].Ports != nil && rival.pod.Spec.Containers[0].Ports != nil ||
-			podspec.IsStatic(story.pod) && rival.pod.Name == story.pod.Name {
+		if hasHostPort(story) && hasHostPort(rival) || podspec.IsStatic(story.pod) && rival.pod.Name == story.pod.Name {
 			w.broke(Exclusive, "%v runs beside %v", c, other)
 		}
 	}
 }
 
-// checkRunsOnce allows a second start where the API's rules ask for it: after an exit that the policy restarts,
-// with another image or size, in a new sandbox for an init container, and when a rule restarts all containers.
 func (w *world) checkRunsOnce(c *containerd.Container, story *story) {
-	spec, role := podspec.Container(story.pod, c.Name())
-	earlier := story.lastRun(c.Name())
-	switch {
-	case earlier == nil, story.forgotten && w.runtime.Container(earlier.ID) == nil: // nothing may be left to tell of it
-		return
-	case role == podspec.Ephemeral:
-	case apiserver.MayRestartAll(story.pod), spec.Image != "image", spec.ResizePolicy != nil,
-		role == podspec.Init && earlier.Sandbox != c.Sandbox && story.pod.Spec.RestartPolicy != v1.RestartPolicyNever:
-		return
-	case apiserver.Restarts(story.pod, spec, 1): // it runs until it has succeeded
-		if earlier.ExitCode != 0 || story.meddled || role != podspec.Init && apiserver.Restarts(story.pod, spec, 0) {
-			return
-		}
-	case apiserver.Restarts(story.pod, spec, earlier.ExitCode):
-		return
+	if earlier := story.lastRun(c.Name()); earlier != nil && !w.mayRunAgain(earlier, c.Sandbox) {
+		w.broke(RunsOnce, "%v starts after %v exited with %d", c, earlier, earlier.ExitCode)
 	}
-	w.broke(RunsOnce, "%v starts after %v exited with %d", c, earlier, earlier.ExitCode)
+}
+
+// mayRunAgain allows a second start where the API's rules ask for it: after an exit that the policy restarts,
+// with another image or size, in a new sandbox for an init container, and when a rule restarts all containers.
+func (w *world) mayRunAgain(earlier *containerd.Container, in *containerd.Sandbox) bool {
+	story := w.storyOfInstance(earlier)
+	spec, role := podspec.Container(story.pod, earlier.Name())
+	vanished := w.runtime.Container(earlier.ID) == nil
+	// The agent may have decided to replace an instance before it could know how that ended.
+	interrupted := w.interrupted[earlier.ID] || !w.shownEnded[earlier.ID]
+	initSucceeded := role == podspec.Init && earlier.ExitCode == 0
+	switch {
+	case vanished && story.forgot(earlier.Begun): // nothing may be left to tell of it
+		return true
+	case role == podspec.Ephemeral:
+		return false
+	case story.restartedWithAll(earlier), apiserver.Restarts(story.pod, spec, earlier.ExitCode) && !initSucceeded:
+		return true
+	case role == podspec.Init && earlier.Sandbox != in:
+		return story.pod.Spec.RestartPolicy != v1.RestartPolicyNever
+	case !apiserver.Restarts(story.pod, spec, exitCodeLost):
+		return interrupted && (earlier.Config.Image.UserSpecifiedImage != spec.Image || story.resizeRestarts(earlier))
+	}
+	// It runs until it is known to have succeeded. A mirror is no record of that.
+	return interrupted && w.mayReplace(earlier) || vanished && podspec.IsStatic(story.pod)
 }
 
 func (w *world) checkInitOrder(c *containerd.Container, story *story) {
@@ -202,48 +183,6 @@ func (w *world) checkInitOrder(c *containerd.Container, story *story) {
 			}
 		}
 	}
-}
-
-// grantChanged judges a grant as the ledger makes it.
-func (a *agent) grantChanged(uid types.UID) {
-	w, grant, story := a.w, a.ledger.Grant(uid), a.w.byUID[uid]
-	if story == nil {
-		return
-	}
-	if verdict := grant.Verdict; verdict != nil {
-		story.meddled = true
-		if podspec.IsProtected(story.pod) && (verdict.Reason == podspec.ReasonEvicted || verdict.Reason == podspec.ReasonPreempting) {
-			w.broke(Protected, "%s is %s", uid, verdict.Reason)
-		}
-	}
-	if grant.Allocation == nil || grant.Verdict != nil {
-		return
-	}
-	before, wasBooked := a.booked[uid]
-	a.booked[uid] = grant.Allocation.Claim.Requests.Cpu().MilliValue()
-	if a.booked[uid] <= before || !wasBooked && w.wasOnNode(uid, story) {
-		return
-	}
-	var total int64
-	shares := map[types.UID]int64{}
-	for other := range w.byUID {
-		_, booked := a.booked[other]
-		if allocation := a.ledger.Grant(other).Allocation; allocation != nil && (booked || w.alive(other) != nil) {
-			shares[other] = allocation.Claim.Requests.Cpu().MilliValue()
-			total += shares[other]
-		}
-	}
-	if total > w.allocatable {
-		w.broke(Fits, "granting %s %dm makes %dm of %dm: %v", uid, a.booked[uid], total, w.allocatable, shares)
-	}
-}
-
-// wasOnNode reports whether a restarted agent may book the pod without admission.
-func (w *world) wasOnNode(uid types.UID, story *story) bool {
-	shown := slices.Concat(story.pod.Status.InitContainerStatuses, story.pod.Status.ContainerStatuses)
-	return len(story.runs) > 0 || story.renumbered ||
-		slices.ContainsFunc(shown, func(c v1.ContainerStatus) bool { return c.ContainerID != "" }) ||
-		slices.ContainsFunc(w.runtime.Sandboxes, func(s *containerd.Sandbox) bool { return uidOf(s) == uid })
 }
 
 func (w *world) deleting(pod *v1.Pod, uid types.UID) {
@@ -283,12 +222,12 @@ func (w *world) patched(before *v1.Pod, patch []byte, after *v1.Pod, err error) 
 	for c := range podspec.Containers(after) {
 		was, is := apiserver.ContainerStatus(&before.Status, c.Name), apiserver.ContainerStatus(&after.Status, c.Name)
 		// Only a rejected pod's statuses may go, and nothing of such a pod has run.
-		rejected := is == nil && was != nil && was.ContainerID == "" && was.RestartCount == 0 && len(story.runs) == 0 && story.meddled
+		rejected := is == nil && len(story.runs) == 0 && len(story.grounds) > 0
 		if was != nil && (is == nil || is.RestartCount < was.RestartCount) && !rejected && !podspec.IsMirror(after) {
 			w.broke(CountsNeverFall, "%v follows %v", status{after}, status{before})
 		}
 		if is != nil {
-			w.checkContainerStatus(after, is)
+			w.checkContainerStatus(after, c, is)
 		}
 	}
 }
@@ -306,26 +245,52 @@ func (w *world) checkEnding(pod *v1.Pod, story *story) {
 			w.broke(StatusIsTrue, "%v has not succeeded", status{pod})
 		}
 	}
-	// The reason goes with the record, if that is damaged while the pod stops.
-	late := pod.Status.Reason == podspec.ReasonDeadline || story.damaged && pod.Spec.ActiveDeadlineSeconds != nil
-	if !story.meddled && !story.decisiveExit && !late {
-		w.broke(StatusIsTrue, "%v has no cause to end", status{pod})
+	if !w.explainsEnd(pod, story) {
+		w.broke(StatusIsTrue, "%v has no such cause to end", status{pod})
+	}
+}
+
+// explainsEnd holds the reason in a terminal status to the model's facts.
+func (w *world) explainsEnd(pod *v1.Pod, story *story) bool {
+	switch reason := pod.Status.Reason; reason {
+	case podspec.ReasonDeadline:
+		return w.pastDeadline(story)
+	case "":
+		lateUnrecorded := story.forgotten > 0 && w.pastDeadline(story) // the reason went with the record
+		withdrawn := story.withdrawn > 0 && (len(story.sandboxes) == 0 || w.doomed(story.sandboxes[len(story.sandboxes)-1]))
+		return story.pod.DeletionTimestamp != nil || withdrawn || lateUnrecorded || w.ranItsCourse(story)
+	default:
+		return story.grounds[reason]
 	}
 }
 
 // checkContainerStatus lets a status be late, but not wrong.
-func (w *world) checkContainerStatus(pod *v1.Pod, shown *v1.ContainerStatus) {
-	if c := w.instances[bareID(shown.ContainerID)]; shown.State.Running != nil && (c == nil || !c.Ran || c.Name() != shown.Name) ||
-		shown.Ready && shown.State.Waiting != nil {
+func (w *world) checkContainerStatus(pod *v1.Pod, spec *v1.Container, shown *v1.ContainerStatus) {
+	c := w.instances[bareID(shown.ContainerID)]
+	hasRun := c != nil && c.Ran && c.Name() == shown.Name
+	switch {
+	case shown.State.Running != nil && !hasRun, shown.Ready && shown.State.Waiting != nil:
 		w.broke(StatusIsTrue, "container %s does not run in %v", shown.Name, status{pod})
+	case shown.State.Running == nil:
+	case shown.RestartCount != int32(c.Config.Metadata.Attempt):
+		w.broke(StatusIsTrue, "%v has another count in %v", c, status{pod})
+	case shown.Ready && spec.ReadinessProbe != nil && !w.passed[ailment{c.ID, plan.ProbeReadiness}],
+		shown.Ready && spec.StartupProbe != nil && !w.passed[ailment{c.ID, plan.ProbeStartup}]:
+		w.broke(StatusIsTrue, "%v has never passed its probes in %v", c, status{pod})
 	}
 	for _, ended := range []*v1.ContainerStateTerminated{shown.State.Terminated, shown.LastTerminationState.Terminated} {
-		if ended == nil {
-			continue
-		}
-		c := w.instances[bareID(ended.ContainerID)]
-		if c != nil && c.Alive || ended.Reason != "ContainerStatusUnknown" && (c == nil || c.ExitCode != ended.ExitCode) {
+		if ended != nil && !w.endedSo(ended) {
 			w.broke(StatusIsTrue, "container %s did not end so in %v", shown.Name, status{pod})
 		}
 	}
+}
+
+func (w *world) endedSo(ended *v1.ContainerStateTerminated) bool {
+	id := bareID(ended.ContainerID)
+	if ended.Reason == "ContainerStatusUnknown" {
+		return w.runtime.Container(id) == nil
+	}
+	c := w.instances[id]
+	w.shownEnded[id] = true
+	return c != nil && c.Exited() && c.ExitCode == ended.ExitCode && c.Reason == ended.Reason
 }

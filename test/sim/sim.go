@@ -66,12 +66,14 @@ type world struct {
 	agent   *agent // nil while it is down
 
 	// The node.
-	records     map[string]plan.Record
-	holdings    map[types.UID]*holdings
-	manifests   map[string]*v1.Pod
-	allocatable int64 // millicores
-	hasEvents   bool
-	rebooting   bool
+	records      map[string]plan.Record
+	holdings     map[types.UID]*holdings
+	manifests    map[string]*v1.Pod
+	allocatable  size
+	memorySurges map[string]surge // by instance
+	leaps        time.Duration    // the sum of the clock's steps forward
+	hasEvents    bool
+	rebooting    bool
 
 	// The faults.
 	rates     map[Fault]float64       // empty once all has healed
@@ -82,10 +84,14 @@ type world struct {
 	nextDelay time.Duration                     // overrides the length of the runtime's next piece of work
 
 	// The truth that the rules need.
-	stories   map[string]*story
-	byUID     map[types.UID]*story
-	instances map[string]*containerd.Container // even those that were removed
-	effects   int                              // counts the agent's changes to the runtime and the API
+	stories     map[string]*story
+	byUID       map[types.UID]*story
+	instances   map[string]*containerd.Container // even those that were removed
+	condemned   map[string]bool                  // the instances and sandboxes that there is a cause to stop
+	interrupted map[string]bool                  // the instances that had such a cause when they exited
+	shownEnded  map[string]bool                  // the instances whose exit the API has shown
+	passed      map[ailment]bool                 // the probes that have ever succeeded
+	effects     int                              // counts the agent's changes to the runtime and the API
 }
 
 // Run plays one seed. It replaces the default logger, so runs must not overlap.
@@ -105,14 +111,17 @@ func newWorld(seed uint64, options Options) *world {
 	w := &world{
 		Loop: loop.New(seed), Options: options, Result: Result{Faults: map[Fault]int{}, Steps: map[plan.Kind]int{}},
 		records: map[string]plan.Record{}, holdings: map[types.UID]*holdings{}, manifests: map[string]*v1.Pod{},
-		allocatable: fullNode, hasEvents: true, until: map[Fault]time.Duration{}, sick: map[ailment]time.Duration{},
+		allocatable: amounts(fullNode, fullNode), memorySurges: map[string]surge{}, hasEvents: true, until: map[Fault]time.Duration{}, sick: map[ailment]time.Duration{},
 		bug:     func(string, types.UID) {},
 		stories: map[string]*story{}, byUID: map[types.UID]*story{}, instances: map[string]*containerd.Container{},
+		condemned: map[string]bool{}, interrupted: map[string]bool{}, shownEnded: map[string]bool{}, passed: map[ailment]bool{},
 	}
+	w.allocatable[v1.ResourcePods] = 2000
 	w.api = apiserver.New(w.Now, w.apiChanged)
 	w.runtime = containerd.New(w.Loop, containerd.Hooks{
 		Delay: w.delay, Mishap: func(m containerd.Mishap) bool { return w.strikes(Fault(m)) }, Event: w.runtimeEvent,
-		SandboxReady: w.sandboxReady, Started: w.started, Stopping: w.stopping, Exited: w.exited,
+		SandboxListed: w.sandboxListed, SandboxStopping: w.sandboxStopping,
+		Created: w.created, Started: w.started, Resized: w.resized, Stopping: w.stopping, Exited: w.exited,
 	})
 	slog.SetDefault(slog.New(&logTap{world: w}))
 	return w

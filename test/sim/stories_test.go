@@ -72,3 +72,23 @@ func TestAMirrorThatTheWatchNeverSawComesBack(t *testing.T) {
 		})
 	}
 }
+
+func TestAFinishedPodWithoutARecordCostsNoOtherItsPlace(t *testing.T) {
+	w := fullOf(t, 0)
+	withPort := func(name string) *v1.Pod {
+		pod := w.plainPod(name)
+		pod.Spec.RestartPolicy, pod.Spec.Containers[0].Ports = v1.RestartPolicyNever, []v1.ContainerPort{{ContainerPort: 80, HostPort: 80}}
+		return pod
+	}
+	w.submit(withPort("finished"))
+	w.run(10 * time.Second)
+	w.runtime.Exit(w.runtime.Containers[0], 0)
+	w.run(10 * time.Second)
+	w.damageRecord()
+	w.StepClock(-time.Minute) // so that the newer pod sorts first
+	w.submit(withPort("next"))
+	wantConverged(t, w)
+	if next := w.api.Pod("next"); next.Status.Phase != v1.PodRunning {
+		t.Errorf("%v", status{next})
+	}
+}

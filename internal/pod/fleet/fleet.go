@@ -162,6 +162,10 @@ func (f *Fleet) putAll(source string, pods []*v1.Pod) {
 		if f.members[pod.UID] == nil {
 			f.adopt(pods[i])
 		}
+		// Whatever the order below, no pod is rejected for the room of one that is leaving.
+		if pod.DeletionTimestamp != nil || podspec.IsTerminal(pod.Status.Phase) {
+			f.ledger.End(pod.UID)
+		}
 	}
 	for _, pod := range pods {
 		f.put(pod)

@@ -31,9 +31,12 @@ type Container struct {
 	// Alive means that its process runs, Ran that it ever has.
 	Alive, Ran bool
 	ExitCode   int32
+	Reason     string
 	Signalled  bool
+	// Begun is when the call that created it began, Ended when it exited or failed to start.
+	Begun, Ended time.Duration
 
-	name, reason                     string
+	name                             string
 	program                          Program
 	starting                         bool
 	createdAt, startedAt, finishedAt int64
@@ -41,6 +44,9 @@ type Container struct {
 
 // Name is the container's name in its pod.
 func (c *Container) Name() string { return c.Config.Metadata.Name }
+
+// Exited reports whether its process has ended, or failed to start.
+func (c *Container) Exited() bool { return c.State == runtimeapi.ContainerState_CONTAINER_EXITED }
 
 func (c *Container) String() string {
 	return fmt.Sprintf("%s (%s/%s #%d in %s)", c.ID, c.Sandbox.Config.Metadata.Uid, c.Name(), c.Config.Metadata.Attempt, c.Sandbox.ID)
@@ -57,7 +63,7 @@ func (r *Runtime) CreateContainer(ctx context.Context, in *runtimeapi.CreateCont
 	}
 	meta, pod := in.Config.Metadata, s.Config.Metadata
 	c := &Container{
-		Sandbox: s, Config: in.Config, Resources: in.Config.GetLinux().GetResources(),
+		Sandbox: s, Config: in.Config, Resources: in.Config.GetLinux().GetResources(), Begun: r.loop.Elapsed(),
 		name: fmt.Sprintf("%s_%s_%s_%s_%d", meta.Name, pod.Name, pod.Namespace, pod.Uid, meta.Attempt),
 	}
 	var err error
@@ -70,6 +76,7 @@ func (r *Runtime) CreateContainer(ctx context.Context, in *runtimeapi.CreateCont
 	}
 	c.createdAt = r.loop.Now().UnixNano()
 	r.containers[c.ID], r.Containers = c, append(r.Containers, c)
+	r.hooks.Created(c)
 	r.emit(created, c.ID, s)
 	return &runtimeapi.CreateContainerResponse{ContainerId: c.ID}, nil
 }
@@ -97,8 +104,8 @@ func (r *Runtime) StartContainer(ctx context.Context, in *runtimeapi.StartContai
 		c.program, err = parseProgram(c.Config.Command)
 	}
 	if err != nil { // and no event tells of it
-		c.State, c.ExitCode, c.reason = runtimeapi.ContainerState_CONTAINER_EXITED, exitCodeStartError, "StartError"
-		c.finishedAt = r.loop.Now().UnixNano()
+		c.State, c.ExitCode, c.Reason = runtimeapi.ContainerState_CONTAINER_EXITED, exitCodeStartError, "StartError"
+		c.Ended, c.finishedAt = r.loop.Elapsed(), r.loop.Now().UnixNano()
 		r.hooks.Exited(c)
 		return nil, err
 	}
@@ -115,17 +122,22 @@ func (r *Runtime) StartContainer(ctx context.Context, in *runtimeapi.StartContai
 }
 
 // Exit ends a container's process, if it runs. A runtime that is down never learns the exit code.
-func (r *Runtime) Exit(c *Container, code int32) {
+func (r *Runtime) Exit(c *Container, code int32) { r.exit(c, code, "Error") }
+
+// KillForMemory is the kernel's answer to a container that exceeds its limit.
+func (r *Runtime) KillForMemory(c *Container) { r.exit(c, exitCodeKilled, "OOMKilled") }
+
+func (r *Runtime) exit(c *Container, code int32, reason string) {
 	if !c.Alive {
 		return
 	}
-	c.Alive, c.State, c.ExitCode, c.reason = false, runtimeapi.ContainerState_CONTAINER_EXITED, code, "Error"
+	c.Alive, c.State, c.ExitCode, c.Reason = false, runtimeapi.ContainerState_CONTAINER_EXITED, code, reason
 	if r.Down {
-		c.ExitCode, c.reason = exitCodeUnknown, "Unknown"
+		c.ExitCode, c.Reason = exitCodeUnknown, "Unknown"
 	} else if code == 0 {
-		c.reason = "Completed"
+		c.Reason = "Completed"
 	}
-	c.finishedAt = r.loop.Now().UnixNano()
+	c.Ended, c.finishedAt = r.loop.Elapsed(), r.loop.Now().UnixNano()
 	r.hooks.Exited(c)
 	r.emit(stopped, c.ID, c.Sandbox)
 }
@@ -178,6 +190,7 @@ func (r *Runtime) UpdateContainerResources(_ context.Context, in *runtimeapi.Upd
 		return nil, notFound(in.ContainerId)
 	}
 	c.Resources = in.Linux
+	r.hooks.Resized(c)
 	return &runtimeapi.UpdateContainerResourcesResponse{}, nil
 }
 
@@ -188,7 +201,7 @@ func (r *Runtime) ContainerStatus(_ context.Context, in *runtimeapi.ContainerSta
 		return nil, notFound(in.ContainerId)
 	}
 	return &runtimeapi.ContainerStatusResponse{Status: &runtimeapi.ContainerStatus{
-		Id: c.ID, Metadata: c.Config.Metadata, State: c.State, ExitCode: c.ExitCode, Reason: c.reason,
+		Id: c.ID, Metadata: c.Config.Metadata, State: c.State, ExitCode: c.ExitCode, Reason: c.Reason,
 		CreatedAt: c.createdAt, StartedAt: c.startedAt, FinishedAt: c.finishedAt,
 		Image: c.Config.Image, ImageRef: c.Config.Image.Image, Labels: c.Config.Labels, Annotations: c.Config.Annotations,
 		Resources: &runtimeapi.ContainerResources{Linux: c.Resources},

@@ -41,7 +41,8 @@ func TestContractHoldsForTheModel(t *testing.T) {
 	ignore := func(*containerd.Container) {}
 	model := containerd.New(l, containerd.Hooks{
 		Delay: func() time.Duration { return time.Millisecond }, Mishap: func(containerd.Mishap) bool { return false }, Event: s.record,
-		SandboxReady: func(*containerd.Sandbox) {}, Started: ignore, Stopping: ignore, Exited: ignore,
+		SandboxListed: func(*containerd.Sandbox) {}, SandboxStopping: func(*containerd.Sandbox) {},
+		Created: ignore, Resized: ignore, Started: ignore, Stopping: ignore, Exited: ignore,
 	})
 	s.RuntimeServiceClient = model
 	s.sleep = func(d time.Duration) { _ = l.Sleep(context.Background(), d) }

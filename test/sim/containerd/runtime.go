@@ -41,8 +41,8 @@ type Hooks struct {
 	Mishap func(Mishap) bool
 	Event  func(*runtimeapi.ContainerEventResponse)
 
-	SandboxReady              func(*Sandbox)
-	Started, Stopping, Exited func(*Container)
+	SandboxListed, SandboxStopping              func(*Sandbox)
+	Created, Started, Resized, Stopping, Exited func(*Container)
 }
 
 // Runtime is the model. A method that it lacks panics.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -14,6 +15,7 @@ import (
 type Sandbox struct {
 	ID     string
 	Config *runtimeapi.PodSandboxConfig
+	Begun  time.Duration // when the call that made it began
 	Ready  bool
 	IP     string // held until the sandbox is stopped, even if it has died
 
@@ -38,7 +40,7 @@ func (s *Sandbox) status() *runtimeapi.PodSandboxStatus {
 // RunPodSandbox implements CRI.
 func (r *Runtime) RunPodSandbox(ctx context.Context, in *runtimeapi.RunPodSandboxRequest, _ ...grpc.CallOption) (*runtimeapi.RunPodSandboxResponse, error) {
 	meta := in.Config.Metadata
-	s := &Sandbox{Config: in.Config, name: fmt.Sprintf("%s_%s_%s_%d", meta.Name, meta.Namespace, meta.Uid, meta.Attempt)}
+	s := &Sandbox{Config: in.Config, Begun: r.loop.Elapsed(), name: fmt.Sprintf("%s_%s_%s_%d", meta.Name, meta.Namespace, meta.Uid, meta.Attempt)}
 	var err error
 	if s.ID, err = r.reserve("s", s.name); err != nil {
 		return nil, err
@@ -53,11 +55,10 @@ func (r *Runtime) RunPodSandbox(ctx context.Context, in *runtimeapi.RunPodSandbo
 	if in.Config.GetLinux().GetSecurityContext().GetNamespaceOptions().GetNetwork() != runtimeapi.NamespaceMode_NODE {
 		s.IP = address
 	}
-	if r.hooks.Mishap(SandboxHalf) {
+	s.Ready = !r.hooks.Mishap(SandboxHalf)
+	if r.hooks.SandboxListed(s); !s.Ready {
 		return nil, errors.New("failed to set up the network, and to tear it down")
 	}
-	s.Ready = true
-	r.hooks.SandboxReady(s)
 	r.emit(created, s.ID, s)
 	r.emit(started, s.ID, s)
 	return &runtimeapi.RunPodSandboxResponse{PodSandboxId: s.ID}, nil
@@ -84,6 +85,9 @@ func (r *Runtime) StopPodSandbox(ctx context.Context, in *runtimeapi.StopPodSand
 }
 
 func (r *Runtime) killAll(s *Sandbox) {
+	if s.Ready {
+		r.hooks.SandboxStopping(s)
+	}
 	for _, c := range r.Containers {
 		if c.Sandbox == s && c.Alive {
 			r.hooks.Stopping(c)
