@@ -26,7 +26,6 @@ import (
 	"cleat/internal/node"
 	"cleat/internal/pod/fleet"
 	"cleat/internal/pod/ledger"
-	"cleat/internal/pod/report"
 	"cleat/internal/runtime/image"
 	"cleat/internal/runtime/logs"
 	"cleat/internal/server"
@@ -47,17 +46,17 @@ type agent struct {
 	routes  map[string]http.Handler // for the kubelet API
 
 	machine   *machine.Info
-	identity  *certs.Client // nil without a kubeconfig, like client
+	api       api
+	identity  *certs.Client // nil outside a cluster, like client
 	client    *kube.Client
-	objects   *kube.Objects
 	offline   *offline.Keeper // nil without offline recovery
-	events    *report.Events
 	runtime   runtimeapi.RuntimeServiceClient
 	imageAPI  runtimeapi.ImageServiceClient
 	pods      *fleet.Index
 	ledger    *ledger.Ledger
 	facts     facts
 	node      *node.Manager
+	reporter  *node.Reporter // nil outside a cluster
 	hardware  *hardware.Manager
 	cgroups   *cgroup.Manager
 	drivers   *csi.Drivers
@@ -69,42 +68,8 @@ type agent struct {
 	fleet     *fleet.Fleet
 	meter     *stats.Meter
 	evictor   *evict.Evictor
+	serving   *certs.Serving // nil unless the kubelet API has a secure port
 	server    atomic.Pointer[server.Server]
-}
-
-// stages is the whole start order. Each stage may use what the earlier ones built.
-func (a *agent) stages() []func() error {
-	return []func() error{
-		a.takeOver,
-		a.prepareHost,
-		a.connectAPI,
-		a.openOffline,
-		a.connectRuntime,
-		a.openLedger,
-		a.startNode,
-		a.startExplaining,
-		a.openHardware,
-		a.watchHost,
-		a.prepareCgroups, // waits for the runtime, which names the driver
-		a.openVolumes,
-		a.buildCapabilities,
-		a.watchPlugins,
-		a.startFleet, // waits until all that is on the node is known
-		a.protectNode,
-		a.watchShutdown,
-		a.routeStatistics,
-		a.serve,
-		a.servePodsAPI,
-		a.followSources,
-		a.recallPods,
-		a.announceReady,
-	}
-}
-
-// Run is the node agent. It returns when the context ends, and leaves every pod running.
-func Run(ctx context.Context, cfg *config.Config) error {
-	a := newAgent(ctx, cfg)
-	return a.run(a.stages())
 }
 
 func newAgent(ctx context.Context, cfg *config.Config) *agent {
@@ -117,10 +82,10 @@ func newAgent(ctx context.Context, cfg *config.Config) *agent {
 // stopPatience is how long a stopping agent waits for calls that must not be cut off, such as a container's start.
 const stopPatience = 5 * time.Second
 
-func (a *agent) run(stages []func() error) error {
+func (a *agent) run(stages []stage) error {
 	slog.Info("Starting cleat", "version", version.Kubernetes, "node", a.cfg.NodeName)
-	for _, stage := range stages {
-		if err := stage(); err != nil {
+	for _, start := range stages {
+		if err := start(); err != nil {
 			a.fail(err)
 			break
 		}

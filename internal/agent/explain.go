@@ -37,19 +37,7 @@ func (a *agent) nodeFacts(ctx context.Context) explain.NodeFacts {
 	node, started := a.node.Current(), a.server.Load()
 	facts := explain.NodeFacts{Name: a.cfg.NodeName, Unschedulable: node.Spec.Unschedulable, Conditions: node.Status.Conditions, Starting: started == nil}
 	facts.Requested, facts.Allocatable = a.ledger.Usage()
-	if a.client != nil {
-		link := a.client.State()
-		facts.API = &explain.API{
-			Server: link.Server, Reachable: link.Reachable, Since: link.Since, Failure: link.Failure, Watches: link.Watches, Registered: node.UID != "",
-		}
-		if leaf := a.identity.Certificate(); leaf != nil {
-			certificate := explain.Certificate{Use: "client", NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter}
-			if err := a.identity.Problem(); err != nil {
-				certificate.Problem = err.Error()
-			}
-			facts.Certificates = append(facts.Certificates, certificate)
-		}
-	}
+	a.api.explain(&facts)
 	if started == nil {
 		return facts
 	}
@@ -66,6 +54,21 @@ func (a *agent) nodeFacts(ctx context.Context) explain.NodeFacts {
 		facts.Thresholds = append(facts.Thresholds, a.threshold(ctx, gauge))
 	}
 	return facts
+}
+
+func (a *agent) explainAPI(facts *explain.NodeFacts) {
+	link := a.client.State()
+	facts.API = &explain.API{
+		Server: link.Server, Reachable: link.Reachable, Since: link.Since, Failure: link.Failure, Watches: link.Watches,
+		Registered: a.node.Current().UID != "",
+	}
+	if leaf := a.identity.Certificate(); leaf != nil {
+		certificate := explain.Certificate{Use: "client", NotBefore: leaf.NotBefore, NotAfter: leaf.NotAfter}
+		if err := a.identity.Problem(); err != nil {
+			certificate.Problem = err.Error()
+		}
+		facts.Certificates = append(facts.Certificates, certificate)
+	}
 }
 
 func (a *agent) threshold(ctx context.Context, gauge evict.Gauge) explain.Threshold {

@@ -8,7 +8,6 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/hardware"
-	"cleat/internal/hardware/deviceplugin"
 	"cleat/internal/hardware/dra"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/worker"
@@ -16,23 +15,24 @@ import (
 )
 
 // openHardware precedes the Node's first write, which must name the devices of the last run.
-func (a *agent) openHardware() (err error) {
-	deviceDir := deviceplugin.Dir
-	if a.cfg.Embedded {
-		deviceDir = a.cfg.Layout.State() // a real agent may own the usual one
+func (a *agent) openHardware(deviceDir string) stage {
+	return func() (err error) {
+		a.hardware, err = hardware.New(hardware.Options{
+			Config: a.cfg, Runtime: a.runtime, Claims: dra.NewServer(a.client, a.cfg.NodeName), Pods: a.pods,
+			Sys: os.DirFS("/sys"), DeviceDir: deviceDir, Wake: a.pods.Wake,
+			Offer: func(capacity, allocatable v1.ResourceList) {
+				a.node.SetDevices(capacity, allocatable)
+				a.learnNode()
+			},
+		})
+		return err
 	}
-	a.hardware, err = hardware.New(hardware.Options{
-		Config: a.cfg, Runtime: a.runtime, Claims: dra.NewServer(a.client, a.cfg.NodeName), Pods: a.pods,
-		Sys: os.DirFS("/sys"), DeviceDir: deviceDir, Wake: a.pods.Wake,
-		Offer: func(capacity, allocatable v1.ResourceList) {
-			a.node.SetDevices(capacity, allocatable)
-			a.learnNode()
-		},
-	})
-	if err == nil && !a.cfg.Embedded {
-		a.background(a.hardware.Run)
-	}
-	return err
+}
+
+// runHardware opens the sockets that plugins and monitors call.
+func (a *agent) runHardware() error {
+	a.background(a.hardware.Run)
+	return nil
 }
 
 // readyingDevices lets device plugins act before each instance of a container.

@@ -6,15 +6,29 @@ import (
 	"time"
 
 	"cleat/internal/host"
+	"cleat/internal/host/machine"
 	"cleat/internal/host/shutdown"
 )
 
+func (a *agent) readMachine() (err error) {
+	a.machine, err = machine.Read(MachineOptions(a.cfg))
+	return err
+}
+
+func (a *agent) prepareHost() error {
+	if err := host.Prepare(hostOptions(a.cfg)); err != nil {
+		return err
+	}
+	if *a.cfg.MakeIPTablesUtilChains {
+		a.background(host.KeepFirewall)
+	}
+	return nil
+}
+
 // watchHost comes before any wait for the runtime, which a restart by the watchdog would not shorten.
 func (a *agent) watchHost() error {
-	if !a.cfg.Embedded {
-		a.background(func(ctx context.Context) { host.AnswerWatchdog(ctx, a.health) })
-		a.background(func(ctx context.Context) { host.WatchOOM(ctx, a.events) })
-	}
+	a.background(func(ctx context.Context) { host.AnswerWatchdog(ctx, a.health) })
+	a.background(func(ctx context.Context) { host.WatchOOM(ctx, a.api.events) })
 	return nil
 }
 
@@ -33,13 +47,13 @@ func (a *agent) health() error {
 	case <-passed:
 		return nil
 	case <-time.After(patience):
-		return errors.New("the agent's books have been locked for " + patience.String())
+		return errors.New("the agent's shared state has been locked for " + patience.String())
 	}
 }
 
 func (a *agent) watchShutdown() error {
 	a.background(func(ctx context.Context) {
-		shutdown.Run(ctx, a.cfg, shutdown.Parts{Pods: a.pods, Recorder: a.events, End: a.ledger.Shutdown, ShuttingDown: func(down bool) {
+		shutdown.Run(ctx, shutdownOptions(a.cfg), shutdown.Parts{Pods: a.pods, Recorder: a.api.events, End: a.ledger.Shutdown, ShuttingDown: func(down bool) {
 			a.learn(func(f *facts) { f.admission.ShuttingDown = down })
 			a.node.SetShutdown(down)
 		}})
@@ -48,8 +62,6 @@ func (a *agent) watchShutdown() error {
 }
 
 func (a *agent) announceReady() error {
-	if !a.cfg.Embedded {
-		host.Ready()
-	}
+	host.Ready()
 	return nil
 }

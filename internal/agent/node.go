@@ -79,13 +79,13 @@ func (a *agent) openLedger() error {
 	if given := a.cfg.UserNamespaces; given != nil && given.IDsPerPod != nil {
 		perPod = uint32(*given.IDsPerPod)
 	}
-	a.facts.admission.Host = hostfacts.Read(a.cfg)
+	a.facts.admission.Host = hostfacts.Read(HostFactsOptions(a.cfg))
 	a.ledger = ledger.New(ledger.Options{
 		Wake:    a.pods.Wake,
 		UserIDs: ledger.UserIDPool{First: pool.First, PerPod: perPod, Ranges: pool.Length / perPod},
 		Refresh: func(done func()) {
 			a.background(func(ctx context.Context) {
-				if _, err := a.node.Refresh(ctx); err != nil {
+				if err := a.api.refreshNode(ctx); err != nil {
 					slog.Warn("Judging a pod by the Node as last seen", "error", err)
 				}
 				a.learnNode()
@@ -98,13 +98,8 @@ func (a *agent) openLedger() error {
 
 func (a *agent) startNode() error {
 	changed := make(chan struct{}, 1)
-	a.node = node.New(a.ctx, node.Options{
-		Config: a.cfg, Client: a.client, Recorder: a.events,
+	a.node = node.New(a.ctx, nodeOptions(a.cfg), node.Parts{
 		Capacity: a.machine.Capacity, Allocatable: a.machine.Allocatable, System: a.machine.System,
-		ListImages: func(ctx context.Context) ([]*runtimeapi.Image, error) {
-			reply, err := a.imageAPI.ListImages(ctx, &runtimeapi.ListImagesRequest{})
-			return reply.GetImages(), err
-		},
 		SetPodCIDRs: func(ctx context.Context, cidrs []string) error {
 			_, err := a.runtime.UpdateRuntimeConfig(ctx, &runtimeapi.UpdateRuntimeConfigRequest{
 				RuntimeConfig: &runtimeapi.RuntimeConfig{NetworkConfig: &runtimeapi.NetworkConfig{PodCidr: strings.Join(cidrs, ",")}},
@@ -130,5 +125,17 @@ func (a *agent) startNode() error {
 			}
 		}
 	})
+	return nil
+}
+
+func (a *agent) reportNode() error {
+	a.reporter = node.NewReporter(a.node, reporterOptions(a.cfg), node.ReporterParts{
+		Client: a.client, Recorder: a.api.events,
+		ListImages: func(ctx context.Context) ([]*runtimeapi.Image, error) {
+			reply, err := a.imageAPI.ListImages(ctx, &runtimeapi.ListImagesRequest{})
+			return reply.GetImages(), err
+		},
+	})
+	a.background(a.reporter.Run)
 	return nil
 }

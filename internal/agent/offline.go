@@ -16,11 +16,11 @@ import (
 // recallDelay is the API server's chance to answer first, so that a node which is online starts no stale pod.
 const recallDelay = 10 * time.Second
 
-func (a *agent) openOffline() (err error) {
-	if !a.cfg.OfflineRecovery || a.client == nil {
+func (a *agent) openOffline(objects *kube.Objects) (err error) {
+	if !a.cfg.OfflineRecovery {
 		return offline.Erase(a.cfg.Layout)
 	}
-	if a.offline, err = offline.Open(a.cfg.Layout, a.objects); err == nil {
+	if a.offline, err = offline.Open(a.cfg.Layout, objects); err == nil {
 		a.background(a.offline.Run)
 	}
 	return err

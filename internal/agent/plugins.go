@@ -4,9 +4,6 @@ import "cleat/internal/plugin"
 
 // watchPlugins gives each plugin that announces itself to the part that speaks its protocol.
 func (a *agent) watchPlugins() error {
-	if a.cfg.Embedded {
-		return nil
-	}
 	handlers := a.hardware.Handlers()
 	handlers[plugin.CSI] = a.drivers
 	a.background(plugin.NewWatcher(a.cfg.Layout.Root, handlers).Run)

@@ -17,7 +17,6 @@ import (
 	"cleat/internal/pod/fleet"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
-	"cleat/internal/pod/report"
 	"cleat/internal/pod/worker"
 	"cleat/internal/runtime/cri"
 	"cleat/internal/runtime/image"
@@ -26,26 +25,27 @@ import (
 	"cleat/internal/runtime/probe"
 )
 
-func (a *agent) buildCapabilities() (err error) {
-	if a.logs, err = logs.New(a.cfg, a.runtime); err != nil {
-		return err
+func (a *agent) openLogs() (err error) {
+	if a.logs, err = logs.New(logOptions(a.cfg), a.runtime); err == nil {
+		a.background(a.logs.Run)
 	}
-	a.background(a.logs.Run)
-	if a.images, err = image.New(a.cfg, a.imageAPI, image.API{Objects: a.objects, Client: a.client}, a.events, a.node.ImagesChanged); err != nil {
-		return err
-	}
-	return a.openStaticSource()
+	return err
+}
+
+func (a *agent) openImages() (err error) {
+	a.images, err = image.New(ImageOptions(a.cfg), a.imageAPI, image.API{Objects: a.api.objects, Client: a.client}, a.api.events, a.node.ImagesChanged)
+	return err
 }
 
 func (a *agent) workerEnv(records worker.Records) *worker.Env {
 	env := &worker.Env{
 		Context: a.ctx, Scheduler: a.scheduler, Node: func() plan.NodeState { return *a.facts.planning.Load() },
 		Runtime: cri.Paced(a.ctx, a.runtime, int(a.machine.Capacity.Cpu().Value())),
-		Events:  a.events, Ledger: a.ledger, Records: records, Objects: a.objects,
+		Events:  a.api.events, Ledger: a.ledger, Records: records, Objects: a.api.objects,
 		Volumes: notingUserIDs{a.volumes, a.cfg.Layout}, Hardware: a.hardware, Cgroups: liftingQuota{a.cgroups, a.hardware}, Images: a.images,
-		Prober: probe.New(a.runtime, a.events), Logs: a.logs,
+		Prober: probe.New(a.runtime, a.api.events), Logs: a.logs, API: a.api.pods,
 		Launcher: launch.New(launch.Options{
-			Config: a.cfg, Objects: a.objects, Volumes: a.volumes, Recorder: a.events,
+			Config: a.cfg, Objects: a.api.objects, Volumes: a.volumes, Recorder: a.api.events,
 			Capacity: a.machine.Capacity, SwapBytes: a.machine.SwapBytes,
 			Allocatable:   func() v1.ResourceList { return a.node.Current().Status.Allocatable },
 			HostIPs:       a.node.HostIPs,
@@ -56,9 +56,6 @@ func (a *agent) workerEnv(records worker.Records) *worker.Env {
 	}
 	env.Launcher = readyingDevices{env.Launcher, a.hardware}
 	env.Launcher = joiningGroups{env.Launcher, a.volumes}
-	if a.client != nil {
-		env.API = report.NewAPI(a.client)
-	}
 	return env
 }
 

@@ -13,11 +13,11 @@ import (
 )
 
 func (a *agent) protectNode() error {
-	collector := image.NewCollector(a.cfg, a.images, a.runtime, a.pods)
+	collector := image.NewCollector(collectorOptions(a.cfg), a.images, a.runtime, a.pods)
 	a.background(collector.Run)
-	a.meter = stats.NewMeter(a.cfg, a.machine, a.cgroups, a.runtime, a.imageAPI)
+	a.meter = stats.NewMeter(statsOptions(a.cfg), a.machine, a.cgroups, a.runtime, a.imageAPI)
 	a.evictor = evict.New(a.cfg, a.machine, evict.Parts{
-		Meter: a.meter, Pods: a.pods, Recorder: a.events, Evict: a.ledger.Evict, Pressure: a.learnPressure,
+		Meter: a.meter, Pods: a.pods, Recorder: a.api.events, Evict: a.ledger.Evict, Pressure: a.learnPressure,
 		ReclaimContainers: a.awaitDeadContainers, ReclaimImages: collector.Reclaim,
 	})
 	a.background(a.evictor.Run)

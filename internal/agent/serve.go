@@ -2,26 +2,54 @@ package agent
 
 import (
 	"context"
+	"log/slog"
+	"path/filepath"
 
 	"cleat/internal/kube/certs"
+	"cleat/internal/plugin"
 	"cleat/internal/server"
 )
 
-func (a *agent) serve() error {
-	parts := server.Parts{Pods: a.pods, Runtime: a.runtime, Logs: a.logs, Kube: a.client, LogLevel: a.cfg.LogLevel, Routes: a.routes, Health: a.health}
-	if *a.cfg.EnableServer && !a.cfg.Embedded {
-		serving, err := certs.NewServing(a.cfg)
-		if err != nil {
-			return err
+func (a *agent) loadServingCertificate() (err error) {
+	if *a.cfg.EnableServer {
+		a.serving, err = certs.NewServing(ServingOptions(a.cfg))
+	}
+	return err
+}
+
+func (a *agent) rotateServingCertificate() error {
+	if a.serving != nil {
+		a.background(func(ctx context.Context) { a.serving.Run(ctx, a.client) })
+	}
+	return nil
+}
+
+func (a *agent) buildServer() error {
+	parts := server.Parts{
+		Pods: a.pods, Runtime: a.runtime, Logs: a.logs, Reviewer: a.api.reviewer, LogLevel: a.cfg.LogLevel, Routes: a.routes, Health: a.health,
+	}
+	if a.serving != nil {
+		parts.GetCertificate, parts.ClientCAs = a.serving.GetCertificate, a.serving.ClientCAs
+	}
+	built, err := server.New(ServerOptions(a.cfg), parts)
+	a.server.Store(built)
+	return err
+}
+
+func (a *agent) openPorts() error {
+	a.essential(a.server.Load().Run)
+	return nil
+}
+
+func (a *agent) servePodsAPI() error {
+	if !a.cfg.Gate("PodsAPI") {
+		return nil
+	}
+	a.background(func(ctx context.Context) {
+		socket := filepath.Join(a.cfg.Layout.Root, "pods-api", "pods-api.sock")
+		if err := plugin.Serve(ctx, socket, server.PodsAPI(a.pods, a.pods.Complete)); err != nil {
+			slog.Error("Cannot open a local socket", "service", "pods", "err", err)
 		}
-		a.background(func(ctx context.Context) { serving.Run(ctx, a.client) })
-		parts.GetCertificate, parts.ClientCAs = serving.GetCertificate, serving.ClientCAs
-	}
-	api, err := server.New(a.cfg, parts)
-	if err != nil {
-		return err
-	}
-	a.server.Store(api)
-	a.essential(api.Run)
+	})
 	return nil
 }

@@ -12,32 +12,29 @@ import (
 	"cleat/internal/staticpod"
 )
 
-func (a *agent) openStaticSource() (err error) {
-	a.static, err = staticpod.New(a.cfg, a.previousStaticPods())
+func (a *agent) openStaticPods() (err error) {
+	a.static, err = staticpod.New(StaticPodOptions(a.cfg), staticpod.Previous{
+		Mirror: a.api.mirror,
+		Sandboxes: func(ctx context.Context) ([]*runtimeapi.PodSandbox, error) {
+			reply, err := a.runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
+			return reply.GetItems(), err
+		},
+	})
 	return err
 }
 
-// previousStaticPods lets manifests keep the UIDs that another agent gave them.
-func (a *agent) previousStaticPods() staticpod.Previous {
-	previous := staticpod.Previous{Sandboxes: func(ctx context.Context) ([]*runtimeapi.PodSandbox, error) {
-		reply, err := a.runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
-		return reply.GetItems(), err
-	}}
-	if a.client != nil {
-		previous.Mirror = func(ctx context.Context, namespace, name string) (*v1.Pod, error) {
-			mirror := &v1.Pod{}
-			return mirror, a.client.Core().Get().Namespace(namespace).Resource("pods").Name(name).Do(ctx).Into(mirror)
-		}
-	}
-	return previous
+func (a *agent) followStaticPods() error {
+	a.background(func(ctx context.Context) { a.static.Run(ctx, a.fleet.SetPods) })
+	return nil
 }
 
-func (a *agent) followSources() error {
-	a.background(func(ctx context.Context) { a.static.Run(ctx, a.fleet.SetPods) })
-	if a.client == nil {
-		a.fleet.SetPods(podspec.SourceAPI, nil)
-		return nil
-	}
+// expectNoAPIPods makes orphans of any that an earlier run has left.
+func (a *agent) expectNoAPIPods() error {
+	a.fleet.SetPods(podspec.SourceAPI, nil)
+	return nil
+}
+
+func (a *agent) followAPIPods() error {
 	a.background(func(ctx context.Context) {
 		// Admission needs the Node's labels, so pods are asked for only once that is known.
 		following := false
@@ -48,7 +45,7 @@ func (a *agent) followSources() error {
 				if !following {
 					following = true
 					a.learnNode()
-					a.background(a.followPods)
+					a.background(a.watchBoundPods)
 				}
 			}
 			select {
@@ -61,7 +58,7 @@ func (a *agent) followSources() error {
 	return nil
 }
 
-func (a *agent) followPods(ctx context.Context) {
+func (a *agent) watchBoundPods(ctx context.Context) {
 	bound := kube.Selection{Resource: "pods", Fields: fields.OneTermEqualSelector("spec.nodeName", a.cfg.NodeName).String(), Fresh: true}
 	kube.Follow(ctx, a.client, bound, a.keeping(kube.Handler[*v1.Pod]{
 		Listed:  func(pods []*v1.Pod) { a.fleet.SetPods(podspec.SourceAPI, pods) },

@@ -38,8 +38,6 @@ type Config struct {
 
 	// OfflineRecovery keeps on disk what pods need in order to start without an API server.
 	OfflineRecovery bool
-	// Embedded is set by `cleat run`: no machine-wide setting may be touched, and no TCP port opened.
-	Embedded bool
 
 	// Flags holds the flags as given, for /flagz. Secret values are masked.
 	Flags map[string]string

@@ -20,7 +20,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/base/store"
-	"cleat/internal/config"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
 )
@@ -31,22 +30,28 @@ const (
 	actuatedFile  = "actuated_pods_state"
 )
 
+// Options say where the other agent would be.
+type Options struct {
+	Root string
+	// These are of the kubelet API.
+	EnableServer bool
+	Address      string
+	Port         int32
+}
+
 // Take fails if another agent runs here. Otherwise it removes the checkpoints that are about to go stale, so that
 // even after a crash upstream finds none, which it can cope with, rather than wrong ones, which restart containers.
-func Take(ctx context.Context, cfg *config.Config) error {
-	if cfg.Embedded {
-		return nil
-	}
-	if *cfg.EnableServer {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(cfg.Address, strconv.Itoa(int(cfg.Port))))
+func Take(ctx context.Context, options Options) error {
+	if options.EnableServer {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(options.Address, strconv.Itoa(int(options.Port))))
 		if errors.Is(err, syscall.EADDRINUSE) {
-			return fmt.Errorf("port %d is taken, so a kubelet or another cleat probably runs here: stop it first", cfg.Port)
+			return fmt.Errorf("port %d is taken, so a kubelet or another cleat probably runs here: stop it first", options.Port)
 		} else if err == nil {
 			_ = listener.Close()
 		}
 	}
 	for _, name := range []string{allocatedFile, actuatedFile} {
-		if err := os.Remove(filepath.Join(cfg.Layout.Root, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := os.Remove(filepath.Join(options.Root, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
@@ -60,7 +65,7 @@ type podResources struct {
 
 // Leave writes the checkpoints, once the agent has stopped acting. Without them a 1.34 kubelet takes every container
 // to be in need of a resize, and any kubelet takes a resize that is still waiting for room to be granted.
-func Leave(cfg *config.Config, pods podview.Lister) error {
+func Leave(root string, pods podview.Lister) error {
 	allocated, actuated := map[types.UID]podResources{}, map[types.UID]podResources{}
 	for _, view := range pods.All() {
 		pod := view.Pod
@@ -69,12 +74,12 @@ func Leave(cfg *config.Config, pods podview.Lister) error {
 			allocated[pod.UID], actuated[pod.UID] = resourcesOf(pod, false), resourcesOf(pod, resizing(pod))
 		}
 	}
-	if cfg.Embedded || len(allocated) == 0 {
+	if len(allocated) == 0 {
 		return nil
 	}
 	return errors.Join(
-		writeCheckpoint(filepath.Join(cfg.Layout.Root, allocatedFile), allocated),
-		writeCheckpoint(filepath.Join(cfg.Layout.Root, actuatedFile), actuated))
+		writeCheckpoint(filepath.Join(root, allocatedFile), allocated),
+		writeCheckpoint(filepath.Join(root, actuatedFile), actuated))
 }
 
 func resizing(pod *v1.Pod) bool {

@@ -11,8 +11,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"cleat/internal/base/paths"
-	"cleat/internal/config"
 	"cleat/internal/pod/podview"
 )
 
@@ -31,15 +29,15 @@ func must(t *testing.T, err error) {
 }
 
 func TestCheckpointsExistOnlyWhileCleatDoesNotRun(t *testing.T) {
-	cfg := config.Default("node", paths.Layout{Root: t.TempDir()})
+	options := Options{Root: t.TempDir(), EnableServer: true}
 	var resized, sketch v1.Pod
 	must(t, yaml.Unmarshal([]byte(`
 metadata: {uid: u, resourceVersion: "1"}
 spec: {containers: [{name: c, resources: {limits: {cpu: 2}}}]}
 status: {conditions: [{type: PodResizeInProgress}], containerStatuses: [{name: c, resources: {limits: {cpu: 1}}}]}`), &resized))
-	must(t, Leave(cfg, pods{all: []*podview.Pod{{Pod: &resized, Active: true}, {Pod: &sketch, Active: true}}}))
+	must(t, Leave(options.Root, pods{all: []*podview.Pod{{Pod: &resized, Active: true}, {Pod: &sketch, Active: true}}}))
 	for file, cpu := range map[string]string{allocatedFile: "2", actuatedFile: "1"} {
-		content, err := os.ReadFile(filepath.Join(cfg.Layout.Root, file))
+		content, err := os.ReadFile(filepath.Join(options.Root, file))
 		must(t, err)
 		var checkpoint struct{ Data string }
 		must(t, json.Unmarshal(content, &checkpoint))
@@ -50,14 +48,14 @@ status: {conditions: [{type: PodResizeInProgress}], containerStatuses: [{name: c
 
 	other, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	cfg.Address, cfg.Port = "127.0.0.1", int32(other.Addr().(*net.TCPAddr).Port)
-	err = Take(t.Context(), cfg)
-	if left, _ := os.ReadDir(cfg.Layout.Root); err == nil || !strings.Contains(err.Error(), "stop it first") || len(left) != 2 {
+	options.Address, options.Port = "127.0.0.1", int32(other.Addr().(*net.TCPAddr).Port)
+	err = Take(t.Context(), options)
+	if left, _ := os.ReadDir(options.Root); err == nil || !strings.Contains(err.Error(), "stop it first") || len(left) != 2 {
 		t.Errorf("beside another agent: got %v, and left %v", err, left)
 	}
 	must(t, other.Close())
-	must(t, Take(t.Context(), cfg))
-	if left, _ := os.ReadDir(cfg.Layout.Root); len(left) != 0 {
+	must(t, Take(t.Context(), options))
+	if left, _ := os.ReadDir(options.Root); len(left) != 0 {
 		t.Errorf("left %v", left)
 	}
 }

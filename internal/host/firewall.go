@@ -11,9 +11,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/utils/ptr"
-
-	"cleat/internal/config"
 )
 
 const (
@@ -32,10 +29,7 @@ var dropForeignLoopback = []string{
 }
 
 // KeepFirewall makes the kubelet's iptables chains, and makes them again after a flush, until the context ends.
-func KeepFirewall(ctx context.Context, cfg *config.Config) {
-	if cfg.Embedded || !ptr.Deref(cfg.MakeIPTablesUtilChains, true) {
-		return
-	}
+func KeepFirewall(ctx context.Context) {
 	if _, err := exec.LookPath("iptables"); err != nil {
 		slog.Info("This machine has no iptables, so its chains are left out")
 		return

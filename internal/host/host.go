@@ -1,6 +1,6 @@
 // Package host is the agent as a daemon of its machine: the settings that Kubernetes expects of a node, the kernel's
-// log, and systemd. It is all here, so that it is plain what the agent touches outside its pods, and so that an
-// embedded agent can leave it all out.
+// log, and systemd. It is all here, so that it is plain what the agent touches outside its pods, and so that
+// `cleat run` can leave it all out.
 package host
 
 import (
@@ -13,8 +13,6 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-
-	"cleat/internal/config"
 )
 
 var tunables = []struct{ name, value string }{
@@ -26,21 +24,23 @@ var tunables = []struct{ name, value string }{
 	{"kernel/keys/root_maxbytes", "25000000"},
 }
 
+// Options are the settings of the agent's own process, and of the kernel.
+type Options struct {
+	ProtectKernelDefaults bool
+	OOMScoreAdj           int32
+	MaxOpenFiles          int64
+}
+
 // Prepare sets the kernel's tunables, and the agent's own OOM score and limit of open files.
 // It fails only if protectKernelDefaults forbids a change that is needed.
-func Prepare(cfg *config.Config) error {
-	if cfg.Embedded {
-		return nil
-	}
-	if err := tune("/proc/sys", cfg.ProtectKernelDefaults); err != nil {
+func Prepare(options Options) error {
+	if err := tune("/proc/sys", options.ProtectKernelDefaults); err != nil {
 		return err
 	}
-	if score := cfg.OOMScoreAdj; score != nil {
-		if err := os.WriteFile("/proc/self/oom_score_adj", []byte(strconv.Itoa(int(*score))), 0); err != nil {
-			slog.Warn("Could not set the agent's OOM score, so the kernel may kill it before a pod", "error", err)
-		}
+	if err := os.WriteFile("/proc/self/oom_score_adj", []byte(strconv.Itoa(int(options.OOMScoreAdj))), 0); err != nil {
+		slog.Warn("Could not set the agent's OOM score, so the kernel may kill it before a pod", "error", err)
 	}
-	if most := uint64(cfg.MaxOpenFiles); most > 0 {
+	if most := uint64(options.MaxOpenFiles); most > 0 {
 		if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: most, Max: most}); err != nil {
 			slog.Warn("Could not set the limit of open files", "maxOpenFiles", most, "error", err)
 		}

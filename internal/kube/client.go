@@ -5,6 +5,7 @@ package kube
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/http"
 
@@ -115,3 +116,9 @@ func (c *Client) State() State { return c.link.snapshot() }
 
 // Reconnect closes the connection, so that the next request presents the current client certificate.
 func (c *Client) Reconnect() { c.link.hangUp() }
+
+// Pod reads a pod from the server.
+func (c *Client) Pod(ctx context.Context, namespace, name string) (*v1.Pod, error) {
+	pod := &v1.Pod{}
+	return pod, c.Core().Get().Namespace(namespace).Resource("pods").Name(name).Do(ctx).Into(pod)
+}

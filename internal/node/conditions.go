@@ -86,21 +86,21 @@ func sameConditions(want, have []v1.NodeCondition) bool {
 }
 
 // announce records the events for a write that turned before, which may be nil, into after.
-func (m *Manager) announce(before, after *v1.Node) {
+func (r *Reporter) announce(before, after *v1.Node) {
 	if before == nil {
 		before = &v1.Node{}
 	}
 	if boot := after.Status.NodeInfo.BootID; before.Status.NodeInfo.BootID != "" && before.Status.NodeInfo.BootID != boot {
-		m.Recorder.Node(v1.EventTypeWarning, "Rebooted", fmt.Sprintf("Node %s has been rebooted, boot id: %s", after.Name, boot))
+		r.Recorder.Node(v1.EventTypeWarning, "Rebooted", fmt.Sprintf("Node %s has been rebooted, boot id: %s", after.Name, boot))
 	}
 	for _, kind := range ownConditions {
 		was, is := condition(before.Status.Conditions, kind), condition(after.Status.Conditions, kind)
 		if is != nil && (was == nil || was.Status != is.Status) {
-			m.announceState(strings.Replace(is.Reason, "Kubelet", "Node", 1))
+			r.announceState(strings.Replace(is.Reason, "Kubelet", "Node", 1))
 		}
 	}
 }
 
-func (m *Manager) announceState(reason string) {
-	m.Recorder.Node(v1.EventTypeNormal, reason, fmt.Sprintf("Node %s status is now: %s", m.Config.NodeName, reason))
+func (r *Reporter) announceState(reason string) {
+	r.Recorder.Node(v1.EventTypeNormal, reason, fmt.Sprintf("Node %s status is now: %s", r.options.NodeName, reason))
 }

@@ -32,15 +32,15 @@ var machineLabels = []string{
 
 // blank is the Node to register, before its status.
 func (m *Manager) blank() *v1.Node {
-	cfg := m.Config
+	options := m.options
 	node := &v1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: cfg.NodeName, Labels: map[string]string{
-			v1.LabelHostname: cfg.NodeName, "beta.kubernetes.io/os": runtime.GOOS, "beta.kubernetes.io/arch": runtime.GOARCH,
+		ObjectMeta: metav1.ObjectMeta{Name: options.NodeName, Labels: map[string]string{
+			v1.LabelHostname: options.NodeName, "beta.kubernetes.io/os": runtime.GOOS, "beta.kubernetes.io/arch": runtime.GOARCH,
 		}},
-		Spec: v1.NodeSpec{ProviderID: cfg.ProviderID, Taints: slices.Clone(cfg.RegisterWithTaints)},
+		Spec: v1.NodeSpec{ProviderID: options.ProviderID, Taints: slices.Clone(options.RegisterWithTaints)},
 	}
-	maps.Copy(node.Labels, cfg.NodeLabels)
-	if cfg.ExternalCloud && !slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudTaint }) {
+	maps.Copy(node.Labels, options.NodeLabels)
+	if options.ExternalCloud && !slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudTaint }) {
 		node.Spec.Taints = append(node.Spec.Taints, v1.Taint{Key: cloudTaint, Value: "true", Effect: v1.TaintEffectNoSchedule})
 	}
 	return node
@@ -61,19 +61,19 @@ func (m *Manager) desire(stored *v1.Node, now time.Time) *v1.Node {
 		shown = current.Status.Conditions
 	}
 	status.Conditions = f.conditions(stored.Status.Conditions, shown, metav1.NewTime(now.Truncate(time.Second)))
-	status.DaemonEndpoints.KubeletEndpoint.Port = m.Config.Port
+	status.DaemonEndpoints.KubeletEndpoint.Port = m.options.Port
 	status.DeclaredFeatures = declaredFeatures
 	status.NodeInfo = m.System
 	if status.NodeInfo.ContainerRuntimeVersion = f.runtimeVersion; f.runtimeVersion == "" {
 		status.NodeInfo.ContainerRuntimeVersion = stored.Status.NodeInfo.ContainerRuntimeVersion
 	}
 	// With an external cloud provider the addresses are its own, once it has written any.
-	if len(status.Addresses) == 0 || !m.Config.ExternalCloud && len(f.ips) > 0 {
+	if len(status.Addresses) == 0 || !m.options.ExternalCloud && len(f.ips) > 0 {
 		status.Addresses = nil
 		for _, ip := range f.ips {
 			status.Addresses = append(status.Addresses, v1.NodeAddress{Type: v1.NodeInternalIP, Address: ip.String()})
 		}
-		status.Addresses = append(status.Addresses, v1.NodeAddress{Type: v1.NodeHostName, Address: m.Config.NodeName})
+		status.Addresses = append(status.Addresses, v1.NodeAddress{Type: v1.NodeHostName, Address: m.options.NodeName})
 	}
 	if f.runtimeStatus != nil {
 		f.describeRuntime(status)
@@ -97,12 +97,12 @@ func (m *Manager) desireMetadata(node *v1.Node) {
 		}
 	}
 	annotations := map[string]string{attachAnnotation: "", providedIPAnnotation: ""}
-	if attach := m.Config.EnableControllerAttachDetach; attach == nil || *attach {
+	if m.options.EnableControllerAttachDetach {
 		annotations[attachAnnotation] = "true"
 	}
-	if m.Config.ExternalCloud {
+	if m.options.ExternalCloud {
 		var given []string
-		for _, ip := range givenAddresses(m.Config) {
+		for _, ip := range givenAddresses(m.options) {
 			given = append(given, ip.String())
 		}
 		annotations[providedIPAnnotation] = strings.Join(given, ",")

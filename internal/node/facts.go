@@ -129,7 +129,7 @@ func (m *Manager) AwaitVolumeInUse(ctx context.Context, name v1.UniqueVolumeName
 		reported := m.stored != nil && slices.Contains(m.stored.Status.VolumesInUse, name) && slices.Contains(m.reported, name)
 		changed := m.changed
 		m.mu.Unlock()
-		if reported || m.Client == nil {
+		if reported {
 			return nil
 		}
 		select {

@@ -21,32 +21,25 @@ const (
 )
 
 // keepImages runs apart from the status, so that a hung runtime cannot hold that up.
-func (m *Manager) keepImages(ctx context.Context) {
-	limit := int32(-1)
-	if m.Config.NodeStatusMaxImages != nil {
-		limit = *m.Config.NodeStatusMaxImages
-	}
-	if m.ListImages == nil {
-		return
-	}
+func (r *Reporter) keepImages(ctx context.Context) {
 	timer := time.NewTimer(imagePeriod)
 	defer timer.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-m.imageWake:
+		case <-r.imageWake:
 		case <-timer.C:
 		}
-		if listed, err := m.ListImages(ctx); err == nil {
-			images := largest(listed, int(limit))
-			m.edit(func() { m.facts.images, m.facts.imagesKnown = images, true })
+		if listed, err := r.ListImages(ctx); err == nil {
+			images := largest(listed, int(r.reporting.NodeStatusMaxImages))
+			r.edit(func() { r.facts.images, r.facts.imagesKnown = images, true })
 		} else if ctx.Err() == nil {
 			slog.Debug("Cannot list images for the Node", "error", err)
 		}
 		timer.Reset(imagePeriod)
 		// Every watcher of Nodes pays for each write, so a burst of pulls is told in few.
-		sched.Sleep(ctx, m.Config.NodeStatusUpdateFrequency.Duration)
+		sched.Sleep(ctx, r.reporting.NodeStatusUpdateFrequency)
 	}
 }
 

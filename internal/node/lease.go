@@ -16,11 +16,11 @@ import (
 )
 
 // keepLease is the heartbeat. It waits for nothing but the Node, which owns the lease.
-func (m *Manager) keepLease(ctx context.Context) {
-	period := time.Duration(m.Config.NodeLeaseDurationSeconds) * time.Second / 4
+func (r *Reporter) keepLease(ctx context.Context) {
+	period := time.Duration(r.reporting.NodeLeaseDurationSeconds) * time.Second / 4
 	var lease *coordinationv1.Lease
 	for failures := 0; ctx.Err() == nil; {
-		changed, node := m.Changed(), m.Current()
+		changed, node := r.Changed(), r.Current()
 		if node.UID == "" {
 			select {
 			case <-ctx.Done():
@@ -30,22 +30,22 @@ func (m *Manager) keepLease(ctx context.Context) {
 		}
 		began := time.Now()
 		var err error
-		if lease, err = m.renew(ctx, lease, node); err != nil {
-			if failures++; ctx.Err() == nil && m.Client.State().Reachable && failures%20 == 2 {
+		if lease, err = r.renew(ctx, lease, node); err != nil {
+			if failures++; ctx.Err() == nil && r.Client.State().Reachable && failures%20 == 2 {
 				slog.Warn("Cannot renew the node's lease", "error", err)
 			}
 			sched.Sleep(ctx, sched.Jitter(retry.Delay(failures, firstRetry, min(period, slowRetry))))
 			continue
 		}
 		failures = 0
-		m.checkAddress()
+		r.checkAddress()
 		sched.Sleep(ctx, period*24/25+sched.Jitter(period/25)-time.Since(began))
 	}
 }
 
 // renew writes the lease, reading it first only if the last write left no copy.
-func (m *Manager) renew(ctx context.Context, lease *coordinationv1.Lease, node *v1.Node) (*coordinationv1.Lease, error) {
-	client := m.Client.Coordination()
+func (r *Reporter) renew(ctx context.Context, lease *coordinationv1.Lease, node *v1.Node) (*coordinationv1.Lease, error) {
+	client := r.Client.Coordination()
 	call := func(request *rest.Request) (*coordinationv1.Lease, error) {
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
@@ -66,7 +66,7 @@ func (m *Manager) renew(ctx context.Context, lease *coordinationv1.Lease, node *
 	}
 	lease.ManagedFields = nil
 	lease.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
-	lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = &m.Config.NodeName, &m.Config.NodeLeaseDurationSeconds
+	lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = &r.options.NodeName, &r.reporting.NodeLeaseDurationSeconds
 	lease.Spec.RenewTime = new(metav1.NowMicro())
 	return call(request.Body(lease))
 }

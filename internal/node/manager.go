@@ -1,5 +1,5 @@
-// Package node owns the Node object and its lease. Other parts tell it facts; it works out what the Node should
-// say and patches what differs, so that nothing else writes the Node and nothing that others wrote is lost.
+// Package node owns the Node object and its lease. Other parts tell it facts; Manager works out what the Node
+// should say and Reporter patches what differs, so that nothing else writes the Node and nothing that others wrote is lost.
 package node
 
 import (
@@ -10,34 +10,39 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-
-	"cleat/internal/config"
-	"cleat/internal/kube"
-	"cleat/internal/pod/podspec"
 )
 
-// Options are what a Manager is made from. The functions may be nil.
+// Options are the settings that show in the Node, or say where its addresses come from.
 type Options struct {
-	Config   *config.Config
-	Client   *kube.Client // nil without an API server
-	Recorder podspec.Recorder
+	NodeName           string
+	NodeLabels         map[string]string
+	RegisterWithTaints []v1.Taint
+	ProviderID         string
+	ExternalCloud      bool
+	NodeIPs            []netip.Addr
+	// PodCIDR stands in for the Node's ranges while it has none.
+	PodCIDR string
+	// Port is that of the kubelet API.
+	Port                         int32
+	EnableControllerAttachDetach bool
+}
 
+// Parts is what a Manager needs from the rest of the agent. The functions may be nil.
+type Parts struct {
 	// Capacity and Allocatable are the machine's, without devices. System lacks the runtime's version.
 	Capacity, Allocatable v1.ResourceList
 	System                v1.NodeSystemInfo
 
-	ListImages func(ctx context.Context) ([]*runtimeapi.Image, error)
 	// SetPodCIDRs is called until it succeeds, and again if the ranges change or the runtime comes back.
 	SetPodCIDRs func(ctx context.Context, cidrs []string) error
 	// OnChange is called, from any goroutine, when Current changes in a way that bears on pods. It must not block.
 	OnChange func()
 }
 
-// Manager keeps the Node true. Its methods may be called at any time, from any goroutine.
+// Manager knows what the Node should say, with or without an API server. Its methods may be called at any time, from any goroutine.
 type Manager struct {
-	Options
+	Parts
+	options                        Options
 	current                        atomic.Pointer[v1.Node]
 	statusWake, imageWake, netWake signal
 
@@ -60,29 +65,14 @@ func (s signal) raise() {
 }
 
 // New finds the node's addresses, which may take a DNS lookup, and makes the first Current.
-func New(ctx context.Context, options Options) *Manager {
+func New(ctx context.Context, options Options, parts Parts) *Manager {
 	m := &Manager{
-		Options: options, statusWake: make(signal, 1), imageWake: make(signal, 1), netWake: make(signal, 1),
+		Parts: parts, options: options, statusWake: make(signal, 1), imageWake: make(signal, 1), netWake: make(signal, 1),
 		changed: make(chan struct{}),
 	}
-	m.facts = facts{ips: findAddresses(ctx, m.Config), starting: true, labels: map[string]string{}, annotations: map[string]string{}}
+	m.facts = facts{ips: findAddresses(ctx, m.options), starting: true, labels: map[string]string{}, annotations: map[string]string{}}
 	m.current.Store(m.desire(nil, time.Now()))
 	return m
-}
-
-// Run registers the Node and keeps it and its lease up to date, until the context ends.
-func (m *Manager) Run(ctx context.Context) {
-	var group sync.WaitGroup
-	defer group.Wait()
-	group.Go(func() { m.keepNetwork(ctx) })
-	if m.Client == nil {
-		return
-	}
-	m.Recorder.Node(v1.EventTypeNormal, "Starting", "Starting cleat.")
-	group.Go(func() { m.watch(ctx) })
-	group.Go(func() { m.keepStatus(ctx) })
-	group.Go(func() { m.keepLease(ctx) })
-	group.Go(func() { m.keepImages(ctx) })
 }
 
 // Current is the API's Node with the status that the agent knows to be true. Before the server has answered, or
@@ -94,15 +84,6 @@ func (m *Manager) Changed() <-chan struct{} {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.changed
-}
-
-// Refresh reads the Node anew, for a decision that must not rest on a lagging watch. It always returns Current.
-func (m *Manager) Refresh(ctx context.Context) (*v1.Node, error) {
-	if m.Client == nil {
-		return m.Current(), nil
-	}
-	_, err := m.call(ctx, m.Client.Core().Get().Name(m.Config.NodeName))
-	return m.Current(), err
 }
 
 // HostIPs are the addresses that pods see as their host's: the primary one, and one of the other family if any.
@@ -141,37 +122,4 @@ func (m *Manager) edit(change func()) {
 			m.OnChange()
 		}
 	}
-}
-
-func (m *Manager) watch(ctx context.Context) {
-	what := kube.Selection{Resource: "nodes", Name: m.Config.NodeName, Fresh: true}
-	kube.Follow(ctx, m.Client, what, kube.Handler[*v1.Node]{
-		Listed: func(all []*v1.Node) {
-			// Taken even if it is older than a reply: the watch goes on from here, and so a restore of etcd shows.
-			m.edit(func() {
-				if m.stored, m.absent = nil, len(all) == 0; !m.absent {
-					m.stored = all[0]
-				}
-			})
-		},
-		Changed: m.saw,
-		Deleted: func(node *v1.Node) {
-			m.edit(func() {
-				if m.stored == nil || m.stored.UID == node.UID {
-					m.stored, m.absent = nil, true
-				}
-			})
-		},
-	})
-}
-
-func (m *Manager) saw(node *v1.Node) {
-	m.edit(func() {
-		if m.stored != nil {
-			if order, err := resourceversion.CompareResourceVersion(node.ResourceVersion, m.stored.ResourceVersion); order <= 0 && err == nil {
-				return
-			}
-		}
-		m.stored, m.absent = node, false
-	})
 }

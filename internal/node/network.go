@@ -12,7 +12,6 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"cleat/internal/base/sched"
-	"cleat/internal/config"
 )
 
 const (
@@ -21,20 +20,20 @@ const (
 )
 
 // givenAddresses leaves out 0.0.0.0 and ::, which only ask for a family.
-func givenAddresses(cfg *config.Config) []netip.Addr {
-	return slices.DeleteFunc(slices.Clone(cfg.NodeIPs), netip.Addr.IsUnspecified)
+func givenAddresses(options Options) []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(options.NodeIPs), netip.Addr.IsUnspecified)
 }
 
 // detects reports whether the agent has to find the node's address itself.
-func detects(cfg *config.Config) bool {
-	return len(givenAddresses(cfg)) == 0 && (!cfg.ExternalCloud || len(cfg.NodeIPs) > 0)
+func detects(options Options) bool {
+	return len(givenAddresses(options)) == 0 && (!options.ExternalCloud || len(options.NodeIPs) > 0)
 }
 
 // findAddresses returns those of --node-ip or else, as the upstream kubelet would choose it, one of the machine's:
 // that of the node's name, or that of the default route.
-func findAddresses(ctx context.Context, cfg *config.Config) []netip.Addr {
-	if !detects(cfg) {
-		given := givenAddresses(cfg)
+func findAddresses(ctx context.Context, options Options) []netip.Addr {
+	if !detects(options) {
+		given := givenAddresses(options)
 		for _, ip := range given {
 			if !isLocal(ip) {
 				slog.Warn("No interface of this machine has the address in --node-ip", "address", ip)
@@ -43,23 +42,18 @@ func findAddresses(ctx context.Context, cfg *config.Config) []netip.Addr {
 		return given
 	}
 	family := netip.IPv4Unspecified()
-	if len(cfg.NodeIPs) > 0 {
-		family = cfg.NodeIPs[0]
+	if len(options.NodeIPs) > 0 {
+		family = options.NodeIPs[0]
 	}
-	if !cfg.Embedded {
-		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
-		defer cancel()
-		named, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", cfg.NodeName) // many nodes have no name in DNS
-		if ip := choose(named, family, isLocal); ip.IsValid() {
-			return []netip.Addr{ip}
-		}
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	named, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", options.NodeName) // many nodes have no name in DNS
+	if ip := choose(named, family, isLocal); ip.IsValid() {
+		return []netip.Addr{ip}
 	}
 	routed, _ := utilnet.ResolveBindAddress(family.AsSlice())
 	if ip, ok := netip.AddrFromSlice(routed); ok {
 		return []netip.Addr{ip.Unmap()}
-	}
-	if cfg.Embedded {
-		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
 	}
 	return nil
 }
@@ -91,7 +85,7 @@ func isLocal(ip netip.Addr) bool {
 // checkAddress notices that a detected address has gone, as when DHCP hands out another. Binding to it costs far
 // less than listing the interfaces of a hundred pods.
 func (m *Manager) checkAddress() {
-	if !detects(m.Config) {
+	if !detects(m.options) {
 		return
 	}
 	m.mu.Lock()
@@ -107,8 +101,8 @@ func (m *Manager) checkAddress() {
 	}
 }
 
-// keepNetwork looks for an address while the node has none, and hands the pod ranges to the runtime.
-func (m *Manager) keepNetwork(ctx context.Context) {
+// Run looks for an address while the node has none, and hands the pod ranges to the runtime, until the context ends.
+func (m *Manager) Run(ctx context.Context) {
 	var told []string
 	var toldAt int // facts.runtimeReturns at the time
 	for {
@@ -116,15 +110,15 @@ func (m *Manager) keepNetwork(ctx context.Context) {
 		f := m.facts
 		m.mu.Unlock()
 		settled := true
-		if len(f.ips) == 0 && detects(m.Config) {
-			ips := findAddresses(ctx, m.Config)
+		if len(f.ips) == 0 && detects(m.options) {
+			ips := findAddresses(ctx, m.options)
 			if settled = len(ips) > 0; settled {
 				m.edit(func() { m.facts.ips = ips })
 			}
 		}
 		cidrs := m.Current().Spec.PodCIDRs
-		if len(cidrs) == 0 && m.Config.PodCIDR != "" {
-			cidrs = strings.Split(m.Config.PodCIDR, ",")
+		if len(cidrs) == 0 && m.options.PodCIDR != "" {
+			cidrs = strings.Split(m.options.PodCIDR, ",")
 		}
 		due := len(cidrs) > 0 && (!slices.Equal(cidrs, told) || toldAt != f.runtimeReturns)
 		if due && m.SetPodCIDRs != nil && f.runtimeKnown && !f.runtimeDown {

@@ -20,8 +20,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/base/paths"
-	"cleat/internal/config"
 	"cleat/internal/kube/kubetest"
 )
 
@@ -33,10 +31,13 @@ func TestMain(m *testing.M) {
 // rig runs a Manager against a server in memory. It is also the Manager's recorder.
 type rig struct {
 	*Manager
-	t       *testing.T
-	server  *kubetest.Server
-	options Options
-	stop    context.CancelFunc
+	t          *testing.T
+	server     *kubetest.Server
+	options    Options
+	parts      Parts
+	reporting  ReporterOptions
+	listImages func(context.Context) ([]*runtimeapi.Image, error)
+	stop       context.CancelFunc
 
 	mu     sync.Mutex
 	events []string
@@ -53,12 +54,16 @@ func (r *rig) Node(_, reason, _ string) {
 func withRig(t *testing.T, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, server: kubetest.New(t)}
-		cfg := config.Default("node", paths.Layout{})
-		cfg.NodeIPs = []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")}
 		r.options = Options{
-			Config: cfg, Client: r.server.Client(), Recorder: r, System: v1.NodeSystemInfo{BootID: "first"},
-			Capacity: amounts("cpu", "2"), Allocatable: amounts("cpu", "1"),
+			NodeName: "node", Port: 10250, EnableControllerAttachDetach: true,
+			NodeIPs: []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")},
 		}
+		r.parts = Parts{System: v1.NodeSystemInfo{BootID: "first"}, Capacity: amounts("cpu", "2"), Allocatable: amounts("cpu", "1")}
+		r.reporting = ReporterOptions{
+			RegisterNode: true, NodeLeaseDurationSeconds: 40, NodeStatusMaxImages: 50,
+			NodeStatusUpdateFrequency: 10 * time.Second, NodeStatusReportFrequency: 5 * time.Minute,
+		}
+		r.listImages = func(context.Context) ([]*runtimeapi.Image, error) { return nil, nil }
 		test(r)
 	})
 }
@@ -83,8 +88,9 @@ func (r *rig) launch() {
 	}
 	var ctx context.Context
 	ctx, r.stop = context.WithCancel(r.t.Context())
-	r.Manager = New(ctx, r.options)
+	r.Manager = New(ctx, r.options, r.parts)
 	go r.Run(ctx)
+	go NewReporter(r.Manager, r.reporting, ReporterParts{Client: r.server.Client(), Recorder: r, ListImages: r.listImages}).Run(ctx)
 	synctest.Wait()
 }
 
@@ -128,8 +134,8 @@ func (r *rig) count(verb, resource string) int {
 
 func TestRegistersThenOnlyBeats(t *testing.T) {
 	withRig(t, func(r *rig) {
-		r.options.Config.NodeLabels = map[string]string{"rack": "7", "empty": ""}
-		r.options.Config.RegisterWithTaints = []v1.Taint{{Key: "reserved", Effect: v1.TaintEffectNoSchedule}}
+		r.options.NodeLabels = map[string]string{"rack": "7", "empty": ""}
+		r.options.RegisterWithTaints = []v1.Taint{{Key: "reserved", Effect: v1.TaintEffectNoSchedule}}
 		r.start()
 		node := r.node()
 		r.expect("labels", len(node.Labels), "7")
@@ -154,7 +160,7 @@ func TestRegistersThenOnlyBeats(t *testing.T) {
 
 func TestARestartShowsNowhere(t *testing.T) {
 	withRig(t, func(r *rig) {
-		r.options.Config.NodeLabels = map[string]string{"rack": "7"}
+		r.options.NodeLabels = map[string]string{"rack": "7"}
 		r.start()
 		r.SetVolumesInUse([]v1.UniqueVolumeName{"disk"})
 		r.meddle(func(node *v1.Node) { node.Labels["rack"] = "8" })
@@ -169,7 +175,7 @@ func TestARestartShowsNowhere(t *testing.T) {
 		r.expect("the administrator's label", r.node().Labels["rack"], "8")
 		r.expect("rebooted", slices.Contains(r.events, "Rebooted"), "false")
 
-		r.options.System.BootID = "second"
+		r.parts.System.BootID = "second"
 		r.start()
 		r.expect("rebooted", slices.Contains(r.events, "Rebooted"), "true")
 	})
@@ -305,7 +311,8 @@ func TestRegistersAgainAndCatchesUp(t *testing.T) {
 		r.expect("a new Node", r.node().UID != first && r.Current().UID == r.node().UID, "true")
 		r.expect("owner of the lease", kubetest.All[coordinationv1.Lease](r.server, "leases")[0].OwnerReferences[0].UID, string(r.node().UID))
 
-		r.options.Config.RegisterNode = new(false)
+		r.reporting.RegisterNode = false
+		r.start()
 		r.server.Delete("nodes", "", "node")
 		time.Sleep(time.Minute)
 		r.expect("Nodes without registerNode", len(kubetest.All[v1.Node](r.server, "nodes")), "0")
@@ -314,7 +321,7 @@ func TestRegistersAgainAndCatchesUp(t *testing.T) {
 
 func TestAnExternalCloudProviderOwnsTheAddresses(t *testing.T) {
 	withRig(t, func(r *rig) {
-		r.options.Config.ExternalCloud = true
+		r.options.ExternalCloud = true
 		r.start()
 		r.expect("taint", r.node().Spec.Taints[0].Key, cloudTaint)
 		r.expect("annotation", r.node().Annotations[providedIPAnnotation], "192.0.2.1,2001:db8::1")
@@ -331,14 +338,14 @@ func TestAnExternalCloudProviderOwnsTheAddresses(t *testing.T) {
 func TestImagesAndPodRanges(t *testing.T) {
 	withRig(t, func(r *rig) {
 		lists, told := 0, []string{}
-		r.options.Config.NodeStatusMaxImages = new(int32(2))
-		r.options.ListImages = func(context.Context) ([]*runtimeapi.Image, error) {
+		r.reporting.NodeStatusMaxImages = 2
+		r.listImages = func(context.Context) ([]*runtimeapi.Image, error) {
 			lists++
 			return []*runtimeapi.Image{
 				{Size: 1, RepoTags: []string{"small"}}, {Size: 9}, {Size: 2, RepoTags: []string{"b", "a"}, RepoDigests: []string{"d"}}, {Size: 3, RepoTags: []string{"big"}},
 			}, nil
 		}
-		r.options.SetPodCIDRs = func(_ context.Context, cidrs []string) error {
+		r.parts.SetPodCIDRs = func(_ context.Context, cidrs []string) error {
 			if told = append(told, cidrs...); len(told) == 1 {
 				return errors.New("not now")
 			}

@@ -30,7 +30,7 @@ const (
 
 // writer is the state of the goroutine that writes the Node.
 type writer struct {
-	*Manager
+	*Reporter
 	pace      *rate.Limiter
 	graceEnds time.Time
 	reportAt  time.Time // of the next write that is only a heartbeat
@@ -38,14 +38,14 @@ type writer struct {
 	cordoned  bool
 }
 
-func (m *Manager) keepStatus(ctx context.Context) {
-	w := writer{Manager: m, dropped: dropped{}, pace: rate.NewLimiter(1, writeBurst), graceEnds: time.Now().Add(runtimeGrace)}
+func (r *Reporter) keepStatus(ctx context.Context) {
+	w := writer{Reporter: r, dropped: dropped{}, pace: rate.NewLimiter(1, writeBurst), graceEnds: time.Now().Add(runtimeGrace)}
 	timer := time.NewTimer(runtimeGrace)
 	defer timer.Stop()
 	for failures := 0; ctx.Err() == nil; {
 		wakeAt, err := w.step(ctx)
 		if err != nil {
-			if failures++; ctx.Err() == nil && m.Client.State().Reachable && failures%20 == 1 {
+			if failures++; ctx.Err() == nil && r.Client.State().Reachable && failures%20 == 1 {
 				slog.Warn("Cannot write the Node", "error", err)
 			}
 			sched.Sleep(ctx, sched.Jitter(retry.Delay(failures, firstRetry, slowRetry)))
@@ -57,7 +57,7 @@ func (m *Manager) keepStatus(ctx context.Context) {
 		}
 		select {
 		case <-ctx.Done():
-		case <-m.statusWake:
+		case <-r.statusWake:
 		case <-timer.C:
 		}
 	}
@@ -75,7 +75,7 @@ func (w *writer) step(ctx context.Context) (wakeAt time.Time, err error) {
 	})
 	w.mu.Unlock()
 
-	register := absent && !f.shuttingDown && (w.Config.RegisterNode == nil || *w.Config.RegisterNode)
+	register := absent && !f.shuttingDown && w.reporting.RegisterNode
 	switch {
 	case stored == nil && !register:
 		return time.Time{}, nil
@@ -84,7 +84,7 @@ func (w *writer) step(ctx context.Context) (wakeAt time.Time, err error) {
 	case stored == nil:
 		err = w.write(ctx, nil, want, nil)
 		if apierrors.IsAlreadyExists(err) {
-			_, err = w.Refresh(ctx)
+			err = w.Refresh(ctx)
 		} else if err == nil {
 			slog.Info("Registered the Node", "name", want.Name)
 		}
@@ -120,7 +120,7 @@ func (w *writer) write(ctx context.Context, before, want *v1.Node, patch kube.Pa
 		w.reportAt = time.Time{} // it may have taken effect all the same, so the stored copy is not to be trusted
 		return err
 	}
-	period := w.Config.NodeStatusReportFrequency.Duration
+	period := w.reporting.NodeStatusReportFrequency
 	w.reportAt = time.Now().Add(period*9/10 + sched.Jitter(period/10))
 	w.dropped.note(patch, want, reply)
 	w.confirm(want)
@@ -139,14 +139,14 @@ func (w *writer) confirm(want *v1.Node) {
 }
 
 // call sends a request about the Node, past the client's rate limit, and takes in the reply.
-func (m *Manager) call(ctx context.Context, request *rest.Request) (*v1.Node, error) {
+func (r *Reporter) call(ctx context.Context, request *rest.Request) (*v1.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	node := &v1.Node{}
 	if err := request.Resource("nodes").Throttle(nil).MaxRetries(0).Do(ctx).Into(node); err != nil {
-		return nil, fmt.Errorf("node %s: %w", m.Config.NodeName, err)
+		return nil, fmt.Errorf("node %s: %w", r.options.NodeName, err)
 	}
 	node.ManagedFields = nil
-	m.saw(node)
+	r.saw(node)
 	return node, nil
 }

@@ -37,10 +37,10 @@ func (s *Server) healthz(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Server) configz(w http.ResponseWriter, _ *http.Request) error {
-	shown := s.cfg.KubeletConfiguration
+	shown := *s.options.Configz
 	shown.APIVersion, shown.Kind = v1beta1.SchemeGroupVersion.String(), "KubeletConfiguration"
 	shown.StaticPodURLHeader = map[string][]string{}
-	for name := range s.cfg.StaticPodURLHeader {
+	for name := range s.options.Configz.StaticPodURLHeader {
 		shown.StaticPodURLHeader[name] = []string{"<masked>"}
 	}
 	if location, err := url.Parse(shown.StaticPodURL); err == nil {
@@ -54,8 +54,8 @@ const notForMachines = "Warning: This endpoint is not meant to be machine parsea
 func (s *Server) flagz(w http.ResponseWriter, _ *http.Request) error {
 	var page strings.Builder
 	page.WriteString("kubelet flagz\n" + notForMachines)
-	for _, name := range slices.Sorted(maps.Keys(s.cfg.Flags)) {
-		fmt.Fprintf(&page, "%s=%s\n", name, s.cfg.Flags[name])
+	for _, name := range slices.Sorted(maps.Keys(s.options.Flagz)) {
+		fmt.Fprintf(&page, "%s=%s\n", name, s.options.Flagz[name])
 	}
 	return writeText(w, page.String())
 }

@@ -14,10 +14,6 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	"k8s.io/kubelet/config/v1beta1"
-
-	"cleat/internal/config"
-	"cleat/internal/kube"
 )
 
 type user = authenticationv1.UserInfo
@@ -33,24 +29,22 @@ var (
 	}
 
 	errUnauthorized = refuse(http.StatusUnauthorized, "Unauthorized")
-	errNoAPI        = errors.New("the agent has no kubeconfig, so there is no API server to ask")
 )
 
 // gate decides who a caller is and whether the call is allowed. Whatever it cannot establish, it refuses.
 type gate struct {
-	cfg         *config.Config
-	kube        *kube.Client
+	options     AuthOptions
+	reviewer    Reviewer
 	clientCAs   func() *x509.CertPool
 	tokens      *reviews[user]
 	permissions *reviews[struct{}]
 }
 
-func newGate(cfg *config.Config, client *kube.Client, clientCAs func() *x509.CertPool) *gate {
-	tokens, permissions := cfg.Authentication.Webhook, cfg.Authorization.Webhook
+func newGate(options AuthOptions, reviewer Reviewer, clientCAs func() *x509.CertPool) *gate {
 	return &gate{
-		cfg: cfg, kube: client, clientCAs: clientCAs,
-		tokens:      newReviews[user](tokens.CacheTTL.Duration, tokens.CacheTTL.Duration),
-		permissions: newReviews[struct{}](permissions.CacheAuthorizedTTL.Duration, permissions.CacheUnauthorizedTTL.Duration),
+		options: options, reviewer: reviewer, clientCAs: clientCAs,
+		tokens:      newReviews[user](options.TokenTTL, options.TokenTTL),
+		permissions: newReviews[struct{}](options.AuthorizedTTL, options.UnauthorizedTTL),
 	}
 }
 
@@ -83,10 +77,10 @@ func (g *gate) authenticate(r *http.Request) (user, error) {
 		}
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if token = strings.TrimSpace(token); strings.EqualFold(scheme, "Bearer") && token != "" && *g.cfg.Authentication.Webhook.Enabled {
+	if token = strings.TrimSpace(token); strings.EqualFold(scheme, "Bearer") && token != "" && g.options.Tokens {
 		return g.tokenUser(r.Context(), token)
 	}
-	if certified || !*g.cfg.Authentication.Anonymous.Enabled {
+	if certified || !g.options.Anonymous {
 		return user{}, errUnauthorized
 	}
 	return anonymous, nil
@@ -113,13 +107,8 @@ func authenticated(caller user) user {
 
 func (g *gate) tokenUser(ctx context.Context, token string) (user, error) {
 	caller, valid, err := g.tokens.ask(ctx, sha256.Sum256([]byte(token)), func(ctx context.Context) (user, bool, error) {
-		if g.kube == nil {
-			return user{}, false, errNoAPI
-		}
-		var reply authenticationv1.TokenReview
-		err := g.kube.Authentication().Post().Resource("tokenreviews").Throttle(nil).
-			Body(&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}).Do(ctx).Into(&reply)
-		return authenticated(reply.Status.User), reply.Status.Authenticated, err
+		status, err := g.reviewer.ReviewToken(ctx, token)
+		return authenticated(status.User), status.Authenticated, err
 	})
 	switch {
 	case err != nil:
@@ -131,7 +120,7 @@ func (g *gate) tokenUser(ctx context.Context, token string) (user, error) {
 }
 
 func (g *gate) authorize(r *http.Request, caller user) error {
-	if g.cfg.Authorization.Mode == v1beta1.KubeletAuthorizationModeAlwaysAllow {
+	if g.options.AlwaysAllow {
 		return nil
 	}
 	verb, known := verbs[r.Method]
@@ -159,7 +148,7 @@ func (g *gate) allowed(ctx context.Context, caller user, verb, subresource strin
 	question := authorizationv1.SubjectAccessReviewSpec{
 		User: caller.Username, UID: caller.UID, Groups: caller.Groups, Extra: map[string]authorizationv1.ExtraValue{},
 		ResourceAttributes: &authorizationv1.ResourceAttributes{
-			Verb: verb, Version: "v1", Resource: "nodes", Subresource: subresource, Name: g.cfg.NodeName,
+			Verb: verb, Version: "v1", Resource: "nodes", Subresource: subresource, Name: g.options.NodeName,
 		},
 	}
 	for key, values := range caller.Extra {
@@ -170,13 +159,8 @@ func (g *gate) allowed(ctx context.Context, caller user, verb, subresource strin
 		return false, err
 	}
 	_, allowed, err := g.permissions.ask(ctx, sha256.Sum256(key), func(ctx context.Context) (struct{}, bool, error) {
-		if g.kube == nil {
-			return struct{}{}, false, errNoAPI
-		}
-		var reply authorizationv1.SubjectAccessReview
-		err := g.kube.Authorization().Post().Resource("subjectaccessreviews").Throttle(nil).
-			Body(&authorizationv1.SubjectAccessReview{Spec: question}).Do(ctx).Into(&reply)
-		return struct{}{}, reply.Status.Allowed && !reply.Status.Denied, err
+		status, err := g.reviewer.ReviewAccess(ctx, question)
+		return struct{}{}, status.Allowed && !status.Denied, err
 	})
 	return allowed, err
 }

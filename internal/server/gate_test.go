@@ -18,9 +18,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/kubelet/config/v1beta1"
 
-	"cleat/internal/config"
 	"cleat/internal/kube"
 )
 
@@ -61,9 +59,9 @@ func guardedServer(t *testing.T, ca *tls.Certificate) (*Server, *reviewer) {
 	api := &reviewer{}
 	remote := httptest.NewServer(api)
 	t.Cleanup(remote.Close)
-	return openServer(t, func(cfg *config.Config, parts *Parts) {
-		cfg.Authorization.Mode = v1beta1.KubeletAuthorizationModeWebhook
-		parts.Kube = must(kube.New(&rest.Config{Host: remote.URL, ContentConfig: rest.ContentConfig{ContentType: "application/json"}}))
+	return openServer(t, func(options *Options, parts *Parts) {
+		options.Auth.AlwaysAllow = false
+		parts.Reviewer = APIReviewer{must(kube.New(&rest.Config{Host: remote.URL, ContentConfig: rest.ContentConfig{ContentType: "application/json"}}))}
 		if ca != nil {
 			parts.ClientCAs = trusting(ca)
 		}
@@ -146,7 +144,7 @@ func TestReviewsAreRememberedAndFailClosed(t *testing.T) {
 	api.broken.Store(false)
 	expect(t, handler, map[string]string{"GET /pods": "200"}, bearer("ok:get/pods"))
 
-	s.gate.kube = nil
+	s.gate.reviewer = NoReviewer{}
 	expect(t, handler, map[string]string{"GET /pods": "500 no kubeconfig"})
 }
 

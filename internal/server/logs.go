@@ -21,7 +21,7 @@ import (
 )
 
 type logRequest struct {
-	logs.Options
+	logs.ReadOptions
 	follow, previous bool
 }
 
@@ -108,7 +108,7 @@ func (s *Server) containerLogs(w http.ResponseWriter, r *http.Request) error {
 	if request.follow && instance.Live() {
 		_, _ = out.Write(nil) // The client waits for the header, and the container may say nothing for a long time.
 	}
-	switch err := s.Logs.Read(ctx, out, path, request.Options); {
+	switch err := s.Logs.Read(ctx, out, path, request.ReadOptions); {
 	case err == nil || ctx.Err() != nil:
 		return nil
 	case out.began:

@@ -80,7 +80,7 @@ func (s *Server) routeReadOnly(mux *http.ServeMux) {
 func (s *Server) routeDebugging(mux *http.ServeMux) {
 	route := func(serve handler, patterns ...string) {
 		for _, pattern := range patterns {
-			mux.Handle(pattern, enabledBy("enableDebuggingHandlers", *s.cfg.EnableDebuggingHandlers, serve))
+			mux.Handle(pattern, enabledBy("enableDebuggingHandlers", s.options.EnableDebuggingHandlers, serve))
 		}
 	}
 	const pod, podWithUID = "/{namespace}/{pod}", "/{namespace}/{pod}/{uid}"
@@ -89,17 +89,17 @@ func (s *Server) routeDebugging(mux *http.ServeMux) {
 		route(s.stream(s.exec), method+" /exec"+container, method+" /exec"+containerWithUID)
 		route(s.stream(s.attach), method+" /attach"+container, method+" /attach"+containerWithUID)
 		route(s.stream(s.portForward), method+" /portForward"+pod, method+" /portForward"+podWithUID)
-		route(enabledBy("enableSystemLogHandler", *s.cfg.EnableSystemLogHandler, s.stream(s.systemLog)), method+" /logs/")
+		route(enabledBy("enableSystemLogHandler", s.options.EnableSystemLogHandler, s.stream(s.systemLog)), method+" /logs/")
 	}
 	route(s.stream(s.containerLogs), "GET /containerLogs"+container)
 	route(s.stream(s.run), "POST /run"+container, "POST /run"+containerWithUID)
-	route(enabledBy("the feature gate ContainerCheckpoint", s.cfg.Gate("ContainerCheckpoint"), s.checkpoint), "POST /checkpoint"+container)
+	route(enabledBy("the feature gate ContainerCheckpoint", s.options.EnableCheckpoints, s.checkpoint), "POST /checkpoint"+container)
 	route(s.runningPods, "GET /runningpods", "GET /runningpods/{$}")
 	route(s.configz, "GET /configz")
 	route(s.flagz, "GET /flagz")
 	route(s.statusz, "GET /statusz")
-	route(enabledBy("enableProfilingHandler", *s.cfg.EnableProfilingHandler, profile), "GET /debug/pprof/", "POST /debug/pprof/symbol")
-	route(enabledBy("enableDebugFlagsHandler", *s.cfg.EnableDebugFlagsHandler && s.LogLevel != nil, s.setVerbosity), "PUT /debug/flags/v")
+	route(enabledBy("enableProfilingHandler", s.options.EnableProfilingHandler, profile), "GET /debug/pprof/", "POST /debug/pprof/symbol")
+	route(enabledBy("enableDebugFlagsHandler", s.options.EnableDebugFlagsHandler && s.LogLevel != nil, s.setVerbosity), "PUT /debug/flags/v")
 }
 
 func enabledBy(setting string, enabled bool, serve handler) handler {

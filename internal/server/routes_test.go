@@ -22,7 +22,6 @@ import (
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/config"
 	"cleat/internal/pod/plan"
 )
 
@@ -74,13 +73,13 @@ func put(t *testing.T, path, content string) {
 }
 
 func TestRoutes(t *testing.T) {
-	s := openServer(t, func(cfg *config.Config, parts *Parts) {
-		cfg.StaticPodURL, cfg.StaticPodURLHeader = "http://me:hunter2@localhost/", map[string][]string{"Authorization": {"hunter2"}}
-		cfg.Flags = map[string]string{"v": "2"}
+	s := openServer(t, func(options *Options, parts *Parts) {
+		options.Configz.StaticPodURL, options.Configz.StaticPodURLHeader = "http://me:hunter2@localhost/", map[string][]string{"Authorization": {"hunter2"}}
+		options.Flagz = map[string]string{"v": "2"}
 		parts.Runtime, parts.LogLevel = echoRuntime{}, new(slog.LevelVar)
 	})
-	put(t, s.cfg.Layout.PodLogs+"/ns_web_own/main/0.log", "2020-01-01T00:00:00Z stdout F before\n")
-	put(t, s.cfg.Layout.PodLogs+"/ns_web_own/main/1.log", "2020-01-01T00:00:00Z stdout F one\n2020-01-01T00:00:01Z stderr F two\n")
+	put(t, s.options.Layout.PodLogs+"/ns_web_own/main/0.log", "2020-01-01T00:00:00Z stdout F before\n")
+	put(t, s.options.Layout.PodLogs+"/ns_web_own/main/1.log", "2020-01-01T00:00:00Z stdout F one\n2020-01-01T00:00:01Z stderr F two\n")
 	const log = "GET /containerLogs/ns/web/main"
 	expect(t, s.secureHandler(), map[string]string{
 		"GET /pods":                          `200 {"kind":"PodList","apiVersion":"v1","metadata":{},"items":[{"metadata":{"name":"web"`,
@@ -128,7 +127,7 @@ func TestRoutes(t *testing.T) {
 	expect(t, s.healthHandler(), private)
 	s.Health = func() error { return errors.New("stuck") }
 	expect(t, s.healthHandler(), map[string]string{"GET /pods": "404", "GET /healthz": "500 stuck", "GET /healthz/ping": "200"})
-	s.cfg.EnableDebuggingHandlers = new(false)
+	s.options.EnableDebuggingHandlers = false
 	expect(t, s.secureHandler(), map[string]string{log: "405 enableDebuggingHandlers", "POST /run/ns/web/main": "405", "GET /pods": "200"})
 }
 
@@ -141,8 +140,8 @@ func TestStreamsAreRelayedBothWays(t *testing.T) {
 		fmt.Fprint(conn, r.URL.Path[1:], r.Header.Get("Authorization"), ", ", string(heard))
 	}))
 	defer streams.Close()
-	s := openServer(t, func(cfg *config.Config, parts *Parts) {
-		cfg.Authentication.Webhook.Enabled, parts.Runtime = new(false), echoRuntime{streams: streams.URL}
+	s := openServer(t, func(options *Options, parts *Parts) {
+		options.Auth.Tokens, parts.Runtime = false, echoRuntime{streams: streams.URL}
 	})
 	address := listen(t, nil, s.secureHandler())
 	for _, c := range []struct{ path, protocol, want string }{
@@ -171,7 +170,7 @@ func TestStreamsAreRelayedBothWays(t *testing.T) {
 func TestAFollowedLogHoldsAStreamUntilTheContainerExits(t *testing.T) {
 	s := openServer(t, nil)
 	s.streams = make(chan struct{}, 1)
-	path := s.cfg.Layout.PodLogs + "/ns_web_own/main/1.log"
+	path := s.options.Layout.PodLogs + "/ns_web_own/main/1.log"
 	put(t, path, "")
 	response := must(http.Get("http://" + listen(t, nil, s.secureHandler()) + "/containerLogs/ns/web/main?follow=true"))
 	defer response.Body.Close()
@@ -195,7 +194,7 @@ func TestSystemLogsStayInTheirFolder(t *testing.T) {
 		"GET /logs/": "200 syslog", "GET /logs/syslog": "200 booted", "GET /logs/inside": "200 booted", "GET /logs/fifo": "403",
 		"GET /logs/outside/shadow": "404", "GET /logs/%2e%2e/shadow": "404", "GET /logs/?query=/syslog": "405",
 	})
-	s.cfg.EnableSystemLogQuery = new(true)
+	s.options.EnableSystemLogQuery = true
 	expect(t, s.secureHandler(), map[string]string{
 		"GET /logs/?query=/syslog": "200 booted", "GET /logs/?query=../shadow": "404", "GET /logs/?query=a+b": "400",
 		"GET /logs/?query=a&boot=1": "400", "GET /logs/?query=a&tailLines=100001": "400",

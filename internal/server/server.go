@@ -18,8 +18,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/config"
-	"cleat/internal/kube"
 	"cleat/internal/pod/podview"
 	"cleat/internal/runtime/logs"
 )
@@ -35,11 +33,10 @@ const (
 
 // Parts is what the server needs from the rest of the agent.
 type Parts struct {
-	Pods    podview.Lister
-	Runtime runtimeapi.RuntimeServiceClient
-	Logs    *logs.Manager
-	// Kube reviews tokens and permissions. It is nil without a kubeconfig, and then every review fails.
-	Kube *kube.Client
+	Pods     podview.Lister
+	Runtime  runtimeapi.RuntimeServiceClient
+	Logs     *logs.Manager
+	Reviewer Reviewer
 
 	GetCertificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 	// ClientCAs is asked on every request. If it is nil, or gives nil, client certificates count for nothing.
@@ -57,7 +54,7 @@ type Parts struct {
 // Server serves the kubelet API.
 type Server struct {
 	Parts
-	cfg        *config.Config
+	options    Options
 	tls        *tls.Config
 	gate       *gate
 	streams    chan struct{} // one slot for each open stream
@@ -66,17 +63,17 @@ type Server struct {
 }
 
 // New checks the configuration. It opens no port.
-func New(cfg *config.Config, parts Parts) (*Server, error) {
-	security, err := tlsConfig(cfg, parts.GetCertificate)
+func New(options Options, parts Parts) (*Server, error) {
+	security, err := tlsConfig(options.TLS, parts.GetCertificate)
 	if err != nil {
 		return nil, err
 	}
-	if cfg.EnableContentionProfiling && *cfg.EnableProfilingHandler {
+	if options.EnableContentionProfiling && options.EnableProfilingHandler {
 		runtime.SetBlockProfileRate(1)
 	}
 	return &Server{
-		Parts: parts, cfg: cfg, tls: security,
-		gate:       newGate(cfg, parts.Kube, parts.ClientCAs),
+		Parts: parts, options: options, tls: security,
+		gate:       newGate(options.Auth, parts.Reviewer, parts.ClientCAs),
 		streams:    make(chan struct{}, maxStreams),
 		systemLogs: "/var/log",
 		startedAt:  time.Now(),
@@ -87,7 +84,7 @@ func New(cfg *config.Config, parts Parts) (*Server, error) {
 func (s *Server) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	open := func(setting, host string, port int32, security *tls.Config, handler func() http.Handler) {
-		if port <= 0 || s.cfg.Embedded {
+		if port <= 0 {
 			return
 		}
 		group.Go(func() error {
@@ -101,11 +98,11 @@ func (s *Server) Run(ctx context.Context) error {
 			return nil
 		})
 	}
-	if *s.cfg.EnableServer {
-		open("port", s.cfg.Address, s.cfg.Port, s.tls, s.secureHandler)
+	if s.options.EnableServer {
+		open("port", s.options.Address, s.options.Port, s.tls, s.secureHandler)
 	}
-	open("readOnlyPort", s.cfg.Address, s.cfg.ReadOnlyPort, nil, s.readOnlyHandler)
-	open("healthzPort", s.cfg.HealthzBindAddress, *s.cfg.HealthzPort, nil, s.healthHandler)
+	open("readOnlyPort", s.options.Address, s.options.ReadOnlyPort, nil, s.readOnlyHandler)
+	open("healthzPort", s.options.HealthzBindAddress, s.options.HealthzPort, nil, s.healthHandler)
 	<-ctx.Done()
 	return group.Wait()
 }

@@ -2,7 +2,6 @@ package server
 
 import (
 	"bufio"
-	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -25,7 +24,6 @@ import (
 	"k8s.io/kubelet/config/v1beta1"
 
 	"cleat/internal/base/paths"
-	"cleat/internal/config"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podview"
 	"cleat/internal/runtime/logs"
@@ -97,22 +95,30 @@ func staticPod(state plan.State) *podview.Pod {
 }
 
 // openServer lets anyone do anything, unless change says otherwise.
-func openServer(t *testing.T, change func(*config.Config, *Parts)) *Server {
+func openServer(t *testing.T, change func(*Options, *Parts)) *Server {
 	dir := t.TempDir()
-	cfg := config.Default("node-1", paths.Layout{Root: dir, PodLogs: dir + "/pods", ContainerLogs: dir + "/containers"})
-	cfg.Authentication.Anonymous.Enabled, cfg.Authorization.Mode = new(true), v1beta1.KubeletAuthorizationModeAlwaysAllow
+	options := &Options{
+		Layout: paths.Layout{Root: dir, PodLogs: dir + "/pods", ContainerLogs: dir + "/containers"},
+		Auth: AuthOptions{
+			NodeName: "node-1", Anonymous: true, Tokens: true, AlwaysAllow: true,
+			TokenTTL: 2 * time.Minute, AuthorizedTTL: 5 * time.Minute, UnauthorizedTTL: 30 * time.Second,
+		},
+		EnableDebuggingHandlers: true, EnableSystemLogHandler: true, EnableProfilingHandler: true,
+		EnableDebugFlagsHandler: true, EnableCheckpoints: true, Configz: &v1beta1.KubeletConfiguration{},
+	}
 	extra := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "extra") })
 	parts := Parts{
-		Pods: &onePod{view: staticPod(plan.Running), changed: make(chan struct{})}, Logs: must(logs.New(cfg, nil)),
+		Pods: &onePod{view: staticPod(plan.Running), changed: make(chan struct{})}, Reviewer: NoReviewer{},
+		Logs:   must(logs.New(logs.Options{Layout: options.Layout, ContainerLogMaxSize: "10Mi"}, nil)),
 		Routes: map[string]http.Handler{"/metrics": extra, "GET /stats/summary": extra, "GET /explain": extra},
 	}
 	var running sync.WaitGroup
 	running.Go(func() { parts.Logs.Run(t.Context()) })
 	t.Cleanup(running.Wait)
 	if change != nil {
-		change(cfg, &parts)
+		change(options, &parts)
 	}
-	return must(New(cfg, parts))
+	return must(New(*options, parts))
 }
 
 // call takes a request such as "GET /pods", and returns the status and the body.
@@ -164,8 +170,8 @@ func listen(t *testing.T, security *tls.Config, handler http.Handler) string {
 
 func TestTLSAndLimits(t *testing.T) {
 	ca := certify(nil, pkix.Name{CommonName: "ca"})
-	s := openServer(t, func(cfg *config.Config, parts *Parts) {
-		cfg.TLSMinVersion, cfg.Authentication.Anonymous.Enabled = "VersionTLS13", new(false)
+	s := openServer(t, func(options *Options, parts *Parts) {
+		options.TLS.MinVersion, options.Auth.Anonymous = "VersionTLS13", false
 		parts.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return ca, nil }
 		parts.ClientCAs = trusting(ca)
 	})
@@ -206,31 +212,25 @@ func TestTLSAndLimits(t *testing.T) {
 }
 
 func TestBadTLSSettingsAreNamed(t *testing.T) {
-	for want, settings := range map[string]v1beta1.KubeletConfiguration{
-		"tlsMinVersion":       {TLSMinVersion: "1.2"},
-		"tlsCipherSuites":     {TLSCipherSuites: []string{"TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305", "ROT13"}},
-		"tlsCurvePreferences": {TLSCurvePreferences: []int32{29, 1<<16 + 29}},
-		"<nil>":               {TLSCipherSuites: []string{"TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305"}, TLSCurvePreferences: []int32{29}},
+	for want, settings := range map[string]TLSOptions{
+		"tlsMinVersion":       {MinVersion: "1.2"},
+		"tlsCipherSuites":     {CipherSuites: []string{"TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305", "ROT13"}},
+		"tlsCurvePreferences": {CurvePreferences: []int32{29, 1<<16 + 29}},
+		"<nil>":               {CipherSuites: []string{"TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305"}, CurvePreferences: []int32{29}},
 	} {
-		if _, err := tlsConfig(&config.Config{KubeletConfiguration: settings}, nil); !strings.HasPrefix(fmt.Sprint(err), want) {
+		if _, err := tlsConfig(settings, nil); !strings.HasPrefix(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
 }
 
-func TestATakenPortIsAnErrorUnlessEmbedded(t *testing.T) {
+func TestATakenPortIsAnError(t *testing.T) {
 	taken := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer taken.Close()
-	s := openServer(t, func(cfg *config.Config, _ *Parts) {
-		cfg.EnableServer, cfg.HealthzPort = new(false), new(int32(taken.Addr().(*net.TCPAddr).Port))
+	s := openServer(t, func(options *Options, _ *Parts) {
+		options.HealthzBindAddress, options.HealthzPort = "127.0.0.1", int32(taken.Addr().(*net.TCPAddr).Port)
 	})
 	if err := s.Run(t.Context()); err == nil || !strings.Contains(err.Error(), "healthzPort") {
 		t.Errorf("got %v", err)
-	}
-	s.cfg.Embedded = true
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	if err := s.Run(ctx); err != nil {
-		t.Error(err)
 	}
 }

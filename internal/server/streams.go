@@ -173,7 +173,7 @@ func (s *Server) checkpoint(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	// An archive holds all of a process's memory, so only root may read it.
-	dir := filepath.Join(s.cfg.Layout.Root, "checkpoints")
+	dir := filepath.Join(s.options.Layout.Root, "checkpoints")
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ func (s *Server) systemLog(w http.ResponseWriter, r *http.Request) error {
 		http.StripPrefix("/logs", http.FileServerFS(confined(s.systemLogs))).ServeHTTP(w, r)
 		return nil
 	}
-	if enabled := s.cfg.EnableSystemLogQuery; enabled == nil || !*enabled {
+	if !s.options.EnableSystemLogQuery {
 		return refuse(http.StatusMethodNotAllowed, "queries are disabled by enableSystemLogQuery")
 	}
 	if file := query.Get("query"); strings.Contains(file, "/") {

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"cleat/internal/config"
 )
 
 var tlsVersions = map[string]uint16{
@@ -17,16 +15,16 @@ var tlsVersions = map[string]uint16{
 	"VersionTLS13": tls.VersionTLS13,
 }
 
-func tlsConfig(cfg *config.Config, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) (*tls.Config, error) {
-	minimum, known := tlsVersions[cfg.TLSMinVersion]
+func tlsConfig(options TLSOptions, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) (*tls.Config, error) {
+	minimum, known := tlsVersions[options.MinVersion]
 	if !known {
-		return nil, fmt.Errorf("tlsMinVersion: %q is not one of VersionTLS10, VersionTLS11, VersionTLS12 and VersionTLS13", cfg.TLSMinVersion)
+		return nil, fmt.Errorf("tlsMinVersion: %q is not one of VersionTLS10, VersionTLS11, VersionTLS12 and VersionTLS13", options.MinVersion)
 	}
 	// The certificate is verified with each request, so that expiry and a new CA also apply to open connections.
 	security := &tls.Config{GetCertificate: certificate, MinVersion: minimum, ClientAuth: tls.RequestClientCert}
 
 	suites := append(tls.CipherSuites(), tls.InsecureCipherSuites()...)
-	for _, name := range cfg.TLSCipherSuites {
+	for _, name := range options.CipherSuites {
 		// The ChaCha20 suites used to be named without their hash.
 		i := slices.IndexFunc(suites, func(suite *tls.CipherSuite) bool {
 			return suite.Name == name || strings.HasSuffix(name, "_POLY1305") && suite.Name == name+"_SHA256"
@@ -36,7 +34,7 @@ func tlsConfig(cfg *config.Config, certificate func(*tls.ClientHelloInfo) (*tls.
 		}
 		security.CipherSuites = append(security.CipherSuites, suites[i].ID)
 	}
-	for _, id := range cfg.TLSCurvePreferences {
+	for _, id := range options.CurvePreferences {
 		curve := tls.CurveID(id)
 		if int32(curve) != id || strings.HasPrefix(curve.String(), "CurveID(") {
 			return nil, fmt.Errorf("tlsCurvePreferences: %d is not a CurveID of Go's crypto/tls", id)

@@ -30,8 +30,13 @@ const mirrorPatience = 5 * time.Second
 type Previous struct {
 	// Sandboxes lists every sandbox in the runtime. If it is nil, nothing is adopted.
 	Sandboxes func(context.Context) ([]*runtimeapi.PodSandbox, error)
-	// Mirror gets a pod from the API server. It is nil without one.
+	// Mirror gets a pod from the API server. Without one it is NoMirror.
 	Mirror func(ctx context.Context, namespace, name string) (*v1.Pod, error)
+}
+
+// NoMirror is Previous.Mirror where there is no API server.
+func NoMirror(_ context.Context, _, name string) (*v1.Pod, error) {
+	return nil, apierrors.NewNotFound(v1.Resource("pods"), name)
 }
 
 // foundSandboxes holds the static pods' sandboxes that were there at the start, until a manifest claims each or none can.
@@ -156,17 +161,16 @@ func (p Previous) madeFrom(ctx context.Context, sandbox *runtimeapi.PodSandbox, 
 }
 
 func (p Previous) mirrorOf(ctx context.Context, pod *v1.Pod) *v1.Pod {
-	for p.Mirror != nil {
+	for {
 		mirror, err := p.Mirror(ctx, pod.Namespace, pod.Name)
 		if err == nil {
 			return mirror
 		}
 		// The node authorizer forbids reading a pod that does not exist.
 		if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || !pause(ctx, 500*time.Millisecond) {
-			break
+			return nil
 		}
 	}
-	return nil
 }
 
 // sameOwnEntries compares labels or annotations, apart from those that agents and runtimes add.

@@ -11,7 +11,6 @@ import (
 
 	"cleat/internal/base/retry"
 	"cleat/internal/base/yamlfile"
-	"cleat/internal/config"
 )
 
 const fetchTimeout = 10 * time.Second
@@ -26,16 +25,16 @@ type endpoint struct {
 	client   *http.Client
 }
 
-func newEndpoint(cfg *config.Config) (*endpoint, error) {
-	parsed, err := url.Parse(cfg.StaticPodURL)
+func newEndpoint(options Options) (*endpoint, error) {
+	parsed, err := url.Parse(options.StaticPodURL)
 	if err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
 		return nil, errors.New("staticPodURL: must be an http or https URL")
 	}
 	e := &endpoint{
-		url: cfg.StaticPodURL, origin: (&url.URL{Scheme: parsed.Scheme, Host: parsed.Host, Path: parsed.Path}).String(),
-		header: http.Header{}, nodeName: cfg.NodeName, period: cmp.Or(cfg.HTTPCheckFrequency.Duration, defaultPeriod),
+		url: options.StaticPodURL, origin: (&url.URL{Scheme: parsed.Scheme, Host: parsed.Host, Path: parsed.Path}).String(),
+		header: http.Header{}, nodeName: options.NodeName, period: cmp.Or(options.HTTPCheckFrequency, defaultPeriod),
 	}
-	for name, values := range cfg.StaticPodURLHeader {
+	for name, values := range options.StaticPodURLHeader {
 		for _, value := range values {
 			e.header.Add(name, value)
 		}

@@ -15,7 +15,6 @@ import (
 
 	"cleat/internal/base/dirwatch"
 	"cleat/internal/base/yamlfile"
-	"cleat/internal/config"
 )
 
 const (
@@ -46,8 +45,8 @@ type stamp struct {
 	changed int64
 }
 
-func newFolder(cfg *config.Config) *folder {
-	return &folder{path: filepath.Clean(cfg.StaticPodPath), nodeName: cfg.NodeName, period: cmp.Or(cfg.FileCheckFrequency.Duration, defaultPeriod)}
+func newFolder(options Options) *folder {
+	return &folder{path: filepath.Clean(options.StaticPodPath), nodeName: options.NodeName, period: cmp.Or(options.FileCheckFrequency, defaultPeriod)}
 }
 
 // follow lists the folder whenever the kernel reports a change, and once a period for the changes that it does not:

@@ -16,7 +16,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/config"
+	"cleat/internal/base/paths"
 	"cleat/internal/pod/admit"
 	"cleat/internal/pod/podspec"
 )
@@ -35,7 +35,20 @@ type Refusal struct {
 	Since    time.Time
 }
 
-// Static follows the static pod sources that the config names.
+// Options say where manifests come from. An empty path or URL is no source.
+type Options struct {
+	NodeName string
+	Layout   paths.Layout
+
+	StaticPodPath      string
+	FileCheckFrequency time.Duration
+
+	StaticPodURL       string
+	StaticPodURLHeader map[string][]string
+	HTTPCheckFrequency time.Duration
+}
+
+// Static follows the static pod sources that its options name.
 type Static struct {
 	folder   *folder   // nil if not configured
 	endpoint *endpoint // likewise
@@ -56,23 +69,23 @@ type published struct {
 }
 
 // New loads what an earlier run stored.
-func New(cfg *config.Config, previous Previous) (*Static, error) {
-	static, err := configure(cfg, previous)
+func New(options Options, previous Previous) (*Static, error) {
+	static, err := configure(options, previous)
 	if err != nil {
 		return nil, err
 	}
-	return static, static.memory.open(cfg.Layout.State())
+	return static, static.memory.open(options.Layout.State())
 }
 
-func configure(cfg *config.Config, previous Previous) (*Static, error) {
+func configure(options Options, previous Previous) (*Static, error) {
 	s := &Static{previous: previous, memory: &memory{}, listings: map[string]listing{}, delivered: map[string][]*record{}}
 	s.published.Store(&published{})
-	if cfg.StaticPodPath != "" {
-		s.folder, s.listings[podspec.SourceFile] = newFolder(cfg), listing{err: errNotAsked}
+	if options.StaticPodPath != "" {
+		s.folder, s.listings[podspec.SourceFile] = newFolder(options), listing{err: errNotAsked}
 	}
-	if cfg.StaticPodURL != "" {
+	if options.StaticPodURL != "" {
 		var err error
-		if s.endpoint, err = newEndpoint(cfg); err != nil {
+		if s.endpoint, err = newEndpoint(options); err != nil {
 			return nil, err
 		}
 		s.listings[podspec.SourceHTTP] = listing{err: errNotAsked}
@@ -184,8 +197,8 @@ func (s *Static) Refused() []Refusal { return s.published.Load().refusals }
 func (s *Static) Spared(uid types.UID) bool { return s.published.Load().spared[uid] }
 
 // Preview reads the sources once and changes nothing. A pod that would be adopted has its sandbox's UID.
-func Preview(ctx context.Context, cfg *config.Config, previous Previous) ([]*v1.Pod, []Refusal, error) {
-	s, err := configure(cfg, previous)
+func Preview(ctx context.Context, options Options, previous Previous) ([]*v1.Pod, []Refusal, error) {
+	s, err := configure(options, previous)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -18,7 +18,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/config"
 	"cleat/internal/pod/podspec"
 )
 
@@ -31,15 +30,15 @@ func text(name, version string) string {
 // rig drives a Static one reading at a time.
 type rig struct {
 	*testing.T
-	cfg      *config.Config
+	options  Options
 	previous Previous
 	static   *Static
 	pods     map[string][]*v1.Pod
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{T: t, cfg: &config.Config{NodeName: "n"}}
-	r.cfg.Layout.Root, r.cfg.StaticPodPath = t.TempDir(), t.TempDir()
+	r := &rig{T: t, options: Options{NodeName: "n"}}
+	r.options.Layout.Root, r.options.StaticPodPath = t.TempDir(), t.TempDir()
 	r.restart()
 	return r
 }
@@ -52,13 +51,13 @@ func (r *rig) must(err error) {
 }
 
 func (r *rig) restart() {
-	static, err := New(r.cfg, r.previous)
+	static, err := New(r.options, r.previous)
 	r.must(err)
 	r.static, r.pods = static, map[string][]*v1.Pod{}
 	static.foundSandboxes = r.previous.await(r.Context())
 }
 
-func (r *rig) path(name string) string { return filepath.Join(r.cfg.StaticPodPath, name) }
+func (r *rig) path(name string) string { return filepath.Join(r.options.StaticPodPath, name) }
 
 func (r *rig) write(name, content string) {
 	r.must(os.WriteFile(r.path(name), []byte(content), 0o600))
@@ -120,7 +119,7 @@ func TestIdentityFollowsMeaning(t *testing.T) {
 	if r.expect("file", "web:v2").UID == first.UID {
 		t.Error("an edit kept the UID")
 	}
-	r.must(os.RemoveAll(r.cfg.StaticPodPath))
+	r.must(os.RemoveAll(r.options.StaticPodPath))
 	r.expect("file", "")
 }
 
@@ -226,7 +225,7 @@ func TestURL(t *testing.T) {
 	}))
 	defer server.Close()
 	r := newRig(t)
-	r.cfg.StaticPodURL, r.cfg.StaticPodURLHeader = server.URL+"/pods?key=hunter2", map[string][]string{"x-key": {"k"}}
+	r.options.StaticPodURL, r.options.StaticPodURLHeader = server.URL+"/pods?key=hunter2", map[string][]string{"x-key": {"k"}}
 	r.restart()
 	r.expect("http", "unknown")
 	body.Store("{apiVersion: v1, kind: PodList, items: []}")
@@ -252,7 +251,7 @@ func sandboxOf(uid string, created time.Time) *runtimeapi.PodSandbox {
 }
 
 func (r *rig) takeOver(mirror *v1.Pod, sandboxes ...*runtimeapi.PodSandbox) {
-	r.previous = Previous{Sandboxes: func(context.Context) ([]*runtimeapi.PodSandbox, error) { return sandboxes, nil }}
+	r.previous = Previous{Mirror: NoMirror, Sandboxes: func(context.Context) ([]*runtimeapi.PodSandbox, error) { return sandboxes, nil }}
 	if mirror != nil {
 		r.previous.Mirror = func(context.Context, string, string) (*v1.Pod, error) { return mirror, nil }
 	}
@@ -286,7 +285,7 @@ func TestAdoption(t *testing.T) {
 			dead := sandboxOf("dead", later.Add(time.Hour))
 			dead.State = runtimeapi.PodSandboxState_SANDBOX_NOTREADY
 			r.takeOver(mirror, sandboxOf("upstream", c.created), dead)
-			if preview, _, err := Preview(t.Context(), r.cfg, r.previous); err != nil || (preview[0].UID == "upstream") != c.adopted {
+			if preview, _, err := Preview(t.Context(), r.options, r.previous); err != nil || (preview[0].UID == "upstream") != c.adopted {
 				t.Errorf("the preview is %v, %v", preview, err)
 			}
 			uid := r.expect("file", "web:v1").UID
@@ -336,8 +335,8 @@ func TestAStrayFileDoesNotSpareAPodWhoseManifestWasRemoved(t *testing.T) {
 
 func TestRunNoticesChangesWithoutItsPeriod(t *testing.T) {
 	r := newRig(t)
-	r.cfg.StaticPodPath, r.cfg.FileCheckFrequency.Duration = r.path("made/later"), time.Hour
-	static, err := New(r.cfg, Previous{})
+	r.options.StaticPodPath, r.options.FileCheckFrequency = r.path("made/later"), time.Hour
+	static, err := New(r.options, Previous{})
 	r.must(err)
 	deliveries, done := make(chan string, 10), make(chan struct{})
 	go func() {

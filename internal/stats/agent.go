@@ -10,7 +10,7 @@ var stateNames = map[plan.State]string{plan.Created: "created", plan.Running: "r
 
 // agentMetrics is the part of /metrics that describes the present, and so needs no counting as things happen.
 func (r *reporter) agentMetrics(ctx context.Context, page *sheet) {
-	page.row("node", r.cfg.NodeName).count(gauge("kubelet_node_name", "Always 1. Its label joins other series to the node."), 1)
+	page.row("node", r.options.NodeName).count(gauge("kubelet_node_name", "Always 1. Its label joins other series to the node."), 1)
 	version := int64(1)
 	if r.cgroups.V2() {
 		version = 2

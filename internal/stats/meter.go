@@ -9,11 +9,12 @@ import (
 	"io/fs"
 	"os"
 	"sync/atomic"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/config"
+	"cleat/internal/base/paths"
 	"cleat/internal/host/cgroup"
 	"cleat/internal/host/machine"
 	"cleat/internal/pod/podview"
@@ -22,9 +23,18 @@ import (
 // ErrUnknown means that a signal has no value here, or none yet.
 var ErrUnknown = errors.New("not measured on this node")
 
+// Options say what there is to measure besides pods.
+type Options struct {
+	NodeName                      string
+	Layout                        paths.Layout
+	RuntimeCgroups, SystemCgroups string
+	// VolumeStatsAggPeriod is how long a scan of files stays fresh.
+	VolumeStatsAggPeriod time.Duration
+}
+
 // Meter takes measurements. All its methods may be called at once.
 type Meter struct {
-	cfg     *config.Config
+	options Options
 	machine *machine.Info
 	cgroups *cgroup.Manager
 	runtime runtimeapi.RuntimeServiceClient
@@ -36,10 +46,10 @@ type Meter struct {
 type stores struct{ images, layers string }
 
 // NewMeter does no I/O.
-func NewMeter(cfg *config.Config, info *machine.Info, cgroups *cgroup.Manager,
+func NewMeter(options Options, info *machine.Info, cgroups *cgroup.Manager,
 	runtime runtimeapi.RuntimeServiceClient, images runtimeapi.ImageServiceClient,
 ) *Meter {
-	return &Meter{cfg: cfg, machine: info, cgroups: cgroups, runtime: runtime, images: images}
+	return &Meter{options: options, machine: info, cgroups: cgroups, runtime: runtime, images: images}
 }
 
 // FindImages asks the runtime where it keeps images. The imagefs signals are unknown until this has succeeded.
@@ -135,7 +145,7 @@ func countsInodes(signal machine.Signal) bool {
 // diskOf is a path on the file system that a signal is about, or empty while that is unknown.
 func (m *Meter) diskOf(signal machine.Signal) string {
 	if signal == machine.NodeFSAvailable || signal == machine.NodeFSInodesFree {
-		return m.cfg.Layout.Root
+		return m.options.Layout.Root
 	}
 	if found := m.stores.Load(); found != nil {
 		return found.images
@@ -201,9 +211,9 @@ func (m *Meter) diskUse(storage Storage, signal machine.Signal) Use {
 		}
 		return size.Bytes
 	}
-	use := Use{Containers: map[string]int64{}, Total: on(m.cfg.Layout.Root, storage.inPodDir())}
+	use := Use{Containers: map[string]int64{}, Total: on(m.options.Layout.Root, storage.inPodDir())}
 	for name, container := range storage.Containers {
-		use.Containers[name] = on(m.cfg.Layout.PodLogs, container.Logs)
+		use.Containers[name] = on(m.options.Layout.PodLogs, container.Logs)
 		if found != nil {
 			use.Containers[name] += on(found.layers, container.Layer)
 		}

@@ -50,7 +50,7 @@ type reporter struct {
 // Routes returns the handlers of the statistics routes, by http.ServeMux pattern.
 func (m *Meter) Routes(sources Sources) map[string]http.Handler {
 	r := &reporter{Meter: m, Sources: sources, scans: make(chan struct{}, 2)}
-	r.storage.lifetime, r.volumes.lifetime = m.cfg.VolumeStatsAggPeriod.Duration, m.cfg.VolumeStatsAggPeriod.Duration
+	r.storage.lifetime, r.volumes.lifetime = m.options.VolumeStatsAggPeriod, m.options.VolumeStatsAggPeriod
 	process := prometheus.NewRegistry()
 	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return map[string]http.Handler{

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/base/paths"
-	"cleat/internal/config"
 	"cleat/internal/host/cgroup"
 	"cleat/internal/host/machine"
 	"cleat/internal/pod/podview/podtest"
@@ -26,15 +26,14 @@ func get(handler http.Handler, target string) *httptest.ResponseRecorder {
 
 // Without cgroupsPerQOS nothing is written, so this reads the machine's own root cgroup. Pods' series need the cluster tests.
 func TestRoutes(t *testing.T) {
-	cfg := config.Default("node1", paths.Layout{Root: t.TempDir()})
-	cfg.CgroupsPerQOS, cfg.FailSwapOn = new(false), new(false)
-	info, err := machine.Read(cfg)
+	options := Options{NodeName: "node1", Layout: paths.Layout{Root: t.TempDir()}, VolumeStatsAggPeriod: time.Minute}
+	info, err := machine.Read(machine.Options{Root: options.Layout.Root})
 	must(t, err)
-	cgroups, err := cgroup.New(t.Context(), cfg, info, "cgroupfs")
+	cgroups, err := cgroup.New(t.Context(), cgroup.Options{}, info, "cgroupfs")
 	must(t, err)
 	var node podtest.Pods
 	node.Put(podtest.Active("a", 0), podtest.Active("b", 0))
-	routes := NewMeter(cfg, info, cgroups, nil, nil).Routes(Sources{
+	routes := NewMeter(options, info, cgroups, nil, nil).Routes(Sources{
 		Pods: &node, Health: func() error { return errors.New("stuck") },
 		Volumes: func(types.UID) []Volume {
 			measure := func(context.Context) (machine.Disk, error) { return machine.Disk{Used: 7}, nil }

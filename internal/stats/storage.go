@@ -49,7 +49,7 @@ func (s Storage) inPodDir() Size {
 
 // Storage scans a pod's files, and asks the runtime about its writable layers. What cannot be read counts as nothing.
 func (m *Meter) Storage(ctx context.Context, view *podview.Pod) Storage {
-	pod, paths := view.Pod, m.cfg.Layout
+	pod, paths := view.Pod, m.options.Layout
 	storage := Storage{Containers: map[string]ContainerStorage{}, Volumes: map[string]Size{}}
 	measure := func(path string) (size Size, tooDeep bool) {
 		size, err := scan(ctx, path)

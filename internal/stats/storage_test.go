@@ -15,7 +15,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"cleat/internal/base/paths"
-	"cleat/internal/config"
 	"cleat/internal/host/machine"
 	"cleat/internal/pod/podview/podtest"
 )
@@ -77,7 +76,7 @@ func TestEveryFileThatAPodCanWriteCounts(t *testing.T) {
 	} {
 		writeMebibyte(t, path)
 	}
-	m := NewMeter(config.Default("node", paths), nil, nil, nil, nil)
+	m := NewMeter(Options{Layout: paths}, nil, nil, nil, nil)
 	if use := m.Use(t.Context(), pod, machine.NodeFSAvailable); use.Total>>20 != 4 || use.Containers["main"]>>20 != 1 {
 		t.Errorf("got %+v", use)
 	}

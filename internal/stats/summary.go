@@ -56,10 +56,10 @@ func (r *reporter) systemGroups() (system []systemGroup) {
 	if g, err := r.cgroups.OfProcess(os.Getpid()); err == nil && g.Path() != "/" {
 		system = append(system, systemGroup{statsapi.SystemContainerKubelet, g, startedAt})
 	}
-	if name := r.cfg.RuntimeCgroups; name != "" {
+	if name := r.options.RuntimeCgroups; name != "" {
 		system = append(system, systemGroup{statsapi.SystemContainerRuntime, r.cgroups.Group(name), r.machine.BootTime})
 	}
-	if name := r.cfg.SystemCgroups; name != "" {
+	if name := r.options.SystemCgroups; name != "" {
 		system = append(system, systemGroup{statsapi.SystemContainerMisc, r.cgroups.Group(name), r.machine.BootTime})
 	}
 	if g, ok := r.cgroups.AllPods(); ok {
@@ -71,7 +71,7 @@ func (r *reporter) systemGroups() (system []systemGroup) {
 func (z summarizer) node(system []systemGroup) statsapi.NodeStats {
 	root := z.usage(z.cgroups.Group("/"))
 	node := statsapi.NodeStats{
-		NodeName: z.cfg.NodeName, StartTime: metav1.NewTime(z.machine.BootTime),
+		NodeName: z.options.NodeName, StartTime: metav1.NewTime(z.machine.BootTime),
 		CPU: root.CPU, Memory: root.Memory, IO: root.IO,
 	}
 	if memory := node.Memory; memory != nil {

@@ -20,7 +20,7 @@ func (r *reporter) addDisks(ctx context.Context, summary *statsapi.Summary, subj
 	for i, s := range subjects {
 		scans[i], volumes[i] = r.measureStorage(s.view), r.measureVolumes(s.view, false)
 	}
-	root, logs := diskAt(r.cfg.Layout.Root), diskAt(r.cfg.Layout.PodLogs)
+	root, logs := diskAt(r.options.Layout.Root), diskAt(r.options.Layout.PodLogs)
 	var layers *statsapi.FsStats
 	if info, err := r.imageInfo(ctx); err == nil {
 		layers = runtimeDisk(info.GetContainerFilesystems()[0])

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	utilversion "k8s.io/apimachinery/pkg/util/version"
 
+	"cleat/internal/agent"
 	"cleat/internal/base/version"
 	"cleat/internal/kube"
 	"cleat/internal/kube/certs"
@@ -25,7 +26,7 @@ func (s *survey) checkAPI(ctx context.Context) {
 		s.apiPods = []v1.Pod{}
 		return
 	}
-	identity, err := certs.NewClient(s.cfg)
+	identity, err := certs.NewClient(agent.ClientOptions(s.cfg))
 	if s.stops(err, "run this as root, restore the file, or join the node to its cluster.") {
 		return
 	}

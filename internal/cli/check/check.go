@@ -14,6 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/agent"
 	"cleat/internal/config"
 	"cleat/internal/hardware"
 	"cleat/internal/host/cgroup"
@@ -151,22 +152,22 @@ func Node(ctx context.Context, args []string) (*Report, error) {
 func (s *survey) checkSettings() {
 	const fix = "change that setting."
 	before := len(s.Findings)
-	measured := *s.cfg
-	if _, err := os.Stat(measured.Layout.Root); err != nil {
-		measured.Layout.Root = "/" // Read would make the folder
+	measured := agent.MachineOptions(s.cfg)
+	if _, err := os.Stat(measured.Root); err != nil {
+		measured.Root = "/" // Read would make the folder
 	}
 	var err error
-	if s.machine, err = machine.Read(&measured); s.stops(err, fix) {
+	if s.machine, err = machine.Read(measured); s.stops(err, fix) {
 		s.machine = nil
 	}
 	_, err = hardware.Inspect(s.cfg, os.DirFS("/sys"))
 	s.stops(err, fix)
-	_, err = image.New(s.cfg, nil, nil, nil, nil)
+	_, err = image.New(agent.ImageOptions(s.cfg), nil, nil, nil, nil)
 	s.stops(err, fix)
-	_, err = server.New(s.cfg, server.Parts{})
+	_, err = server.New(agent.ServerOptions(s.cfg), server.Parts{})
 	s.stops(err, fix)
 	if *s.cfg.EnableServer {
-		s.stops(certs.CheckServing(s.cfg), "restore the file, or change the setting that names it.")
+		s.stops(certs.CheckServing(agent.ServingOptions(s.cfg)), "restore the file, or change the setting that names it.")
 	}
 	if len(s.Findings) == before {
 		s.saw("the configuration of node %s", s.cfg.NodeName)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/agent"
 	"cleat/internal/host/hostfacts"
 	"cleat/internal/pod/admit"
 	"cleat/internal/pod/podspec"
@@ -34,23 +35,20 @@ func (s *survey) live(static bool) map[string]*runtimeapi.PodSandbox {
 }
 
 func (s *survey) previous() staticpod.Previous {
-	previous := staticpod.Previous{Sandboxes: func(context.Context) (all []*runtimeapi.PodSandbox, _ error) {
+	previous := staticpod.Previous{Mirror: staticpod.NoMirror, Sandboxes: func(context.Context) (all []*runtimeapi.PodSandbox, _ error) {
 		for _, listed := range s.running {
 			all = append(all, listed.Sandboxes...)
 		}
 		return all, nil
 	}}
 	if s.client != nil {
-		previous.Mirror = func(ctx context.Context, namespace, name string) (*v1.Pod, error) {
-			mirror := &v1.Pod{}
-			return mirror, s.client.Core().Get().Namespace(namespace).Resource("pods").Name(name).Do(ctx).Into(mirror)
-		}
+		previous.Mirror = s.client.Pod
 	}
 	return previous
 }
 
 func (s *survey) checkStaticPods(ctx context.Context) {
-	pods, refusals, err := staticpod.Preview(ctx, s.cfg, s.previous())
+	pods, refusals, err := staticpod.Preview(ctx, agent.StaticPodOptions(s.cfg), s.previous())
 	if s.stops(err, "change that setting.") {
 		return
 	}
@@ -175,7 +173,7 @@ func (s *survey) checkVolumes(ctx context.Context, pod *v1.Pod) bool {
 func (s *survey) admission(pod *v1.Pod) *podspec.Rejection {
 	node := &v1.Node{}
 	node.Status.NodeInfo.ContainerRuntimeVersion = s.health.Version.GetRuntimeName() + "://" + s.health.Version.GetRuntimeVersion()
-	rejection := admit.Check(pod, admit.NodeInfo{Object: node, Runtime: s.health.Status, Host: hostfacts.Read(s.cfg)})
+	rejection := admit.Check(pod, admit.NodeInfo{Object: node, Runtime: s.health.Status, Host: hostfacts.Read(agent.HostFactsOptions(s.cfg))})
 	if rejection != nil && slices.Contains([]string{admit.ReasonNodeName, admit.ReasonNodeAffinity, admit.ReasonTaint}, rejection.Reason) {
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 	utilversion "k8s.io/apimachinery/pkg/util/version"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/agent"
 	"cleat/internal/host/cgroup"
 	"cleat/internal/runtime/cri"
 )
@@ -48,7 +49,7 @@ func (s *survey) checkRuntime(ctx context.Context) {
 	if s.machine == nil {
 		return
 	}
-	if s.podCgroup, err = cgroup.Preview(s.cfg, s.machine, driver); !s.stops(err, "change that setting, or the machine.") {
+	if s.podCgroup, err = cgroup.Preview(agent.CgroupOptions(s.cfg), s.machine, driver); !s.stops(err, "change that setting, or the machine.") {
 		s.saw("cgroup %s, with the %s driver", map[bool]string{false: "v1", true: "v2"}[cgroup.Unified()], driver)
 	}
 }

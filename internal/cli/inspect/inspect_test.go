@@ -19,7 +19,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/base/paths"
-	"cleat/internal/config"
 	"cleat/internal/pod/explain"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podview"
@@ -90,17 +89,17 @@ func startNode(t *testing.T) *node {
 		Runtime: plan.Runtime{Instances: []plan.Instance{{ID: "a", Name: "main", State: plan.Running, LogPath: n.root + "/0.log"}}},
 		Waits:   []plan.Wait{{Cause: plan.WaitGate, Why: "gate a is closed"}},
 	}
-	cfg := config.Default("node1", paths.Layout{Root: n.root, PodLogs: n.root + "/pods", ContainerLogs: n.root + "/links"})
-	reader, err := logs.New(cfg, nil)
+	layout := paths.Layout{Root: n.root, PodLogs: n.root + "/pods", ContainerLogs: n.root + "/links"}
+	reader, err := logs.New(logs.Options{Layout: layout, ContainerLogMaxSize: "10Mi"}, nil)
 	must(t, err)
 	must(t, os.WriteFile(n.root+"/0.log", []byte("2020-01-01T00:00:00Z stdout F one\n2020-01-01T00:00:00Z stdout F \x1b[2Jtwo\n"), 0o644))
-	api, err := server.New(cfg, server.Parts{Pods: n, Logs: reader})
+	api, err := server.New(server.Options{Layout: layout}, server.Parts{Pods: n, Logs: reader})
 	must(t, err)
 	explainer := &server.Explainer{
 		NodeName: "node1", Pods: n, Refusals: func() []explain.Refusal { return nil },
 		Node: func(context.Context) explain.NodeFacts { return explain.NodeFacts{Name: "node1"} },
 	}
-	socket := server.SocketPath(cfg.Layout)
+	socket := server.SocketPath(layout)
 	must(t, os.MkdirAll(filepath.Dir(socket), 0o777))
 	must(t, os.WriteFile(socket, nil, 0o666)) // as an agent that was killed leaves it
 	var running sync.WaitGroup

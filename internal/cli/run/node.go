@@ -53,7 +53,7 @@ func runNode(stopping context.Context, w workspace) (code int, err error) {
 		return 0, err
 	}
 
-	err = agent.RunEmbedded(ctx, nodeConfig(w), func(ctx context.Context, lister podview.Lister, reader *logs.Manager) {
+	err = agent.RunPrivate(ctx, nodeConfig(w), func(ctx context.Context, lister podview.Lister, reader *logs.Manager) {
 		show := newShow(os.Stdout, reader)
 		code = show.follow(ctx, lister, pods, stopping.Done(), func() error { return removeManifests(w) })
 	})
@@ -83,7 +83,7 @@ func removeManifests(w workspace) error {
 
 func nodeConfig(w workspace) *config.Config {
 	cfg := config.Default(nodeName, paths.Layout{Root: w.path("node"), PodLogs: w.path("logs"), ContainerLogs: w.path("links")})
-	cfg.Embedded = true
+	cfg.FailSwapOn = new(false)
 	cfg.StaticPodPath = w.manifests()
 	cfg.ContainerRuntimeEndpoint = "unix://" + runtimeSocket
 	cfg.NodeIPs = []netip.Addr{nodeIP}

@@ -193,7 +193,7 @@ func (s *show) read(ctx context.Context, subject string, pod *v1.Pod, instance *
 	reader := &logReader{pod: pod, exited: make(chan struct{}), drained: make(chan struct{})}
 	path := s.logs.Path(pod, instance)
 	from, to := io.Pipe()
-	s.reading.Go(func() { to.CloseWithError(s.logs.Read(ctx, to, path, logs.Options{FollowUntil: reader.exited})) })
+	s.reading.Go(func() { to.CloseWithError(s.logs.Read(ctx, to, path, logs.ReadOptions{FollowUntil: reader.exited})) })
 	s.reading.Go(func() {
 		defer close(reader.drained)
 		for lines := bufio.NewReaderSize(from, 64<<10); ; {

@@ -73,10 +73,10 @@ func (b *books) next() (sums, bool) {
 }
 
 func (m *Manager) protectsMemory() bool {
-	return m.memoryQOS() && m.cfg.MemoryReservationPolicy == v1beta1.TieredReservationMemoryReservationPolicy
+	return m.memoryQOS() && m.options.MemoryReservationPolicy == v1beta1.TieredReservationMemoryReservationPolicy
 }
 
-func (m *Manager) memoryQOS() bool { return m.h.v2 && m.cfg.Gate("MemoryQoS") }
+func (m *Manager) memoryQOS() bool { return m.h.v2 && m.options.MemoryQoS }
 
 // rebalance writes what has changed of the classes' limits. What fails is tried again when the next pod comes or goes:
 // v1 refuses a memory limit that pods already exceed, until eviction has made room.

@@ -10,18 +10,36 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/utils/ptr"
+	"k8s.io/kubelet/config/v1beta1"
 
-	"cleat/internal/config"
 	"cleat/internal/host/machine"
 )
 
+// Options are the settings of the node's cgroups.
+type Options struct {
+	CgroupRoot                               string
+	CgroupsPerQOS, FailCgroupV1              bool
+	EnforceNodeAllocatable                   []string
+	SystemReservedCgroup, KubeReservedCgroup string
+	KubeletCgroups, SystemCgroups            string
+
+	PodPidsLimit      int64
+	CPUCFSQuota       bool
+	CPUCFSQuotaPeriod time.Duration
+	StaticCPUPolicy   bool
+
+	MemoryQoS               bool
+	MemoryReservationPolicy v1beta1.MemoryReservationPolicy
+	MemoryThrottlingFactor  *float64 // nil for no throttling
+}
+
 // Manager owns the kubepods tree.
 type Manager struct {
-	cfg     *config.Config
+	options Options
 	machine *machine.Info
 	h       *hierarchy
 	units   *units // nil with the cgroupfs driver
@@ -34,12 +52,12 @@ type Manager struct {
 }
 
 // New builds the tree and sets the node's limits. The driver is cgroupfs or systemd, and must be the runtime's.
-func New(ctx context.Context, cfg *config.Config, info *machine.Info, driver string) (*Manager, error) {
+func New(ctx context.Context, options Options, info *machine.Info, driver string) (*Manager, error) {
 	h, err := discover(mountPoint, Unified())
 	if err != nil {
 		return nil, fmt.Errorf("finding cgroups: %w", err)
 	}
-	m := newManager(cfg, info, h, driver)
+	m := newManager(options, info, h, driver)
 	if err := m.check(); err != nil {
 		return nil, err
 	}
@@ -50,12 +68,12 @@ func New(ctx context.Context, cfg *config.Config, info *machine.Info, driver str
 	return m, nil
 }
 
-func newManager(cfg *config.Config, info *machine.Info, h *hierarchy, driver string) *Manager {
-	m := &Manager{cfg: cfg, machine: info, h: h, perQOS: ptr.Deref(cfg.CgroupsPerQOS, true)}
+func newManager(options Options, info *machine.Info, h *hierarchy, driver string) *Manager {
+	m := &Manager{options: options, machine: info, h: h, perQOS: options.CgroupsPerQOS}
 	if driver == "systemd" {
 		m.units = &units{}
 	}
-	m.base, m.allPods = m.named(cfg.CgroupRoot), m.nodeLimits()
+	m.base, m.allPods = m.named(options.CgroupRoot), m.nodeLimits()
 	all := m.child(m.base, "kubepods")
 	m.classes = map[v1.PodQOSClass]Group{
 		v1.PodQOSGuaranteed: all, v1.PodQOSBurstable: m.child(all, "burstable"), v1.PodQOSBestEffort: m.child(all, "besteffort"),
@@ -115,7 +133,7 @@ func (m *Manager) named(name string) Group {
 
 func (m *Manager) check() error {
 	switch {
-	case !m.h.v2 && ptr.Deref(m.cfg.FailCgroupV1, false) && !m.cfg.Embedded:
+	case !m.h.v2 && m.options.FailCgroupV1:
 		return errors.New("this machine runs cgroup v1: move it to v2, or set failCgroupV1 to false")
 	case m.podPIDs() != unlimited && !m.h.has("pids"):
 		return errors.New("podPidsLimit: the kernel has no pids cgroup controller")
@@ -177,7 +195,7 @@ func (m *Manager) bounds(list v1.ResourceList) (limits []limit) {
 // nodeLimits bounds all pods together.
 func (m *Manager) nodeLimits() []limit {
 	list := m.machine.ForPods
-	if !slices.Contains(m.cfg.EnforceNodeAllocatable, "pods") {
+	if !slices.Contains(m.options.EnforceNodeAllocatable, "pods") {
 		list = m.machine.Capacity.DeepCopy()
 		list[machine.PIDs] = resource.Quantity{} // zero, which lifts an earlier run's limit
 	}
@@ -195,15 +213,15 @@ func (m *Manager) hugePageLimits(list v1.ResourceList) (limits []limit) {
 }
 
 func (m *Manager) enforceReservations(ctx context.Context) error {
-	for _, key := range m.cfg.EnforceNodeAllocatable {
+	for _, key := range m.options.EnforceNodeAllocatable {
 		kind, cpuOnly := strings.CutSuffix(key, "-compressible")
 		var name string
 		var reserved v1.ResourceList
 		switch kind {
 		case "system-reserved":
-			name, reserved = m.cfg.SystemReservedCgroup, m.machine.SystemReserved
+			name, reserved = m.options.SystemReservedCgroup, m.machine.SystemReserved
 		case "kube-reserved":
-			name, reserved = m.cfg.KubeReservedCgroup, m.machine.KubeReserved
+			name, reserved = m.options.KubeReservedCgroup, m.machine.KubeReserved
 		default:
 			continue
 		}
@@ -225,12 +243,12 @@ func (m *Manager) enforceReservations(ctx context.Context) error {
 
 // placeDaemons honours kubeletCgroups and systemCgroups, which are for machines where no init system does this.
 func (m *Manager) placeDaemons() error {
-	if name := m.cfg.KubeletCgroups; name != "" {
+	if name := m.options.KubeletCgroups; name != "" {
 		if err := m.Group(name).adopt([]int{os.Getpid()}); err != nil {
 			return fmt.Errorf("kubeletCgroups: %w", err)
 		}
 	}
-	if name := m.cfg.SystemCgroups; name != "" {
+	if name := m.options.SystemCgroups; name != "" {
 		pids, err := m.Group("/").Processes()
 		if err == nil {
 			err = m.Group(name).adopt(slices.DeleteFunc(pids, staysInRoot))

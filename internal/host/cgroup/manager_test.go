@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -14,8 +15,6 @@ import (
 	"k8s.io/kubelet/config/v1beta1"
 	"pgregory.net/rapid"
 
-	"cleat/internal/base/paths"
-	"cleat/internal/config"
 	"cleat/internal/host/machine"
 	"cleat/internal/pod/podspec"
 )
@@ -42,12 +41,15 @@ func plainTree(t testing.TB, v2 bool, content files) *hierarchy {
 	return h
 }
 
-func manager(h *hierarchy, driver string, edit func(*config.Config)) *Manager {
-	cfg := config.Default("node", paths.Layout{})
-	if edit != nil {
-		edit(cfg)
+func manager(h *hierarchy, driver string, edit func(*Options)) *Manager {
+	options := Options{
+		CgroupsPerQOS: true, EnforceNodeAllocatable: []string{"pods"}, PodPidsLimit: -1,
+		CPUCFSQuota: true, CPUCFSQuotaPeriod: 100 * time.Millisecond, MemoryQoS: true,
 	}
-	return newManager(cfg, &machine.Info{HugePages: map[int64]int64{2 << 20: 8 << 20}}, h, driver)
+	if edit != nil {
+		edit(&options)
+	}
+	return newManager(options, &machine.Info{HugePages: map[int64]int64{2 << 20: 8 << 20}}, h, driver)
 }
 
 func podOf(class v1.PodQOSClass, uid types.UID) *v1.Pod {
@@ -70,7 +72,7 @@ func TestPodsAreWhereUpstreamPutsThem(t *testing.T) {
 	}
 	for _, test := range tests {
 		h := plainTree(t, true, files{test.want + "/cgroup.procs": ""})
-		m := manager(h, test.driver, func(c *config.Config) { c.CgroupRoot = test.root })
+		m := manager(h, test.driver, func(c *Options) { c.CgroupRoot = test.root })
 		if got := m.Parent(podOf(test.class, "a-b")); got != test.want {
 			t.Errorf("Parent = %s, want %s", got, test.want)
 		}
@@ -97,11 +99,11 @@ func TestPodLimitsInFiles(t *testing.T) {
 		v1       bool
 		driver   string
 		class    v1.PodQOSClass
-		edit     func(*config.Config)
+		edit     func(*Options)
 		envelope podspec.Envelope
 		want     files
 	}{
-		"v2": {envelope: sized, edit: func(c *config.Config) { c.PodPidsLimit = new(int64(9)) }, want: files{
+		"v2": {envelope: sized, edit: func(c *Options) { c.PodPidsLimit = 9 }, want: files{
 			"cpu.weight": "39", "cpu.max": "150500 100000", "memory.max": "3145728", "pids.max": "9", "hugetlb.2MB.max": "4194304",
 		}},
 		"v1": {v1: true, envelope: sized, want: files{
@@ -111,14 +113,14 @@ func TestPodLimitsInFiles(t *testing.T) {
 		"v2 lifts limits":       {want: files{"cpu.weight": "1", "cpu.max": "max 100000", "memory.max": "max"}},
 		"v1 lifts limits":       {v1: true, want: files{"cpu/cpu.cfs_period_us": "100000", "cpu/cpu.cfs_quota_us": "-1", "memory/memory.limit_in_bytes": "-1"}},
 		"systemd rounds quotas": {driver: "systemd", envelope: sized, want: files{"cpu.max": "151000 100000"}},
-		"quotas off":            {envelope: sized, edit: func(c *config.Config) { c.CPUCFSQuota = new(false) }, want: files{"cpu.max": "max 100000"}},
+		"quotas off":            {envelope: sized, edit: func(c *Options) { c.CPUCFSQuota = false }, want: files{"cpu.max": "max 100000"}},
 		"own cores": {
-			class: v1.PodQOSGuaranteed, envelope: sized, edit: func(c *config.Config) { c.CPUManagerPolicy = "static" },
+			class: v1.PodQOSGuaranteed, envelope: sized, edit: func(c *Options) { c.StaticCPUPolicy = true },
 			want: files{"cpu.max": "max 100000"},
 		},
 		"protected memory": {
 			class: v1.PodQOSGuaranteed, envelope: sized, want: files{"memory.min": "1048576"},
-			edit: func(c *config.Config) { c.MemoryReservationPolicy = v1beta1.TieredReservationMemoryReservationPolicy },
+			edit: func(c *Options) { c.MemoryReservationPolicy = v1beta1.TieredReservationMemoryReservationPolicy },
 		},
 	}
 	for name, test := range tests {

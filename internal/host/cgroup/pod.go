@@ -13,7 +13,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
-	"k8s.io/utils/ptr"
 
 	"cleat/internal/base/metrics"
 	"cleat/internal/pod/podspec"
@@ -124,7 +123,7 @@ func observe(operation string, began time.Time) {
 	metrics.Cgroups.WithLabelValues(operation).Observe(time.Since(began).Seconds())
 }
 
-func (m *Manager) podPIDs() int64 { return orUnlimited(ptr.Deref(m.cfg.PodPidsLimit, 0)) }
+func (m *Manager) podPIDs() int64 { return orUnlimited(m.options.PodPidsLimit) }
 
 func (m *Manager) podLimits(pod *v1.Pod, envelope podspec.Envelope) []limit {
 	class := podspec.QOS(pod)
@@ -145,7 +144,7 @@ func (m *Manager) podLimits(pod *v1.Pod, envelope podspec.Envelope) []limit {
 		}
 		limits = append(limits, limit{knob: protection, value: envelope.MemoryRequest})
 	}
-	if factor := m.cfg.MemoryThrottlingFactor; factor != nil && m.memoryQOS() && resourcehelper.IsPodLevelResourcesSet(pod) {
+	if factor := m.options.MemoryThrottlingFactor; factor != nil && m.memoryQOS() && resourcehelper.IsPodLevelResourcesSet(pod) {
 		high := limit{knob: memoryHigh, value: unlimited}
 		if room := envelope.MemoryLimit - envelope.MemoryRequest; room > 0 {
 			high.value = envelope.MemoryRequest + int64(float64(room)**factor)
@@ -156,11 +155,8 @@ func (m *Manager) podLimits(pod *v1.Pod, envelope podspec.Envelope) []limit {
 }
 
 func (m *Manager) quota(pod *v1.Pod, milliCPU int64) limit {
-	l := limit{knob: cpuQuota, value: unlimited, unit: crispec.DefaultCPUPeriod}
-	if period := m.cfg.CPUCFSQuotaPeriod; period != nil {
-		l.unit = period.Microseconds()
-	}
-	if milliCPU == 0 || !ptr.Deref(m.cfg.CPUCFSQuota, true) || m.hasOwnCPUs(pod) {
+	l := limit{knob: cpuQuota, value: unlimited, unit: m.options.CPUCFSQuotaPeriod.Microseconds()}
+	if milliCPU == 0 || !m.options.CPUCFSQuota || m.hasOwnCPUs(pod) {
 		return l
 	}
 	const mostMilliCPU = 1e9 // beyond any machine, and within what the kernel takes
@@ -175,7 +171,7 @@ func (m *Manager) quota(pod *v1.Pod, milliCPU int64) limit {
 
 // hasOwnCPUs reports whether a container gets cores to itself, which a quota could only throttle.
 func (m *Manager) hasOwnCPUs(pod *v1.Pod) bool {
-	if m.cfg.CPUManagerPolicy != "static" || podspec.QOS(pod) != v1.PodQOSGuaranteed || resourcehelper.IsPodLevelResourcesSet(pod) {
+	if !m.options.StaticCPUPolicy || podspec.QOS(pod) != v1.PodQOSGuaranteed || resourcehelper.IsPodLevelResourcesSet(pod) {
 		return false
 	}
 	for c := range podspec.Containers(pod) {

@@ -5,16 +5,15 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"cleat/internal/config"
 	"cleat/internal/host/machine"
 )
 
 // Preview makes New's checks and changes nothing. The function finds where a pod's cgroup belongs, if pods have one.
-func Preview(cfg *config.Config, info *machine.Info, driver string) (func(*v1.Pod) (Group, bool), error) {
+func Preview(options Options, info *machine.Info, driver string) (func(*v1.Pod) (Group, bool), error) {
 	h, err := discover(mountPoint, Unified())
 	if err != nil {
 		return nil, fmt.Errorf("finding cgroups: %w", err)
 	}
-	m := newManager(cfg, info, h, driver)
+	m := newManager(options, info, h, driver)
 	return m.Pod, m.check()
 }

@@ -7,16 +7,22 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cleat/internal/config"
 	"cleat/internal/pod/admit"
 )
 
+// Options are the settings that bear on admission.
+type Options struct {
+	AllowedUnsafeSysctls                []string
+	StaticCPUPolicy, StaticMemoryPolicy bool
+	LimitedSwap                         bool
+}
+
 // Read never fails: what cannot be read is taken to be absent.
-func Read(cfg *config.Config) admit.Host {
+func Read(options Options) admit.Host {
 	host := admit.Host{
-		UnsafeSysctls: cfg.AllowedUnsafeSysctls,
-		StaticCPU:     cfg.CPUManagerPolicy == "static",
-		StaticMemory:  cfg.MemoryManagerPolicy == "Static",
+		UnsafeSysctls: options.AllowedUnsafeSysctls,
+		StaticCPU:     options.StaticCPUPolicy,
+		StaticMemory:  options.StaticMemoryPolicy,
 		AppArmor:      appArmorEnabled(),
 	}
 	var name unix.Utsname
@@ -24,7 +30,7 @@ func Read(cfg *config.Config) admit.Host {
 		host.Kernel = unix.ByteSliceToString(name.Release[:])
 	}
 	var memory unix.Sysinfo_t
-	if cfg.MemorySwap.SwapBehavior == "LimitedSwap" && unix.Sysinfo(&memory) == nil {
+	if options.LimitedSwap && unix.Sysinfo(&memory) == nil {
 		host.Swap = memory.Totalswap > 0
 	}
 	return host

@@ -6,21 +6,19 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/cpuset"
-
-	"cleat/internal/config"
 )
 
-func (i *Info) reserve(cfg *config.Config, online cpuset.CPUSet) (err error) {
-	if i.SystemReserved, err = reservation("systemReserved", cfg.SystemReserved); err != nil {
+func (i *Info) reserve(options Options, online cpuset.CPUSet) (err error) {
+	if i.SystemReserved, err = reservation("systemReserved", options.SystemReserved); err != nil {
 		return err
 	}
-	if i.KubeReserved, err = reservation("kubeReserved", cfg.KubeReserved); err != nil {
+	if i.KubeReserved, err = reservation("kubeReserved", options.KubeReserved); err != nil {
 		return err
 	}
-	if cfg.ReservedSystemCPUs == "" {
+	if options.ReservedSystemCPUs == "" {
 		return nil
 	}
-	cpus, err := cpuset.Parse(cfg.ReservedSystemCPUs)
+	cpus, err := cpuset.Parse(options.ReservedSystemCPUs)
 	if err != nil {
 		return fmt.Errorf("reservedSystemCPUs: %w", err)
 	}

@@ -11,10 +11,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/utils/ptr"
 
 	"cleat/internal/base/version"
-	"cleat/internal/config"
 )
 
 // PIDs is the resource name under which process IDs are reserved. The Node does not show it.
@@ -40,29 +38,47 @@ type Info struct {
 	Thresholds []Threshold
 }
 
+// Options are the settings that say how much of the machine pods may have.
+type Options struct {
+	// Root is the agent's folder. Its file system is the node's ephemeral storage.
+	Root                          string
+	LocalStorageCapacityIsolation bool
+	FailSwapOn                    bool
+	MaxPods, PodsPerCore          int32
+
+	SystemReserved, KubeReserved map[string]string
+	ReservedSystemCPUs           string
+	// EnforcesAllocatable means that a cgroup bounds all pods together.
+	EnforcesAllocatable        bool
+	AllocatableIgnoresEviction bool
+
+	// These are by signal.
+	EvictionHard, EvictionSoft, EvictionSoftGracePeriod, EvictionMinimumReclaim map[string]string
+}
+
 // Read looks at the machine. It fails on settings that cannot work here. It makes the root folder, to measure its disk.
-func Read(cfg *config.Config) (*Info, error) {
-	if err := os.MkdirAll(cfg.Layout.Root, 0o750); err != nil {
+func Read(options Options) (*Info, error) {
+	if err := os.MkdirAll(options.Root, 0o750); err != nil {
 		return nil, err
 	}
-	disk, err := StatDisk(cfg.Layout.Root)
+	disk, err := StatDisk(options.Root)
 	if err != nil {
 		return nil, err
 	}
-	return read(cfg, os.DirFS("/"), disk.Capacity)
+	return read(options, os.DirFS("/"), disk.Capacity)
 }
 
-func read(cfg *config.Config, root fs.FS, diskBytes int64) (*Info, error) {
+func read(options Options, root fs.FS, diskBytes int64) (*Info, error) {
 	found, err := inspect(root)
 	if err != nil {
 		return nil, fmt.Errorf("inspecting the machine: %w", err)
 	}
-	if found.swap > 0 && ptr.Deref(cfg.FailSwapOn, true) && !cfg.Embedded {
+	if found.swap > 0 && options.FailSwapOn {
 		return nil, errors.New("swap is on: turn it off, or set failSwapOn to false")
 	}
-	pods := int64(cfg.MaxPods)
-	if cfg.PodsPerCore > 0 {
-		pods = min(pods, int64(cfg.PodsPerCore)*int64(found.cpus.Size()))
+	pods := int64(options.MaxPods)
+	if options.PodsPerCore > 0 {
+		pods = min(pods, int64(options.PodsPerCore)*int64(found.cpus.Size()))
 	}
 	info := &Info{
 		Capacity: v1.ResourceList{
@@ -81,19 +97,19 @@ func read(cfg *config.Config, root fs.FS, diskBytes int64) (*Info, error) {
 	if found.swap > 0 {
 		info.System.Swap = &v1.NodeSwapStatus{Capacity: &found.swap}
 	}
-	if ptr.Deref(cfg.LocalStorageCapacityIsolation, true) {
+	if options.LocalStorageCapacityIsolation {
 		info.Capacity[v1.ResourceEphemeralStorage] = *resource.NewQuantity(diskBytes, resource.BinarySI)
 	}
 	for size, total := range found.hugePages {
 		info.Capacity[HugePageResource(size)] = *resource.NewQuantity(total, resource.BinarySI)
 	}
-	if info.Thresholds, err = thresholds(cfg); err != nil {
+	if info.Thresholds, err = thresholds(options); err != nil {
 		return nil, err
 	}
-	if err := info.reserve(cfg, found.cpus); err != nil {
+	if err := info.reserve(options, found.cpus); err != nil {
 		return nil, err
 	}
-	return info, info.allocate(!cfg.AllocatableIgnoresEviction)
+	return info, info.allocate(!options.AllocatableIgnoresEviction)
 }
 
 // HugePageResource names the resource for pages of a size, such as hugepages-2Mi.

@@ -10,9 +10,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-
-	"cleat/internal/base/paths"
-	"cleat/internal/config"
 )
 
 type pairs = map[string]string
@@ -40,7 +37,7 @@ func TestRead(t *testing.T) {
 	swapOn := pairs{"proc/meminfo": "MemTotal: 8388608 kB\nSwapTotal: 1024 kB\n"}
 	tests := map[string]struct {
 		files       pairs
-		edit        func(*config.Config)
+		edit        func(*Options)
 		allocatable pairs
 		forPods     pairs
 		refusal     string
@@ -50,14 +47,14 @@ func TestRead(t *testing.T) {
 			forPods:     pairs{"memory": "8Gi", "pid": "32768"},
 		},
 		"both reservations count": {
-			edit: func(c *config.Config) {
+			edit: func(c *Options) {
 				c.SystemReserved, c.KubeReserved = pairs{"cpu": "500m", "memory": "1Gi", "pid": "768"}, pairs{"cpu": "1", "ephemeral-storage": "1Gi"}
 			},
 			allocatable: pairs{"cpu": "2500m", "memory": "7068Mi", "ephemeral-storage": "89Gi"},
 			forPods:     pairs{"memory": "7Gi", "pid": "32000"},
 		},
 		"a list of CPUs replaces reserved CPU": {
-			edit:        func(c *config.Config) { c.ReservedSystemCPUs, c.KubeReserved = "4", pairs{"cpu": "2"} },
+			edit:        func(c *Options) { c.ReservedSystemCPUs, c.KubeReserved = "4", pairs{"cpu": "2"} },
 			allocatable: pairs{"cpu": "3"},
 		},
 		"huge pages are not memory": {files: pairs{pool: "512\n"}, allocatable: pairs{"hugepages-2Mi": "1Gi", "memory": "7068Mi"}},
@@ -69,25 +66,24 @@ func TestRead(t *testing.T) {
 			files:   pairs{"sys/fs/cgroup/memory/memory.limit_in_bytes": "9223372036854771712\n", "sys/fs/cgroup/pids/pids.max": "max\n"},
 			forPods: pairs{"memory": "8Gi", "pid": "32768"},
 		},
-		"pods per core":      {edit: func(c *config.Config) { c.PodsPerCore = 10 }, allocatable: pairs{"pods": "40"}},
-		"swap, allowed":      {files: swapOn, edit: func(c *config.Config) { c.FailSwapOn = new(false) }},
-		"swap, embedded":     {files: swapOn, edit: func(c *config.Config) { c.Embedded = true }},
+		"pods per core":      {edit: func(c *Options) { c.PodsPerCore = 10 }, allocatable: pairs{"pods": "40"}},
+		"swap, allowed":      {files: swapOn, edit: func(c *Options) { c.FailSwapOn = false }},
 		"swap":               {files: swapOn, refusal: "failSwapOn"},
-		"too much reserved":  {edit: func(c *config.Config) { c.KubeReserved = pairs{"memory": "8Gi"} }, refusal: "100Mi more memory"},
-		"unknown resource":   {edit: func(c *config.Config) { c.KubeReserved = pairs{"gpu": "1"} }, refusal: `kubeReserved: "gpu"`},
-		"negative":           {edit: func(c *config.Config) { c.SystemReserved = pairs{"cpu": "-1"} }, refusal: "systemReserved: cpu"},
-		"offline CPU":        {edit: func(c *config.Config) { c.ReservedSystemCPUs = "2" }, refusal: "not among"},
-		"unknown signal":     {edit: func(c *config.Config) { c.EvictionHard = pairs{"memory": "1"} }, refusal: `evictionHard: "memory"`},
-		"share above 100":    {edit: func(c *config.Config) { c.EvictionHard = pairs{"pid.available": "101%"} }, refusal: "pid.available"},
-		"soft without grace": {edit: func(c *config.Config) { c.EvictionSoft = pairs{"pid.available": "5"} }, refusal: "evictionSoftGracePeriod"},
+		"too much reserved":  {edit: func(c *Options) { c.KubeReserved = pairs{"memory": "8Gi"} }, refusal: "100Mi more memory"},
+		"unknown resource":   {edit: func(c *Options) { c.KubeReserved = pairs{"gpu": "1"} }, refusal: `kubeReserved: "gpu"`},
+		"negative":           {edit: func(c *Options) { c.SystemReserved = pairs{"cpu": "-1"} }, refusal: "systemReserved: cpu"},
+		"offline CPU":        {edit: func(c *Options) { c.ReservedSystemCPUs = "2" }, refusal: "not among"},
+		"unknown signal":     {edit: func(c *Options) { c.EvictionHard = pairs{"memory": "1"} }, refusal: `evictionHard: "memory"`},
+		"share above 100":    {edit: func(c *Options) { c.EvictionHard = pairs{"pid.available": "101%"} }, refusal: "pid.available"},
+		"soft without grace": {edit: func(c *Options) { c.EvictionSoft = pairs{"pid.available": "5"} }, refusal: "evictionSoftGracePeriod"},
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			cfg := config.Default("node", paths.Layout{})
+			options := defaults()
 			if test.edit != nil {
-				test.edit(cfg)
+				test.edit(&options)
 			}
-			info, err := read(cfg, fourCores(test.files), 100<<30)
+			info, err := read(options, fourCores(test.files), 100<<30)
 			if (err != nil) != (test.refusal != "") || (err != nil && !strings.Contains(err.Error(), test.refusal)) {
 				t.Fatalf("error = %v, want %q", err, test.refusal)
 			}
@@ -109,7 +105,7 @@ func expect(t *testing.T, got v1.ResourceList, want pairs) {
 }
 
 func TestSystemInfo(t *testing.T) {
-	info, err := read(config.Default("node", paths.Layout{}), fourCores(nil), 1<<30)
+	info, err := read(defaults(), fourCores(nil), 1<<30)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -119,17 +115,17 @@ func TestSystemInfo(t *testing.T) {
 }
 
 func TestThresholdsComeInOrderOfUrgency(t *testing.T) {
-	cfg := config.Default("node", paths.Layout{})
-	cfg.EvictionHard = pairs{"nodefs.available": "5%", "memory.available": "1Ki", "imagefs.available": "0%", "pid.available": "100%"}
-	cfg.EvictionSoft, cfg.EvictionSoftGracePeriod = pairs{"memory.available": "2Ki"}, pairs{"memory.available": "1m"}
-	cfg.EvictionMinimumReclaim = pairs{"nodefs.available": "1k"}
+	options := defaults()
+	options.EvictionHard = pairs{"nodefs.available": "5%", "memory.available": "1Ki", "imagefs.available": "0%", "pid.available": "100%"}
+	options.EvictionSoft, options.EvictionSoftGracePeriod = pairs{"memory.available": "2Ki"}, pairs{"memory.available": "1m"}
+	options.EvictionMinimumReclaim = pairs{"nodefs.available": "1k"}
 	want := []Threshold{
 		{Signal: MemoryAvailable, Below: Amount{Number: 1024}, Hard: true},
 		{Signal: AllocatableMemoryAvailable, Below: Amount{Number: 1024}, Hard: true},
 		{Signal: NodeFSAvailable, Below: Amount{Percent: 5}, Hard: true, MinReclaim: Amount{Number: 1000}},
 		{Signal: MemoryAvailable, Below: Amount{Number: 2048}, Grace: time.Minute},
 	}
-	if got, err := thresholds(cfg); err != nil || !slices.Equal(got, want) {
+	if got, err := thresholds(options); err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
 	}
 }
@@ -143,4 +139,11 @@ func FuzzParseAmount(f *testing.F) {
 			t.Errorf("%q gives %+v", text, amount)
 		}
 	})
+}
+
+func defaults() Options {
+	return Options{
+		LocalStorageCapacityIsolation: true, FailSwapOn: true, MaxPods: 110, EnforcesAllocatable: true,
+		EvictionHard: pairs{"memory.available": "100Mi", "nodefs.available": "10%", "nodefs.inodesFree": "5%", "imagefs.available": "15%"},
+	}
 }

@@ -10,9 +10,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/utils/ptr"
-
-	"cleat/internal/config"
 )
 
 // Signal names something that a node can run out of.
@@ -56,22 +53,22 @@ type Threshold struct {
 }
 
 // thresholds lists the hard ones first, and each kind in order of urgency.
-func thresholds(cfg *config.Config) ([]Threshold, error) {
-	hard, err := amounts("evictionHard", cfg.EvictionHard)
+func thresholds(options Options) ([]Threshold, error) {
+	hard, err := amounts("evictionHard", options.EvictionHard)
 	if err != nil {
 		return nil, err
 	}
-	soft, err := amounts("evictionSoft", cfg.EvictionSoft)
+	soft, err := amounts("evictionSoft", options.EvictionSoft)
 	if err != nil {
 		return nil, err
 	}
-	reclaim, err := amounts("evictionMinimumReclaim", cfg.EvictionMinimumReclaim)
+	reclaim, err := amounts("evictionMinimumReclaim", options.EvictionMinimumReclaim)
 	if err != nil {
 		return nil, err
 	}
 	// Pods can fill their own cgroup while the node still has memory, so the margin applies there too.
 	_, explicit := hard[AllocatableMemoryAvailable]
-	if !explicit && ptr.Deref(cfg.CgroupsPerQOS, true) && slices.Contains(cfg.EnforceNodeAllocatable, "pods") {
+	if !explicit && options.EnforcesAllocatable {
 		hard[AllocatableMemoryAvailable], reclaim[AllocatableMemoryAvailable] = hard[MemoryAvailable], reclaim[MemoryAvailable]
 	}
 	var hards, softs []Threshold
@@ -80,7 +77,7 @@ func thresholds(cfg *config.Config) ([]Threshold, error) {
 			hards = append(hards, Threshold{Signal: signal, Below: below, Hard: true, MinReclaim: reclaim[signal]})
 		}
 		if below := soft[signal]; enables(below) {
-			text := cfg.EvictionSoftGracePeriod[string(signal)]
+			text := options.EvictionSoftGracePeriod[string(signal)]
 			grace, err := time.ParseDuration(text)
 			if err != nil || grace < 0 {
 				return nil, fmt.Errorf("evictionSoftGracePeriod: %s has a soft threshold and needs a duration such as 90s, not %q", signal, text)

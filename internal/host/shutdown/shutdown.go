@@ -15,7 +15,6 @@ import (
 
 	"cleat/internal/base/retry"
 	"cleat/internal/base/sched"
-	"cleat/internal/config"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
 )
@@ -45,9 +44,9 @@ type watcher struct {
 }
 
 // Run watches for a shutdown until the context ends. It returns at once if no grace period is configured.
-func Run(ctx context.Context, cfg *config.Config, parts Parts) {
-	w := watcher{parts, stagesOf(&cfg.KubeletConfiguration)}
-	if len(w.stages) == 0 || cfg.Embedded {
+func Run(ctx context.Context, options Options, parts Parts) {
+	w := watcher{parts, stagesOf(options)}
+	if len(w.stages) == 0 {
 		return
 	}
 	for failures := 1; ; failures++ {

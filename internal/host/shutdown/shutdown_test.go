@@ -104,16 +104,16 @@ func TestAShutdownThatIsCalledOffSparesLaterStages(t *testing.T) {
 }
 
 func TestStagesOf(t *testing.T) {
-	var cfg v1beta1.KubeletConfiguration
-	if got := stagesOf(&cfg); got != nil {
+	var options Options
+	if got := stagesOf(options); got != nil {
 		t.Errorf("by default: %v", got)
 	}
-	cfg.ShutdownGracePeriod.Duration, cfg.ShutdownGracePeriodCriticalPods.Duration = 30*time.Second, 10*time.Second
-	if got := stagesOf(&cfg); !slices.Equal(got, stages{{0, 20 * time.Second}, {podspec.SystemPriority, 10 * time.Second}}) {
+	options.ShutdownGracePeriod, options.ShutdownGracePeriodCriticalPods = 30*time.Second, 10*time.Second
+	if got := stagesOf(options); !slices.Equal(got, stages{{0, 20 * time.Second}, {podspec.SystemPriority, 10 * time.Second}}) {
 		t.Errorf("by two periods: %v", got)
 	}
-	cfg.ShutdownGracePeriodByPodPriority = []v1beta1.ShutdownGracePeriodByPodPriority{{Priority: 9, ShutdownGracePeriodSeconds: 1}, {Priority: 3}}
-	if got := stagesOf(&cfg); !slices.Equal(got, stages{{3, 0}, {9, time.Second}}) {
+	options.ShutdownGracePeriodByPodPriority = []v1beta1.ShutdownGracePeriodByPodPriority{{Priority: 9, ShutdownGracePeriodSeconds: 1}, {Priority: 3}}
+	if got := stagesOf(options); !slices.Equal(got, stages{{3, 0}, {9, time.Second}}) {
 		t.Errorf("by priority: %v", got)
 	}
 }

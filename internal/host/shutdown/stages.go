@@ -23,12 +23,18 @@ type stage struct {
 // stages is in the order of stopping. It is empty unless graceful shutdown is configured.
 type stages []stage
 
-func stagesOf(cfg *v1beta1.KubeletConfiguration) (list stages) {
-	for _, entry := range cfg.ShutdownGracePeriodByPodPriority {
+// Options are the grace periods. A list by priority takes the place of the other two.
+type Options struct {
+	ShutdownGracePeriod, ShutdownGracePeriodCriticalPods time.Duration
+	ShutdownGracePeriodByPodPriority                     []v1beta1.ShutdownGracePeriodByPodPriority
+}
+
+func stagesOf(options Options) (list stages) {
+	for _, entry := range options.ShutdownGracePeriodByPodPriority {
 		list = append(list, stage{entry.Priority, time.Duration(entry.ShutdownGracePeriodSeconds) * time.Second})
 	}
-	if total := cfg.ShutdownGracePeriod.Duration; len(list) == 0 && total > 0 {
-		critical := min(total, cfg.ShutdownGracePeriodCriticalPods.Duration)
+	if total := options.ShutdownGracePeriod; len(list) == 0 && total > 0 {
+		critical := min(total, options.ShutdownGracePeriodCriticalPods)
 		list = stages{{0, total - critical}, {podspec.SystemPriority, critical}}
 	}
 	if !slices.ContainsFunc(list, func(s stage) bool { return s.grace > 0 }) {

@@ -15,9 +15,6 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
-
-	"cleat/internal/base/paths"
-	"cleat/internal/config"
 )
 
 func must(t *testing.T, err error) {
@@ -27,8 +24,12 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func newConfig(t *testing.T) *config.Config {
-	return config.Default("node1", paths.Layout{Root: t.TempDir()})
+func servingOptions(t *testing.T) ServingOptions {
+	return ServingOptions{NodeName: "node1", CertDir: filepath.Join(t.TempDir(), "pki"), ReloadCertFile: true, ReloadClientCAFile: true}
+}
+
+func clientOptions(t *testing.T) ClientOptions {
+	return ClientOptions{NodeName: "node1", CertDir: filepath.Join(t.TempDir(), "pki")}
 }
 
 // signed returns a certificate for the name together with its key.
@@ -50,26 +51,26 @@ func served(t *testing.T, s *Serving) *x509.Certificate {
 }
 
 func TestASelfSignedCertificateIsMadeOnceAndNeverByACheck(t *testing.T) {
-	cfg := newConfig(t)
-	must(t, CheckServing(cfg))
-	if _, err := os.Stat(cfg.CertDir); err == nil {
+	options := servingOptions(t)
+	must(t, CheckServing(options))
+	if _, err := os.Stat(options.CertDir); err == nil {
 		t.Error("the check wrote files")
 	}
-	first, err := NewServing(cfg)
+	first, err := NewServing(options)
 	must(t, err)
-	second, err := NewServing(cfg)
+	second, err := NewServing(options)
 	must(t, err)
 	must(t, served(t, first).VerifyHostname("node1"))
-	if key, err := os.Stat(filepath.Join(cfg.CertDir, "kubelet.key")); err != nil || key.Mode() != 0o600 || !served(t, first).Equal(served(t, second)) {
+	if key, err := os.Stat(filepath.Join(options.CertDir, "kubelet.key")); err != nil || key.Mode() != 0o600 || !served(t, first).Equal(served(t, second)) {
 		t.Errorf("the key is not private, or was made again: %v", err)
 	}
 }
 
 func TestChangedFilesAreReloadedAndBrokenOnesAreNot(t *testing.T) {
-	cfg, path := newConfig(t), filepath.Join(t.TempDir(), "both.pem")
-	cfg.TLSCertFile, cfg.TLSPrivateKeyFile, cfg.Authentication.X509.ClientCAFile = path, path, path
+	options, path := servingOptions(t), filepath.Join(t.TempDir(), "both.pem")
+	options.TLSCertFile, options.TLSPrivateKeyFile, options.ClientCAFile = path, path, path
 	must(t, os.WriteFile(path, signed(t, "old"), 0o600))
-	s, err := NewServing(cfg)
+	s, err := NewServing(options)
 	must(t, err)
 	for _, step := range []struct {
 		content []byte
@@ -89,16 +90,16 @@ func TestTheNewestSavedCertificateIsPresented(t *testing.T) {
 	server.StartTLS()
 	defer server.Close()
 
-	cfg := newConfig(t)
-	cfg.RotateCertificates, cfg.Kubeconfig = true, filepath.Join(t.TempDir(), "kubelet.conf")
-	files := pair{cfg.CertDir, "kubelet-client"}
+	options := clientOptions(t)
+	options.RotateCertificates, options.Kubeconfig = true, filepath.Join(t.TempDir(), "kubelet.conf")
+	files := pair{options.CertDir, "kubelet-client"}
 	must(t, errors.Join(files.save(signed(t, "old")), files.save(signed(t, "new"))))
-	must(t, writeKubeconfig(cfg.Kubeconfig, &rest.Config{Host: server.URL, TLSClientConfig: rest.TLSClientConfig{Insecure: true}}, files.current()))
-	content, err := os.ReadFile(cfg.Kubeconfig)
+	must(t, writeKubeconfig(options.Kubeconfig, &rest.Config{Host: server.URL, TLSClientConfig: rest.TLSClientConfig{Insecure: true}}, files.current()))
+	content, err := os.ReadFile(options.Kubeconfig)
 	must(t, err)
-	must(t, os.WriteFile(cfg.Kubeconfig, []byte("\ufeff# mine\r\n---\r\n"+strings.ReplaceAll(string(content), "\n", "\r\n")), 0o600))
+	must(t, os.WriteFile(options.Kubeconfig, []byte("\ufeff# mine\r\n---\r\n"+strings.ReplaceAll(string(content), "\n", "\r\n")), 0o600))
 
-	identity, err := NewClient(cfg)
+	identity, err := NewClient(options)
 	must(t, err)
 	client, err := rest.HTTPClientFor(identity.Config())
 	must(t, err)
@@ -111,9 +112,9 @@ func TestTheNewestSavedCertificateIsPresented(t *testing.T) {
 }
 
 func TestWithoutEitherKubeconfigTheErrorNamesBoth(t *testing.T) {
-	cfg := newConfig(t)
-	cfg.Kubeconfig, cfg.BootstrapKubeconfig = filepath.Join(t.TempDir(), "own.conf"), filepath.Join(t.TempDir(), "bootstrap.conf")
-	if _, err := NewClient(cfg); err == nil || !strings.Contains(err.Error(), "own.conf") || !strings.Contains(err.Error(), "bootstrap.conf") {
+	options := clientOptions(t)
+	options.Kubeconfig, options.BootstrapKubeconfig = filepath.Join(t.TempDir(), "own.conf"), filepath.Join(t.TempDir(), "bootstrap.conf")
+	if _, err := NewClient(options); err == nil || !strings.Contains(err.Error(), "own.conf") || !strings.Contains(err.Error(), "bootstrap.conf") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -17,15 +17,25 @@ import (
 
 	"cleat/internal/base/metrics"
 	"cleat/internal/base/version"
-	"cleat/internal/config"
 	"cleat/internal/kube"
 )
 
+// ClientOptions say where the node's credentials are, and how to use the API server.
+type ClientOptions struct {
+	NodeName                        string
+	Kubeconfig, BootstrapKubeconfig string
+	CertDir                         string
+	RotateCertificates              bool
+
+	ContentType              string
+	KubeAPIQPS, KubeAPIBurst int32
+}
+
 // Client is the node's identity at the API server.
 type Client struct {
-	cfg   *config.Config
-	files pair
-	base  *rest.Config
+	options ClientOptions
+	files   pair
+	base    *rest.Config
 	// managed means that certificates come through this Client. Otherwise the kubeconfig is used as it is.
 	managed bool
 	due     time.Time
@@ -37,11 +47,11 @@ type Client struct {
 
 // NewClient reads the kubeconfig or, where that will not do, the bootstrap kubeconfig. It writes nothing and
 // contacts nobody. An expired certificate is no error: static pods must run, since they may be the control plane.
-func NewClient(cfg *config.Config) (*Client, error) {
-	c := &Client{cfg: cfg, files: pair{cfg.CertDir, "kubelet-client"}, managed: cfg.RotateCertificates, identified: make(chan struct{})}
+func NewClient(options ClientOptions) (*Client, error) {
+	c := &Client{options: options, files: pair{options.CertDir, "kubelet-client"}, managed: options.RotateCertificates, identified: make(chan struct{})}
 	c.identify = sync.OnceFunc(func() { close(c.identified) })
 
-	base, given, err := readKubeconfig(cfg.Kubeconfig)
+	base, given, err := readKubeconfig(options.Kubeconfig)
 	if err != nil {
 		var bootstrapErr error
 		if base, bootstrapErr = c.readBootstrap(); bootstrapErr != nil {
@@ -67,10 +77,10 @@ func NewClient(cfg *config.Config) (*Client, error) {
 }
 
 func (c *Client) readBootstrap() (*rest.Config, error) {
-	if c.cfg.BootstrapKubeconfig == "" {
+	if c.options.BootstrapKubeconfig == "" {
 		return nil, errors.New("there is no --bootstrap-kubeconfig to get a certificate with")
 	}
-	bootstrap, _, err := readKubeconfig(c.cfg.BootstrapKubeconfig)
+	bootstrap, _, err := readKubeconfig(c.options.BootstrapKubeconfig)
 	return bootstrap, err
 }
 
@@ -103,14 +113,14 @@ func (c *Client) Problem() error {
 	}
 	return fmt.Errorf("the node's client certificate expired at %s. On a control plane node run `kubeadm kubeconfig user "+
 		"--org system:nodes --client-name system:node:%s`, and save its output here as %s; cleat will notice",
-		certificate.Leaf.NotAfter.Format(time.RFC3339), c.cfg.NodeName, c.cfg.Kubeconfig)
+		certificate.Leaf.NotAfter.Format(time.RFC3339), c.options.NodeName, c.options.Kubeconfig)
 }
 
 // Config is for kube.New. Requests made with it wait until the node has credentials.
 func (c *Client) Config() *rest.Config {
 	api := rest.CopyConfig(c.base)
 	api.UserAgent = "kubelet/" + version.Kubernetes // the API server names field managers after its first word
-	api.ContentType, api.QPS, api.Burst = c.cfg.ContentType, float32(*c.cfg.KubeAPIQPS), int(c.cfg.KubeAPIBurst)
+	api.ContentType, api.QPS, api.Burst = c.options.ContentType, float32(c.options.KubeAPIQPS), int(c.options.KubeAPIBurst)
 	if c.managed {
 		api.CertFile, api.KeyFile, api.CertData, api.KeyData = "", "", nil, nil
 		api.Wrap(c.presentCertificate)
@@ -172,7 +182,7 @@ func (c *Client) Run(ctx context.Context, client *kube.Client) {
 			client.Reconnect() // the server would refuse the old connection once its certificate expires
 		}
 		slog.Info("The client certificate is in place", "expires", certificate.Leaf.NotAfter)
-		if !c.cfg.RotateCertificates {
+		if !c.options.RotateCertificates {
 			stop()
 		}
 		return certificate, nil
@@ -185,21 +195,21 @@ func (c *Client) Run(ctx context.Context, client *kube.Client) {
 // renew asks as the node while it can, and else with the bootstrap credentials. It reads both kubeconfigs anew,
 // so that an administrator's repair needs no restart.
 func (c *Client) renew(ctx context.Context, own *kube.Client) (*tls.Certificate, error) {
-	wanted := request{node: c.cfg.NodeName, signer: certificatesv1.KubeAPIServerClientKubeletSignerName, usage: certificatesv1.UsageClientAuth}
+	wanted := request{node: c.options.NodeName, signer: certificatesv1.KubeAPIServerClientKubeletSignerName, usage: certificatesv1.UsageClientAuth}
 	current := c.certificate.Load()
-	_, given, unreadable := readKubeconfig(c.cfg.Kubeconfig)
+	_, given, unreadable := readKubeconfig(c.options.Kubeconfig)
 	if expired(current) && !expired(given) {
 		c.adopt(given)
 		own.Reconnect()
 		current = given
-		if !c.cfg.RotateCertificates {
+		if !c.options.RotateCertificates {
 			return given, nil
 		}
 	}
 	bootstrap, noBootstrap := c.readBootstrap()
 	switch {
 	case unreadable != nil && noBootstrap == nil && !expired(current):
-		return current, writeKubeconfig(c.cfg.Kubeconfig, bootstrap, c.files.current())
+		return current, writeKubeconfig(c.options.Kubeconfig, bootstrap, c.files.current())
 	case !expired(current):
 		ctx, cancel := context.WithDeadline(ctx, current.Leaf.NotAfter)
 		defer cancel()
@@ -216,9 +226,9 @@ func (c *Client) renew(ctx context.Context, own *kube.Client) (*tls.Certificate,
 	defer guest.Reconnect()
 	certificate, err := wanted.obtain(ctx, guest, c.files)
 	if err != nil {
-		return nil, fmt.Errorf("with the credentials of %s (if its token has expired, `kubeadm token create` makes another): %w", c.cfg.BootstrapKubeconfig, err)
+		return nil, fmt.Errorf("with the credentials of %s (if its token has expired, `kubeadm token create` makes another): %w", c.options.BootstrapKubeconfig, err)
 	}
-	if err := writeKubeconfig(c.cfg.Kubeconfig, bootstrap, c.files.current()); err != nil {
+	if err := writeKubeconfig(c.options.Kubeconfig, bootstrap, c.files.current()); err != nil {
 		return nil, err
 	}
 	return certificate, nil

@@ -24,11 +24,22 @@ import (
 
 	"cleat/internal/base/metrics"
 	"cleat/internal/base/store"
-	"cleat/internal/config"
 	"cleat/internal/kube"
 )
 
 const selfSignedYears = 10
+
+// ServingOptions say where the kubelet API's certificate comes from, and who signs its clients'.
+type ServingOptions struct {
+	NodeName string
+	CertDir  string
+	// ServerTLSBootstrap has Run ask the API server for certificates.
+	ServerTLSBootstrap             bool
+	TLSCertFile, TLSPrivateKeyFile string
+	ClientCAFile                   string
+	// These have a file read again when it changes.
+	ReloadCertFile, ReloadClientCAFile bool
+}
 
 // Serving holds what the kubelet API needs for TLS.
 type Serving struct {
@@ -40,41 +51,41 @@ type Serving struct {
 }
 
 // NewServing reads the configured files. If the node has no other way to a certificate, it signs one itself.
-func NewServing(cfg *config.Config) (*Serving, error) { return readServing(cfg, true) }
+func NewServing(options ServingOptions) (*Serving, error) { return readServing(options, true) }
 
 // CheckServing says whether NewServing would fail, and writes nothing.
-func CheckServing(cfg *config.Config) error {
-	_, err := readServing(cfg, false)
+func CheckServing(options ServingOptions) error {
+	_, err := readServing(options, false)
 	return err
 }
 
-func readServing(cfg *config.Config, maySign bool) (s *Serving, err error) {
-	s = &Serving{node: cfg.NodeName}
-	if path := cfg.Authentication.X509.ClientCAFile; path != "" {
-		s.clientCAs, err = newReloading(cfg.Gate("ReloadKubeletClientCAFile"), func() (*x509.CertPool, error) { return certutil.NewPool(path) }, path)
+func readServing(options ServingOptions, maySign bool) (s *Serving, err error) {
+	s = &Serving{node: options.NodeName}
+	if path := options.ClientCAFile; path != "" {
+		s.clientCAs, err = newReloading(options.ReloadClientCAFile, func() (*x509.CertPool, error) { return certutil.NewPool(path) }, path)
 		if err != nil {
 			return nil, fmt.Errorf("authentication.x509.clientCAFile: %w", err)
 		}
 	}
-	certFile, keyFile := cfg.TLSCertFile, cfg.TLSPrivateKeyFile
-	if cfg.ServerTLSBootstrap && cfg.Kubeconfig != "" {
-		s.rotated = &pair{cfg.CertDir, "kubelet-server"}
+	certFile, keyFile := options.TLSCertFile, options.TLSPrivateKeyFile
+	if options.ServerTLSBootstrap {
+		s.rotated = &pair{options.CertDir, "kubelet-server"}
 		if stored, err := s.rotated.load(); err == nil {
 			s.adopt(stored)
 		}
 	} else if certFile == "" {
-		certFile, keyFile = filepath.Join(cfg.CertDir, "kubelet.crt"), filepath.Join(cfg.CertDir, "kubelet.key")
+		certFile, keyFile = filepath.Join(options.CertDir, "kubelet.crt"), filepath.Join(options.CertDir, "kubelet.key")
 		if _, err := os.Stat(certFile); errors.Is(err, fs.ErrNotExist) {
 			if !maySign {
 				return s, nil
 			}
-			if err := signSelf(cfg.NodeName, certFile, keyFile); err != nil {
+			if err := signSelf(options.NodeName, certFile, keyFile); err != nil {
 				return nil, fmt.Errorf("making a serving certificate: %w", err)
 			}
 		}
 	}
 	if certFile != "" {
-		s.fixed, err = newReloading(cfg.Gate("ReloadKubeletServerCertificateFile"),
+		s.fixed, err = newReloading(options.ReloadCertFile,
 			func() (*tls.Certificate, error) { return loadPair(certFile, keyFile) }, certFile, keyFile)
 		if err != nil {
 			return nil, fmt.Errorf("serving certificate %s with key %s: %w", certFile, keyFile, err)

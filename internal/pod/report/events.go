@@ -34,19 +34,27 @@ const (
 	maxNameStem   = 200
 )
 
-// Events is the podspec.Recorder. Repeats of an event raise its count rather than make a new one.
-type Events struct {
-	client   *kube.Client
+// EventLog is a podspec.Recorder that only logs, for a node without an API server.
+type EventLog struct {
 	nodeName string
-	limiter  flowcontrol.RateLimiter // nil for none
 	seed     maphash.Seed
-	wake     chan struct{}
-	hurry    chan struct{} // also woken, for an event that should not wait for others
+	routine  slog.Level // of events that are not warnings
+	// forward gets, under the lock, each event that is logged.
+	forward func(s *series, message string)
 
 	mu     sync.Mutex
 	topics *lru.Cache // subject to *topic
-	queue  []*series
 	serial int64
+}
+
+// Events is an EventLog that also sends. Repeats of an event raise its count rather than make a new one.
+type Events struct {
+	*EventLog
+	client  *kube.Client
+	limiter flowcontrol.RateLimiter // nil for none
+	wake    chan struct{}
+	hurry   chan struct{} // also woken, for an event that should not wait for others
+	queue   []*series     // under the log's lock
 }
 
 // subject is what an event is about, and why.
@@ -75,13 +83,18 @@ type series struct {
 	created     bool   // Run's alone
 }
 
-// NewEvents makes a recorder that sends at most qps events a second, or any number if that is 0. That limit is
-// apart from the client's, so events never delay other requests. With a nil client it only logs.
-func NewEvents(client *kube.Client, nodeName string, qps float32, burst int) *Events {
-	e := &Events{
-		client: client, nodeName: nodeName, seed: maphash.MakeSeed(), topics: lru.New(maxTopics),
-		wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1),
+// NewEventLog makes a recorder that needs no goroutine.
+func NewEventLog(nodeName string) *EventLog {
+	return &EventLog{
+		nodeName: nodeName, seed: maphash.MakeSeed(), routine: slog.LevelInfo, forward: func(*series, string) {}, topics: lru.New(maxTopics),
 	}
+}
+
+// NewEvents makes a recorder that sends at most qps events a second, or any number if that is 0. That limit is
+// apart from the client's, so events never delay other requests.
+func NewEvents(client *kube.Client, nodeName string, qps float32, burst int) *Events {
+	e := &Events{EventLog: NewEventLog(nodeName), client: client, wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1)}
+	e.routine, e.forward = slog.LevelDebug, e.enqueue
 	if qps > 0 {
 		e.limiter = flowcontrol.NewTokenBucketRateLimiter(qps, max(burst, 1))
 	}
@@ -90,16 +103,16 @@ func NewEvents(client *kube.Client, nodeName string, qps float32, burst int) *Ev
 
 // Pod records an event about a pod or one of its containers. A static pod's events carry its own UID, not its
 // mirror's: that is the one that kubectl describe looks for.
-func (e *Events) Pod(pod *v1.Pod, container, eventType, reason, message string) {
+func (e *EventLog) Pod(pod *v1.Pod, container, eventType, reason, message string) {
 	e.record(subject{"Pod", pod.Namespace, pod.Name, pod.UID, podspec.FieldPath(pod, container), eventType, reason}, message)
 }
 
 // Node records an event about the node. By convention its name stands for its UID, which it may not have yet.
-func (e *Events) Node(eventType, reason, message string) {
+func (e *EventLog) Node(eventType, reason, message string) {
 	e.record(subject{"Node", "", e.nodeName, types.UID(e.nodeName), "", eventType, reason}, message)
 }
 
-func (e *Events) record(about subject, message string) {
+func (e *EventLog) record(about subject, message string) {
 	if len(message) > maxMessage {
 		message = message[:maxMessage] + "..."
 	}
@@ -107,14 +120,9 @@ func (e *Events) record(about subject, message string) {
 	if !e.admit(about, message, time.Now()) {
 		return
 	}
-	if raise(e.wake); about.eventType == v1.EventTypeWarning || about.kind == "Node" {
-		raise(e.hurry)
-	}
-	level := slog.LevelInfo
+	level := e.routine
 	if about.eventType == v1.EventTypeWarning {
 		level = slog.LevelWarn
-	} else if e.client != nil {
-		level = slog.LevelDebug
 	}
 	slog.Log(context.Background(), level, "Event", "object", strings.TrimPrefix(about.namespace+"/"+about.name, "/"),
 		"reason", about.reason, "message", message)
@@ -127,8 +135,8 @@ func raise(signal chan<- struct{}) {
 	}
 }
 
-// admit counts the event, and queues it if its topic's allowance permits. Otherwise a later write has the count.
-func (e *Events) admit(about subject, message string, now time.Time) bool {
+// admit counts the event, and forwards it if its topic's allowance permits. Otherwise a later write has the count.
+func (e *EventLog) admit(about subject, message string, now time.Time) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	cached, _ := e.topics.Get(about)
@@ -155,9 +163,11 @@ func (e *Events) admit(about subject, message string, now time.Time) bool {
 	if !t.allowance.AllowN(now, 1) {
 		return false
 	}
-	if e.client == nil {
-		return true
-	}
+	e.forward(s, message)
+	return true
+}
+
+func (e *Events) enqueue(s *series, message string) {
 	s.message = message
 	if !s.queued {
 		if len(e.queue) == maxQueued {
@@ -165,7 +175,10 @@ func (e *Events) admit(about subject, message string, now time.Time) bool {
 		}
 		s.queued, e.queue = true, append(e.queue, s)
 	}
-	return true
+	raise(e.wake)
+	if s.topic.eventType == v1.EventTypeWarning || s.topic.kind == "Node" {
+		raise(e.hurry)
+	}
 }
 
 func (e *Events) pop() (s *series, message string) {

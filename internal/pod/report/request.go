@@ -80,7 +80,7 @@ func (q *Request) String() string {
 	return string(q.Verb) + " " + q.Namespace + "/" + q.Name + " " + string(q.patch)
 }
 
-// NewAPI returns the real server's API. Given nil, it returns one whose every call fails.
+// NewAPI returns the real server's API.
 func NewAPI(client *kube.Client) API { return server{client} }
 
 type server struct{ client *kube.Client }
@@ -106,9 +106,6 @@ func (s server) Create(ctx context.Context, pod *v1.Pod) (*v1.Pod, error) {
 }
 
 func (s server) Delete(ctx context.Context, namespace, name string, uid types.UID) error {
-	if s.client == nil {
-		return kube.ErrNoServer
-	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	options := &metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: &metav1.Preconditions{UID: &uid}}
@@ -116,9 +113,6 @@ func (s server) Delete(ctx context.Context, namespace, name string, uid types.UI
 }
 
 func (s server) call(ctx context.Context, namespace string, build func(*rest.RESTClient) *rest.Request) (*v1.Pod, error) {
-	if s.client == nil {
-		return nil, kube.ErrNoServer
-	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	// No retries down here: by the time of the next attempt there may be a newer status to send.

@@ -12,7 +12,6 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/kubelet/config/v1beta1"
 
-	"cleat/internal/config"
 	"cleat/internal/runtime/image/credential"
 )
 
@@ -41,13 +40,10 @@ type intent struct {
 	unsettled bool // one ended, perhaps in a crash, without a record
 }
 
-func openAccess(cfg *config.Config) (*access, error) {
+func openAccess(options Options) (*access, error) {
 	a := &access{
-		policy: cfg.ImagePullCredentialsVerificationPolicy, allowlist: cfg.PreloadedImagesVerificationAllowlist,
-		files: recordFiles(cfg.Layout.Root), writing: make(chan struct{}, 1), pulling: map[string]*intent{},
-	}
-	if !cfg.Gate("KubeletEnsureSecretPulledImages") {
-		a.policy = v1beta1.NeverVerify
+		policy: options.ImagePullCredentialsVerificationPolicy, allowlist: options.PreloadedImagesVerificationAllowlist,
+		files: recordFiles(options.Root), writing: make(chan struct{}, 1), pulling: map[string]*intent{},
 	}
 	for _, pattern := range a.allowlist {
 		sample := strings.TrimSuffix(pattern, "/*")

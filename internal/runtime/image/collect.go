@@ -17,7 +17,6 @@ import (
 
 	"cleat/internal/base/metrics"
 	"cleat/internal/base/sched"
-	"cleat/internal/config"
 	"cleat/internal/pod/podview"
 	"cleat/internal/runtime/cri"
 )
@@ -28,10 +27,16 @@ const (
 	startGrace = 30 * time.Second
 )
 
+// CollectorOptions say when unused images are removed.
+type CollectorOptions struct {
+	ImageGCHighThresholdPercent, ImageGCLowThresholdPercent int32
+	ImageMinimumGCAge, ImageMaximumGCAge                    time.Duration
+}
+
 // Collector removes unused images: when their disk fills, when they grow old, and when eviction asks.
 type Collector struct {
 	*Manager
-	cfg       *config.Config
+	options   CollectorOptions
 	runtime   runtimeapi.RuntimeServiceClient
 	pods      podview.Lister
 	diskUsage func(path string) (capacity, available uint64, err error)
@@ -42,8 +47,8 @@ type Collector struct {
 }
 
 // NewCollector makes a Collector for the Manager's images.
-func NewCollector(cfg *config.Config, m *Manager, runtime runtimeapi.RuntimeServiceClient, pods podview.Lister) *Collector {
-	return &Collector{Manager: m, cfg: cfg, runtime: runtime, pods: pods, diskUsage: statDisk, began: time.Now(), turn: make(chan struct{}, 1)}
+func NewCollector(options CollectorOptions, m *Manager, runtime runtimeapi.RuntimeServiceClient, pods podview.Lister) *Collector {
+	return &Collector{Manager: m, options: options, runtime: runtime, pods: pods, diskUsage: statDisk, began: time.Now(), turn: make(chan struct{}, 1)}
 }
 
 // Run collects until the context ends. The first pass waits too, so that the node knows its pods by then.
@@ -74,7 +79,7 @@ func (c *Collector) collect(ctx context.Context) error {
 
 // excess is how much to free: nothing below the high threshold, and from there on enough to reach the low one.
 func (c *Collector) excess(ctx context.Context) (uint64, error) {
-	if *c.cfg.ImageGCHighThresholdPercent == 100 {
+	if c.options.ImageGCHighThresholdPercent == 100 {
 		return 0, nil
 	}
 	info, err := c.images.ImageFsInfo(ctx, &runtimeapi.ImageFsInfoRequest{})
@@ -85,12 +90,12 @@ func (c *Collector) excess(ctx context.Context) (uint64, error) {
 	if err != nil {
 		return 0, fmt.Errorf("measuring the image file system: %w", err)
 	}
-	share := func(percent *int32) uint64 { return uint64(float64(capacity) * float64(*percent) / 100) }
+	share := func(percent int32) uint64 { return uint64(float64(capacity) * float64(percent) / 100) }
 	used := capacity - min(available, capacity)
-	if used < share(c.cfg.ImageGCHighThresholdPercent) {
+	if used < share(c.options.ImageGCHighThresholdPercent) {
 		return 0, nil
 	}
-	return used - share(c.cfg.ImageGCLowThresholdPercent), nil
+	return used - share(c.options.ImageGCLowThresholdPercent), nil
 }
 
 func statDisk(path string) (capacity, available uint64, err error) {
@@ -116,8 +121,8 @@ func (c *Collector) pass(ctx context.Context, wanted uint64) (freed uint64, err 
 	for _, image := range unused {
 		id, reason := image.GetId(), "space"
 		idle := time.Since(latest(c.usedAt(id), c.firstSeen[id], c.began))
-		switch maxAge := c.cfg.ImageMaximumGCAge.Duration; {
-		case time.Since(c.usedAt(id)) < startGrace || time.Since(c.firstSeen[id]) < c.cfg.ImageMinimumGCAge.Duration:
+		switch maxAge := c.options.ImageMaximumGCAge; {
+		case time.Since(c.usedAt(id)) < startGrace || time.Since(c.firstSeen[id]) < c.options.ImageMinimumGCAge:
 			continue
 		case maxAge > 0 && idle > maxAge:
 			reason = "age"

@@ -8,15 +8,15 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/kubelet/config/v1beta1"
 
-	"cleat/internal/base/paths"
-	"cleat/internal/config"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
 	"cleat/internal/runtime/image/credential"
@@ -31,7 +31,8 @@ type node struct {
 	runtimeapi.RuntimeServiceClient
 	credential.Objects
 	podview.Lister
-	cfg     *config.Config
+	options Options
+	gc      CollectorOptions
 	release chan struct{}
 
 	mu                       sync.Mutex
@@ -44,17 +45,25 @@ type node struct {
 
 func newNode(t *testing.T) *node {
 	t.Setenv("HOME", t.TempDir())
-	return &node{cfg: config.Default("node", paths.Layout{Root: t.TempDir()}), release: make(chan struct{}), images: map[string]*runtimeapi.Image{}}
+	root := t.TempDir()
+	return &node{
+		options: Options{
+			Root: root, Credentials: credential.Options{Root: root}, RegistryPullQPS: 5, RegistryBurst: 10,
+			ImagePullCredentialsVerificationPolicy: v1beta1.NeverVerifyPreloadedImages,
+		},
+		gc:      CollectorOptions{ImageGCHighThresholdPercent: 85, ImageGCLowThresholdPercent: 80, ImageMinimumGCAge: 2 * time.Minute},
+		release: make(chan struct{}), images: map[string]*runtimeapi.Image{},
+	}
 }
 
 // start is the start of an agent on the node.
 func (n *node) start(t *testing.T) *Collector {
 	t.Helper()
-	m, err := New(n.cfg, n, n, n, func() {})
+	m, err := New(n.options, n, n, n, func() {})
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := NewCollector(n.cfg, m, n, n)
+	c := NewCollector(n.gc, m, n, n)
 	c.diskUsage = func(string) (uint64, uint64, error) { return 100, uint64(100 - 10*len(n.images)), nil }
 	return c
 }

@@ -14,14 +14,28 @@ import (
 	"github.com/distribution/reference"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/kubelet/config/v1beta1"
 
-	"cleat/internal/config"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/runtime/cri"
 	"cleat/internal/runtime/crispec"
 	"cleat/internal/runtime/image/credential"
 )
+
+// Options are the settings of pulls.
+type Options struct {
+	// Root is the agent's folder, which has the records of pulls.
+	Root        string
+	Credentials credential.Options
+
+	SerializeImagePulls            bool
+	MaxParallelImagePulls          int32 // 0 for no limit
+	RegistryPullQPS, RegistryBurst int32 // likewise
+
+	ImagePullCredentialsVerificationPolicy v1beta1.ImagePullCredentialsVerificationPolicy
+	PreloadedImagesVerificationAllowlist   []string
+}
 
 // Manager implements worker.Images.
 type Manager struct {
@@ -37,18 +51,18 @@ type Manager struct {
 }
 
 // New makes a Manager without calling the runtime. It calls changed when an image has come or gone.
-func New(cfg *config.Config, images runtimeapi.ImageServiceClient, objects credential.Objects, events podspec.Recorder, changed func()) (*Manager, error) {
-	credentials, err := credential.NewFinder(cfg, objects, events)
+func New(options Options, images runtimeapi.ImageServiceClient, objects credential.Objects, events podspec.Recorder, changed func()) (*Manager, error) {
+	credentials, err := credential.NewFinder(options.Credentials, objects, events)
 	if err != nil {
 		return nil, err
 	}
-	access, err := openAccess(cfg)
+	access, err := openAccess(options)
 	if err != nil {
 		return nil, fmt.Errorf("reading the records of image pulls: %w", err)
 	}
 	return &Manager{
 		images: images, credentials: credentials, events: events, changed: changed,
-		access: access, pulls: newPulls(cfg), lastUsed: map[string]time.Time{},
+		access: access, pulls: newPulls(options), lastUsed: map[string]time.Time{},
 	}, nil
 }
 

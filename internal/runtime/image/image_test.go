@@ -92,8 +92,8 @@ func TestAPullLastsAsLongAsItsLastUser(t *testing.T) {
 
 func TestLimitsOnPulls(t *testing.T) {
 	for want, edit := range map[int]func(*node){
-		1:  func(n *node) { n.cfg.SerializeImagePulls = new(true) },
-		3:  func(n *node) { n.cfg.MaxParallelImagePulls = new(int32(3)) },
+		1:  func(n *node) { n.options.SerializeImagePulls = true },
+		3:  func(n *node) { n.options.MaxParallelImagePulls = 3 },
 		10: func(*node) {}, // the burst
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -123,7 +123,7 @@ func TestACachedPrivateImageStillNeedsCredentials(t *testing.T) {
 		expect(t, "by its ID", m.try(ctx, "private-id", v1.PullNever), "ErrImageNeverPull")
 		expect(t, "the same login, and another spelling", m.try(ctx, "docker.io/library/private", v1.PullNever, "right-copy"), "")
 	}
-	path := filepath.Join(n.cfg.Layout.Root, pulledDir, recordKey("private-id"))
+	path := filepath.Join(n.options.Root, pulledDir, recordKey("private-id"))
 	if record, err := os.ReadFile(path); err != nil || strings.Contains(string(record), `"password"`) {
 		t.Errorf("got the record %s, %v", record, err)
 	}
@@ -150,7 +150,7 @@ func TestPreloadedImagesByPolicy(t *testing.T) {
 		v1beta1.NeverVerify: 0, v1beta1.NeverVerifyPreloadedImages: 0, v1beta1.NeverVerifyAllowlistedImages: 1, v1beta1.AlwaysVerify: 2,
 	} {
 		n := newNode(t)
-		n.cfg.ImagePullCredentialsVerificationPolicy, n.cfg.PreloadedImagesVerificationAllowlist = policy, []string{"r.example/*"}
+		n.options.ImagePullCredentialsVerificationPolicy, n.options.PreloadedImagesVerificationAllowlist = policy, []string{"r.example/*"}
 		m := n.start(t)
 		for _, image := range []string{"r.example/a", "r.example.other/a", "r.example/a"} {
 			n.add(image)
@@ -184,7 +184,7 @@ func TestCollectionTakesTheLeastRecentlyUsedAndNothingNeeded(t *testing.T) {
 		expect(t, "reclaiming", c.Reclaim(ctx), nil)
 		expect(t, "all but the young", n.held(), "d "+needed)
 
-		n.cfg.ImageMaximumGCAge.Duration = time.Hour
+		c.options.ImageMaximumGCAge = time.Hour
 		running, stop := context.WithTimeout(ctx, 2*time.Hour)
 		defer stop()
 		c.Run(running)

@@ -9,8 +9,6 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-
-	"cleat/internal/config"
 )
 
 // pulls runs each distinct pull once, within the node's limits, for as long as some pod waits for it.
@@ -33,17 +31,17 @@ type flight struct {
 
 type fetchFunc func(context.Context) (*runtimeapi.Image, error)
 
-func newPulls(cfg *config.Config) *pulls {
+func newPulls(options Options) *pulls {
 	slots, pace := int64(math.MaxInt64), rate.Inf
-	if *cfg.SerializeImagePulls {
+	if options.SerializeImagePulls {
 		slots = 1
-	} else if cfg.MaxParallelImagePulls != nil {
-		slots = int64(*cfg.MaxParallelImagePulls)
+	} else if options.MaxParallelImagePulls > 0 {
+		slots = int64(options.MaxParallelImagePulls)
 	}
-	if *cfg.RegistryPullQPS > 0 {
-		pace = rate.Limit(*cfg.RegistryPullQPS)
+	if options.RegistryPullQPS > 0 {
+		pace = rate.Limit(options.RegistryPullQPS)
 	}
-	return &pulls{slots: semaphore.NewWeighted(slots), pace: rate.NewLimiter(pace, max(1, int(cfg.RegistryBurst))), running: map[string]*flight{}}
+	return &pulls{slots: semaphore.NewWeighted(slots), pace: rate.NewLimiter(pace, max(1, int(options.RegistryBurst))), running: map[string]*flight{}}
 }
 
 // join waits for the pull of that key, which it starts if nobody has.

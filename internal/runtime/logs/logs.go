@@ -22,10 +22,17 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/base/paths"
-	"cleat/internal/config"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 )
+
+// Options say where logs are, and when they are rotated.
+type Options struct {
+	Layout                                       paths.Layout
+	ContainerLogMaxSize                          string // a quantity
+	ContainerLogMaxFiles, ContainerLogMaxWorkers int32
+	ContainerLogMonitorInterval                  time.Duration
+}
 
 // Manager is the one owner of the node's container logs.
 type Manager struct {
@@ -51,23 +58,23 @@ type tracked struct {
 }
 
 // New makes the log folders. Nothing is rotated or followed unless Run is under way.
-func New(cfg *config.Config, runtime runtimeapi.RuntimeServiceClient) (*Manager, error) {
-	maxSize, err := resource.ParseQuantity(cfg.ContainerLogMaxSize)
+func New(options Options, runtime runtimeapi.RuntimeServiceClient) (*Manager, error) {
+	maxSize, err := resource.ParseQuantity(options.ContainerLogMaxSize)
 	if err != nil {
 		return nil, fmt.Errorf("containerLogMaxSize: %w", err)
 	}
-	for _, dir := range []string{cfg.Layout.PodLogs, cfg.Layout.ContainerLogs} {
+	for _, dir := range []string{options.Layout.PodLogs, options.Layout.ContainerLogs} {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return nil, fmt.Errorf("make the log folder: %w", err)
 		}
 	}
 	m := &Manager{
-		paths:    cfg.Layout,
+		paths:    options.Layout,
 		runtime:  runtime,
 		maxSize:  maxSize.Value(),
-		maxFiles: int(*cfg.ContainerLogMaxFiles),
-		interval: cfg.ContainerLogMonitorInterval.Duration,
-		turns:    make(chan struct{}, max(1, *cfg.ContainerLogMaxWorkers)),
+		maxFiles: int(options.ContainerLogMaxFiles),
+		interval: options.ContainerLogMonitorInterval,
+		turns:    make(chan struct{}, max(1, options.ContainerLogMaxWorkers)),
 		tracked:  map[string]tracked{},
 		links:    map[types.UID]sets.Set[string]{},
 	}

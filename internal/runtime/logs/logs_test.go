@@ -23,7 +23,6 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/base/paths"
-	"cleat/internal/config"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 )
@@ -94,7 +93,7 @@ func (w *writer) reopened() int {
 
 type node struct {
 	*Manager
-	cfg      *config.Config
+	options  Options
 	writer   *writer
 	pod      *v1.Pod
 	instance *plan.Instance
@@ -103,9 +102,9 @@ type node struct {
 func newNode(t testing.TB, maxFiles int32) *node {
 	dir := t.TempDir()
 	n := &node{pod: podNamed("web", "uid-1"), instance: &plan.Instance{ID: "abc", Name: "main", State: plan.Running}, writer: &writer{}}
-	n.cfg = config.Default("node", paths.Layout{Root: dir, PodLogs: dir + "/pods", ContainerLogs: dir + "/containers"})
-	n.cfg.ContainerLogMaxSize, n.cfg.ContainerLogMaxFiles = "4Ki", &maxFiles
-	n.cfg.ContainerLogMonitorInterval.Duration = time.Millisecond
+	n.options = Options{Layout: paths.Layout{Root: dir, PodLogs: dir + "/pods", ContainerLogs: dir + "/containers"}}
+	n.options.ContainerLogMaxSize, n.options.ContainerLogMaxFiles = "4Ki", maxFiles
+	n.options.ContainerLogMonitorInterval = time.Millisecond
 	n.restart(t)
 	n.writer.path = n.Path(n.pod, n.instance)
 	must(t, os.MkdirAll(filepath.Dir(n.writer.path), 0o755))
@@ -115,7 +114,7 @@ func newNode(t testing.TB, maxFiles int32) *node {
 }
 
 func (n *node) restart(t testing.TB) {
-	m, err := New(n.cfg, n.writer)
+	m, err := New(n.options, n.writer)
 	must(t, err)
 	n.Manager = m
 	var running sync.WaitGroup

@@ -18,8 +18,8 @@ const bufferSize = 32 << 10
 // clockSlack covers the coarse clock by which the kernel dates files.
 const clockSlack = time.Second
 
-// Options selects what to read. The zero value is the whole log as it is now, rotated files included.
-type Options struct {
+// ReadOptions selects what to read. The zero value is the whole log as it is now, rotated files included.
+type ReadOptions struct {
 	TailLines  *int64
 	Since      time.Time
 	LimitBytes int64  // zero: no limit
@@ -33,7 +33,7 @@ var errLimitReached = errors.New("limit reached")
 
 // reader is one request for a log.
 type reader struct {
-	Options
+	ReadOptions
 	path     string
 	segments []*segment // those still to read, oldest first
 	buffer   []byte
@@ -45,8 +45,8 @@ type reader struct {
 }
 
 // Read writes the text of the log at path. It returns fs.ErrNotExist if there is no such log.
-func (m *Manager) Read(ctx context.Context, w io.Writer, path string, options Options) error {
-	r := &reader{Options: options, path: path, buffer: make([]byte, bufferSize), out: bufio.NewWriterSize(w, bufferSize)}
+func (m *Manager) Read(ctx context.Context, w io.Writer, path string, options ReadOptions) error {
+	r := &reader{ReadOptions: options, path: path, buffer: make([]byte, bufferSize), out: bufio.NewWriterSize(w, bufferSize)}
 	defer func() { closeSegments(r.segments) }()
 	err := r.open(ctx, "")
 	if err == nil && len(r.segments) == 0 {

@@ -16,7 +16,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-func (n *node) text(t testing.TB, options Options) string {
+func (n *node) text(t testing.TB, options ReadOptions) string {
 	t.Helper()
 	var out strings.Builder
 	must(t, n.Read(t.Context(), &out, n.writer.path, options))
@@ -33,26 +33,26 @@ func TestReadOptions(t *testing.T) {
 		"2020-01-01T00:00:04Z stdout P $ \n"+
 		"2020-01-01T00:00:05Z stdout F half a rec")
 	for name, c := range map[string]struct {
-		options Options
+		options ReadOptions
 		want    string
 	}{
-		"all":       {Options{}, "one\r\ntwo\n\n$ "},
-		"no tail":   {Options{TailLines: new(int64(0))}, ""},
-		"tail":      {Options{TailLines: new(int64(3))}, "two\n\n$ "},
-		"long tail": {Options{TailLines: new(int64(99))}, "one\r\ntwo\n\n$ "},
-		"since":     {Options{Since: time.Date(2020, 1, 1, 0, 0, 3, 0, time.UTC)}, "\n$ "},
-		"limit":     {Options{LimitBytes: 6}, "one\r\nt"},
-		"stderr":    {Options{Stream: "stderr", Timestamps: true}, "2020-01-01T00:00:02.500000000Z two\n"},
+		"all":       {ReadOptions{}, "one\r\ntwo\n\n$ "},
+		"no tail":   {ReadOptions{TailLines: new(int64(0))}, ""},
+		"tail":      {ReadOptions{TailLines: new(int64(3))}, "two\n\n$ "},
+		"long tail": {ReadOptions{TailLines: new(int64(99))}, "one\r\ntwo\n\n$ "},
+		"since":     {ReadOptions{Since: time.Date(2020, 1, 1, 0, 0, 3, 0, time.UTC)}, "\n$ "},
+		"limit":     {ReadOptions{LimitBytes: 6}, "one\r\nt"},
+		"stderr":    {ReadOptions{Stream: "stderr", Timestamps: true}, "2020-01-01T00:00:02.500000000Z two\n"},
 	} {
 		if got := n.text(t, c.options); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
-	if err := n.Read(t.Context(), io.Discard, filepath.Dir(n.writer.path)+"/9.log", Options{}); !errors.Is(err, fs.ErrNotExist) {
+	if err := n.Read(t.Context(), io.Discard, filepath.Dir(n.writer.path)+"/9.log", ReadOptions{}); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a missing log gives %v", err)
 	}
 	put(t, n.writer.path, strings.Repeat("x", maxRecord+1))
-	if err := n.Read(t.Context(), io.Discard, n.writer.path, Options{}); err == nil || !strings.Contains(err.Error(), "4 MiB") {
+	if err := n.Read(t.Context(), io.Discard, n.writer.path, ReadOptions{}); err == nil || !strings.Contains(err.Error(), "4 MiB") {
 		t.Errorf("an endless record gives %v", err)
 	}
 }
@@ -89,7 +89,7 @@ func TestTailIsTheLastLinesHoweverTheyAreStored(t *testing.T) {
 		}
 		tail := rapid.IntRange(0, len(lines)+1).Draw(rt, "tail")
 		var got strings.Builder
-		must(t, new(Manager).Read(t.Context(), &got, path, Options{TailLines: new(int64(tail))}))
+		must(t, new(Manager).Read(t.Context(), &got, path, ReadOptions{TailLines: new(int64(tail))}))
 		if want := strings.Join(lines[max(0, len(lines)-tail):], ""); got.String() != want {
 			rt.Fatalf("got %d bytes from %.10q, want %d from %.10q", got.Len(), got.String(), len(want), want)
 		}
@@ -103,7 +103,7 @@ func TestFollowGivesEveryLineOnceAcrossRotations(t *testing.T) {
 	exited := make(chan struct{})
 	follow := func() *io.PipeReader {
 		from, to := io.Pipe()
-		go func() { to.CloseWithError(n.Read(t.Context(), to, n.writer.path, Options{FollowUntil: exited})) }()
+		go func() { to.CloseWithError(n.Read(t.Context(), to, n.writer.path, ReadOptions{FollowUntil: exited})) }()
 		return from
 	}
 	readAll := func(from io.Reader) <-chan string {
@@ -139,7 +139,7 @@ func TestFollowDeliversAtOnceAndEndsWithItsCaller(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	from, to := io.Pipe()
 	go func() {
-		to.CloseWithError(n.Read(ctx, to, n.writer.path, Options{TailLines: new(int64(1)), FollowUntil: make(chan struct{})}))
+		to.CloseWithError(n.Read(ctx, to, n.writer.path, ReadOptions{TailLines: new(int64(1)), FollowUntil: make(chan struct{})}))
 	}()
 	line := make([]byte, 2)
 	for want := 2; want < 6; want++ {

@@ -23,7 +23,7 @@ func TestRotationKeepsTheNewestFiles(t *testing.T) {
 	if want := []string{"0.log", "0.log.STAMP.gz", "0.log.STAMP.gz", "0.log.STAMP"}; !slices.Equal(kinds, want) {
 		t.Errorf("got %v", kinds)
 	}
-	if got := n.text(t, Options{}); got != sequence(3*201+1, 6*201) {
+	if got := n.text(t, ReadOptions{}); got != sequence(3*201+1, 6*201) {
 		t.Errorf("the log begins %.20q", got)
 	}
 }
@@ -35,7 +35,7 @@ func TestAFailedRotationIsUndone(t *testing.T) {
 	if n.check(t.Context(), "abc", n.writer.path) == nil {
 		t.Error("no error")
 	}
-	if got := names(filepath.Dir(n.writer.path)); !slices.Equal(got, []string{"0.log"}) || n.text(t, Options{}) != sequence(1, 200) {
+	if got := names(filepath.Dir(n.writer.path)); !slices.Equal(got, []string{"0.log"}) || n.text(t, ReadOptions{}) != sequence(1, 200) {
 		t.Errorf("left %v", got)
 	}
 }

@@ -16,7 +16,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/config"
 	"cleat/internal/pod/podspec"
 )
 
@@ -61,6 +60,15 @@ type Objects interface {
 	Token(ctx context.Context, pod *v1.Pod, audience string, expirationSeconds *int64) (string, time.Time, error)
 }
 
+// Options say where the node's own credentials are.
+type Options struct {
+	// Root is the agent's folder, where Docker's files are looked for first.
+	Root                                               string
+	CredentialProviderConfig, CredentialProviderBinDir string
+	// ServiceAccountTokens lets providers ask for pods' tokens.
+	ServiceAccountTokens bool
+}
+
 // Finder looks credentials up.
 type Finder struct {
 	objects   Objects
@@ -70,15 +78,15 @@ type Finder struct {
 }
 
 // NewFinder reads and checks the providers' configuration. It runs none of them.
-func NewFinder(cfg *config.Config, objects Objects, events podspec.Recorder) (*Finder, error) {
-	providers, err := readProviders(cfg)
+func NewFinder(options Options, objects Objects, events podspec.Recorder) (*Finder, error) {
+	providers, err := readProviders(options)
 	if err != nil {
 		return nil, err
 	}
 	home, _ := os.UserHomeDir() // without one, the working directory is searched twice
 	return &Finder{objects: objects, events: events, providers: providers, nodeFiles: []string{
-		filepath.Join(cfg.Layout.Root, "config.json"), "config.json", filepath.Join(home, ".docker/config.json"), "/.docker/config.json",
-		filepath.Join(cfg.Layout.Root, ".dockercfg"), ".dockercfg", filepath.Join(home, ".dockercfg"), "/.dockercfg",
+		filepath.Join(options.Root, "config.json"), "config.json", filepath.Join(home, ".docker/config.json"), "/.docker/config.json",
+		filepath.Join(options.Root, ".dockercfg"), ".dockercfg", filepath.Join(home, ".dockercfg"), "/.dockercfg",
 	}}, nil
 }
 

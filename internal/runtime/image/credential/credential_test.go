@@ -13,9 +13,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"cleat/internal/base/paths"
-	"cleat/internal/config"
 )
 
 // world is the API server and the event recorder.
@@ -84,14 +81,14 @@ func TestACredentialGoesOnlyToItsOwnRegistry(t *testing.T) {
 
 func TestSecretsComeBeforeTheNodeAndBadOnesAreReportedWithoutTheirContent(t *testing.T) {
 	t.Setenv("HOME", t.TempDir())
-	cfg := config.Default("node", paths.Layout{Root: t.TempDir()})
-	must(t, os.WriteFile(filepath.Join(cfg.Layout.Root, ".dockercfg"), []byte(`{"r.example": {"username": "node"}}`), 0o600))
+	options := Options{Root: t.TempDir(), ServiceAccountTokens: true}
+	must(t, os.WriteFile(filepath.Join(options.Root, ".dockercfg"), []byte(`{"r.example": {"username": "node"}}`), 0o600))
 	w := &world{secrets: map[string]string{
 		"windows": "\ufeff{\r\n\"auths\": {\"r.example\": {\"auth\": \"YW5uOnA6dw==\"}}}\r\n",
 		"broken":  `{"auths": {"r.example": {"password": *s3cret}}}`,
 		"no-pair": `{"auths": {"r.example": {"auth": "s3cret"}}}`,
 	}}
-	finder, err := NewFinder(cfg, w, w)
+	finder, err := NewFinder(options, w, w)
 	must(t, err)
 	pod := &v1.Pod{Spec: v1.PodSpec{ImagePullSecrets: []v1.LocalObjectReference{{Name: "broken"}, {Name: "missing"}, {Name: "no-pair"}, {Name: "windows"}}}}
 	found := finder.Find(t.Context(), pod, "r.example/app")
@@ -104,16 +101,16 @@ func TestSecretsComeBeforeTheNodeAndBadOnesAreReportedWithoutTheirContent(t *tes
 }
 
 // withProvider installs a plugin that appends each request to the returned file, and then runs the script.
-func withProvider(t *testing.T, fields, script string) (*config.Config, string) {
+func withProvider(t *testing.T, fields, script string) (Options, string) {
 	t.Helper()
 	dir := t.TempDir()
 	t.Setenv("HOME", dir)
-	cfg := config.Default("node", paths.Layout{Root: dir})
-	cfg.CredentialProviderConfig, cfg.CredentialProviderBinDir = filepath.Join(dir, "providers.yaml"), dir
+	options := Options{Root: dir, ServiceAccountTokens: true}
+	options.CredentialProviderConfig, options.CredentialProviderBinDir = filepath.Join(dir, "providers.yaml"), dir
 	must(t, os.WriteFile(filepath.Join(dir, "plugin"), []byte("#!/bin/sh\ncat >>\"$0.log\"\n"+script), 0o700))
-	must(t, os.WriteFile(cfg.CredentialProviderConfig, []byte(`{apiVersion: kubelet.config.k8s.io/v1, kind: CredentialProviderConfig, providers: [{
+	must(t, os.WriteFile(options.CredentialProviderConfig, []byte(`{apiVersion: kubelet.config.k8s.io/v1, kind: CredentialProviderConfig, providers: [{
   apiVersion: credentialprovider.kubelet.k8s.io/v1, matchImages: ["*.example"], defaultCacheDuration: 1h, `+fields+`}]}`), 0o600))
-	return cfg, filepath.Join(dir, "plugin.log")
+	return options, filepath.Join(dir, "plugin.log")
 }
 
 const answerScript = `echo '{"apiVersion": "credentialprovider.kubelet.k8s.io/v1", "kind": "CredentialProviderResponse",
@@ -123,8 +120,8 @@ const tokenFields = `name: plugin, tokenAttributes: {serviceAccountTokenAudience
   requireServiceAccount: true, requiredServiceAccountAnnotationKeys: [role]}`
 
 func TestAProvidersAnswerIsKeptForItsScope(t *testing.T) {
-	cfg, log := withProvider(t, `name: plugin, args: ["a;b"], env: [{name: WHO, value: c}]`, answerScript)
-	finder, err := NewFinder(cfg, &world{}, &world{})
+	options, log := withProvider(t, `name: plugin, args: ["a;b"], env: [{name: WHO, value: c}]`, answerScript)
+	finder, err := NewFinder(options, &world{}, &world{})
 	must(t, err)
 	for repository, want := range map[string]string{"a.example/x": "a;bc", "a.example/y": "a;bc", "b.example/x": "a;bc", "other.test/x": ""} {
 		if got := users(finder.Find(t.Context(), &v1.Pod{}, repository)); got != want {
@@ -137,8 +134,8 @@ func TestAProvidersAnswerIsKeptForItsScope(t *testing.T) {
 }
 
 func TestAnAnswerForOneServiceAccountIsNotGivenToAnother(t *testing.T) {
-	cfg, log := withProvider(t, tokenFields, answerScript)
-	finder, err := NewFinder(cfg, &world{}, &world{})
+	options, log := withProvider(t, tokenFields, answerScript)
+	finder, err := NewFinder(options, &world{}, &world{})
 	must(t, err)
 	for i, account := range []string{"ann", "ann", "bob", ""} {
 		pod := &v1.Pod{Spec: v1.PodSpec{ServiceAccountName: account}}
@@ -164,8 +161,8 @@ func TestAFailingProviderLeaksNothing(t *testing.T) {
 		`echo token-for-r-`:        "not a CredentialProviderResponse",
 		`yes token-for-r-`:         "",
 	} {
-		cfg, _ := withProvider(t, tokenFields, script)
-		providers, err := readProviders(cfg)
+		options, _ := withProvider(t, tokenFields, script)
+		providers, err := readProviders(options)
 		must(t, err)
 		_, err = providers[0].provide(t.Context(), &world{}, &v1.Pod{Spec: v1.PodSpec{ServiceAccountName: "ann"}}, "a.example/x")
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "token-for") {
@@ -180,8 +177,8 @@ func TestABadProviderIsRefusedAtStart(t *testing.T) {
 		"name: absent":                      "no such file",
 		"name: plugin, tokenAttributes: {}": "providers[0].tokenAttributes: needs",
 	} {
-		cfg, _ := withProvider(t, fields, "")
-		if _, err := readProviders(cfg); err == nil || !strings.Contains(err.Error(), want) {
+		options, _ := withProvider(t, fields, "")
+		if _, err := readProviders(options); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", fields, err)
 		}
 	}

@@ -13,7 +13,6 @@ import (
 	configv1 "k8s.io/kubelet/config/v1"
 
 	"cleat/internal/base/yamlfile"
-	"cleat/internal/config"
 )
 
 // The three versions of the configuration and of the protocol differ only in that v1 has tokens.
@@ -24,16 +23,16 @@ func knownVersion(apiVersion, group string) bool {
 	return found && slices.Contains(versions, version)
 }
 
-func readProviders(cfg *config.Config) (providers []*provider, err error) {
-	if cfg.CredentialProviderConfig == "" {
+func readProviders(options Options) (providers []*provider, err error) {
+	if options.CredentialProviderConfig == "" {
 		return nil, nil
 	}
-	paths := []string{cfg.CredentialProviderConfig}
-	if entries, err := os.ReadDir(cfg.CredentialProviderConfig); err == nil {
+	paths := []string{options.CredentialProviderConfig}
+	if entries, err := os.ReadDir(options.CredentialProviderConfig); err == nil {
 		paths = nil
 		for _, entry := range entries {
 			if !entry.IsDir() && slices.Contains([]string{".json", ".yaml", ".yml"}, filepath.Ext(entry.Name())) {
-				paths = append(paths, filepath.Join(cfg.CredentialProviderConfig, entry.Name()))
+				paths = append(paths, filepath.Join(options.CredentialProviderConfig, entry.Name()))
 			}
 		}
 	}
@@ -43,7 +42,7 @@ func readProviders(cfg *config.Config) (providers []*provider, err error) {
 			return nil, err
 		}
 		for i, spec := range specs {
-			p, err := newProvider(cfg, spec)
+			p, err := newProvider(options, spec)
 			if err == nil && slices.ContainsFunc(providers, func(other *provider) bool { return other.Name == spec.Name }) {
 				err = fmt.Errorf("name: %q is used twice", spec.Name)
 			}
@@ -54,7 +53,7 @@ func readProviders(cfg *config.Config) (providers []*provider, err error) {
 		}
 	}
 	if len(providers) == 0 {
-		return nil, fmt.Errorf("%s: names no provider", cfg.CredentialProviderConfig)
+		return nil, fmt.Errorf("%s: names no provider", options.CredentialProviderConfig)
 	}
 	return providers, nil
 }
@@ -82,7 +81,7 @@ func readProviderFile(path string) (specs []configv1.CredentialProvider, err err
 }
 
 // newProvider's errors begin with the field at fault.
-func newProvider(cfg *config.Config, spec configv1.CredentialProvider) (*provider, error) {
+func newProvider(options Options, spec configv1.CredentialProvider) (*provider, error) {
 	token := spec.TokenAttributes
 	switch {
 	case spec.Name != filepath.Base(spec.Name) || !filepath.IsLocal(spec.Name):
@@ -94,7 +93,7 @@ func newProvider(cfg *config.Config, spec configv1.CredentialProvider) (*provide
 	case spec.DefaultCacheDuration == nil || spec.DefaultCacheDuration.Duration < 0:
 		return nil, errors.New("defaultCacheDuration: must be 0s or more")
 	case token == nil:
-	case !cfg.Gate("KubeletServiceAccountTokenForCredentialProviders"):
+	case !options.ServiceAccountTokens:
 		return nil, errors.New("tokenAttributes: needs the feature gate KubeletServiceAccountTokenForCredentialProviders")
 	case spec.APIVersion != protocolGroup+"/v1":
 		return nil, fmt.Errorf("tokenAttributes: needs apiVersion %s/v1", protocolGroup)
@@ -103,7 +102,7 @@ func newProvider(cfg *config.Config, spec configv1.CredentialProvider) (*provide
 	case token.CacheType != configv1.TokenServiceAccountTokenCacheType && token.CacheType != configv1.ServiceAccountServiceAccountTokenCacheType:
 		return nil, errors.New("tokenAttributes.cacheType: must be Token or ServiceAccount")
 	}
-	program, err := filepath.Abs(filepath.Join(cfg.CredentialProviderBinDir, spec.Name))
+	program, err := filepath.Abs(filepath.Join(options.CredentialProviderBinDir, spec.Name))
 	if err == nil {
 		_, err = exec.LookPath(program)
 	}

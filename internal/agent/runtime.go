@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"time"
@@ -11,42 +10,9 @@ import (
 
 	"cleat/internal/base/retry"
 	"cleat/internal/base/sched"
-	"cleat/internal/host"
 	"cleat/internal/host/cgroup"
-	"cleat/internal/host/machine"
-	"cleat/internal/kube"
-	"cleat/internal/kube/certs"
-	"cleat/internal/pod/report"
 	"cleat/internal/runtime/cri"
 )
-
-func (a *agent) prepareHost() (err error) {
-	if a.machine, err = machine.Read(a.cfg); err != nil {
-		return err
-	}
-	if err := host.Prepare(a.cfg); err != nil {
-		return err
-	}
-	a.background(func(ctx context.Context) { host.KeepFirewall(ctx, a.cfg) })
-	return nil
-}
-
-// connectAPI does not wait for the API server, which may be one of this node's static pods.
-func (a *agent) connectAPI() (err error) {
-	if a.cfg.Kubeconfig != "" {
-		if a.identity, err = certs.NewClient(a.cfg); err != nil {
-			return err
-		}
-		if a.client, err = kube.New(a.identity.Config()); err != nil {
-			return err
-		}
-		a.background(func(ctx context.Context) { a.identity.Run(ctx, a.client) })
-	}
-	a.objects = kube.NewObjects(a.client)
-	a.events = report.NewEvents(a.client, a.cfg.NodeName, float32(*a.cfg.EventRecordQPS), int(a.cfg.EventBurst))
-	a.background(a.events.Run)
-	return nil
-}
 
 func (a *agent) connectRuntime() error {
 	dial := func(endpoint string) (*grpc.ClientConn, error) {
@@ -76,7 +42,7 @@ func (a *agent) prepareCgroups() error {
 	if err != nil {
 		return err
 	}
-	if a.cgroups, err = cgroup.New(a.ctx, a.cfg, a.machine, driver); err != nil {
+	if a.cgroups, err = cgroup.New(a.ctx, CgroupOptions(a.cfg), a.machine, driver); err != nil {
 		return err
 	}
 	a.atExit(a.cgroups.Close)

@@ -1,0 +1,64 @@
+package agent
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/kube"
+	"cleat/internal/kube/certs"
+	"cleat/internal/kube/offline"
+	"cleat/internal/pod/explain"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/report"
+	"cleat/internal/server"
+	"cleat/internal/staticpod"
+)
+
+// api is all that other parts have of the API server. connectAPI and doWithoutAPI each fill in the whole of it.
+type api struct {
+	objects  *kube.Objects
+	events   podspec.Recorder
+	pods     report.API
+	reviewer server.Reviewer
+	mirror   func(ctx context.Context, namespace, name string) (*v1.Pod, error)
+	// refreshNode brings the node manager's copy of the Node up to date.
+	refreshNode func(context.Context) error
+	explain     func(*explain.NodeFacts)
+}
+
+// connectAPI does not wait for the API server, which may be one of this node's static pods.
+func (a *agent) connectAPI() (err error) {
+	if a.identity, err = certs.NewClient(ClientOptions(a.cfg)); err != nil {
+		return err
+	}
+	if a.client, err = kube.New(a.identity.Config()); err != nil {
+		return err
+	}
+	objects := kube.NewObjects(a.client)
+	events := report.NewEvents(a.client, a.cfg.NodeName, float32(*a.cfg.EventRecordQPS), int(a.cfg.EventBurst))
+	a.api = api{
+		objects:     objects,
+		events:      events,
+		pods:        report.NewAPI(a.client),
+		reviewer:    server.APIReviewer{Client: a.client},
+		mirror:      a.client.Pod,
+		refreshNode: func(ctx context.Context) error { return a.reporter.Refresh(ctx) },
+		explain:     a.explainAPI,
+	}
+	a.background(func(ctx context.Context) { a.identity.Run(ctx, a.client) })
+	a.background(events.Run)
+	return a.openOffline(objects)
+}
+
+func (a *agent) doWithoutAPI() error {
+	a.api = api{
+		objects:     kube.NewObjects(nil),
+		events:      report.NewEventLog(a.cfg.NodeName),
+		reviewer:    server.NoReviewer{},
+		mirror:      staticpod.NoMirror,
+		refreshNode: func(context.Context) error { return nil },
+		explain:     func(*explain.NodeFacts) {},
+	}
+	return offline.Erase(a.cfg.Layout)
+}
