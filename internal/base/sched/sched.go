@@ -24,6 +24,8 @@ type Scheduler interface {
 	// Drive calls step, never concurrently, after each call of wake and at the time that it asked for.
 	// Wake-ups coalesce, and wake never blocks.
 	Drive(step Step) (wake func())
+	// Await blocks a task until a machine closes the channel. It fails if the context ends or the machines stop.
+	Await(ctx context.Context, done <-chan struct{}) error
 }
 
 // Real is the Scheduler of a running agent. Its machines stop when the context ends.
@@ -48,6 +50,18 @@ func (r *Real) Go(task func()) {
 		reserveStack(false)
 		task()
 	})
+}
+
+// Await implements Scheduler.
+func (r *Real) Await(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-r.ctx.Done():
+		return r.ctx.Err()
+	}
 }
 
 // reserveStack grows a new goroutine's stack once, while there is nothing on it to copy. Left alone it would

@@ -9,16 +9,15 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"google.golang.org/grpc"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"cleat/internal/base/metrics"
 	"cleat/internal/hardware/placement"
 	"cleat/internal/plugin"
+	"cleat/internal/pod/podspec"
 )
 
 // Dir is where plugins look for the agent, whatever its root folder.
@@ -75,9 +74,8 @@ func (r *Registry) Deregister(context.Context, plugin.Info) {}
 // connect makes a plugin the one for its resource. The function that it returns follows the plugin to its end.
 func (r *Registry) connect(ctx context.Context, info plugin.Info) (follow func(), err error) {
 	name := v1.ResourceName(info.Name)
-	quotaName := v1.DefaultResourceRequestsPrefix + info.Name
 	switch {
-	case !placement.IsExtended(name) || strings.HasPrefix(info.Name, v1.DefaultResourceRequestsPrefix) || len(validation.IsQualifiedName(quotaName)) > 0:
+	case !podspec.IsExtended(name):
 		return nil, fmt.Errorf("%.300q is not the name of an extended resource, such as example.com/gpu", name)
 	case !slices.Contains(info.Versions, api.Version):
 		return nil, fmt.Errorf("the plugin for %s does not speak %s", name, api.Version)

@@ -31,7 +31,7 @@ func (p Policy) Demands(pod *v1.Pod) (demands []Demand) {
 		for name, amount := range c.Resources.Limits {
 			switch {
 			case amount.Sign() <= 0:
-			case IsExtended(name) && !suppliedByClaim(pod, c.Name, name):
+			case podspec.IsExtended(name) && !suppliedByClaim(pod, c.Name, name):
 				put(&demand.Devices, name, int(amount.Value()))
 			case !pinned:
 			case p.StaticCPU && name == v1.ResourceCPU && amount.MilliValue()%1000 == 0:
@@ -45,11 +45,6 @@ func (p Policy) Demands(pod *v1.Pod) (demands []Demand) {
 		}
 	}
 	return demands
-}
-
-// IsExtended reports whether a device plugin could offer a resource of that name.
-func IsExtended(name v1.ResourceName) bool {
-	return strings.Contains(string(name), "/") && !strings.Contains(string(name), v1.ResourceDefaultNamespacePrefix)
 }
 
 func suppliedByClaim(pod *v1.Pod, container string, name v1.ResourceName) bool {

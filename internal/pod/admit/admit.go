@@ -69,7 +69,7 @@ func reject(reason, format string, args ...any) *podspec.Rejection {
 // RestsOnNodeObject reports whether a rejection follows from what others write to the Node: its labels, taints and
 // extended resources. The scheduler may have seen a newer copy.
 func RestsOnNodeObject(rejection *podspec.Rejection) bool {
-	return rejection.Reason == ReasonNodeAffinity || rejection.Reason == ReasonTaint || isExtended(rejection.Shortage.Resource)
+	return rejection.Reason == ReasonNodeAffinity || rejection.Reason == ReasonTaint || podspec.IsExtended(rejection.Shortage.Resource)
 }
 
 func checkOS(pod *v1.Pod, _ NodeInfo) *podspec.Rejection {

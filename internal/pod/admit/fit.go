@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -116,7 +115,7 @@ func (u *Usage) Requested() v1.ResourceList {
 		switch {
 		case name == v1.ResourceCPU:
 			list[name] = *resource.NewMilliQuantity(n, resource.DecimalSI)
-		case name == v1.ResourcePods || isExtended(name):
+		case name == v1.ResourcePods || podspec.IsExtended(name):
 			list[name] = *resource.NewQuantity(n, resource.DecimalSI)
 		default:
 			list[name] = *resource.NewQuantity(n, resource.BinarySI)
@@ -125,14 +124,12 @@ func (u *Usage) Requested() v1.ResourceList {
 	return list
 }
 
-func isExtended(name v1.ResourceName) bool { return strings.Contains(string(name), "/") }
-
 // shortfall is how much of each resource is missing for the claim to fit.
 func (u *Usage) shortfall(claim Claim, allocatable v1.ResourceList) amounts {
 	missing := amounts{}
 	for name, wanted := range claim.amounts() {
 		quantity, listed := allocatable[name]
-		if !listed && isExtended(name) {
+		if !listed && podspec.IsExtended(name) {
 			continue // the cluster's, such as a licence, and a scheduler extender's to count
 		}
 		if over := u.requested[name] + wanted - amount(name, quantity); over > 0 {

@@ -22,6 +22,7 @@ type Process struct {
 	loop     *Loop
 	kill     context.CancelFunc
 	stepping *machine
+	awaiting []awaiting
 }
 
 type machine struct {
@@ -104,6 +105,7 @@ func (p *Process) advance(m *machine) {
 	p.stepping = nil
 	p.Steps++
 	p.loop.interrupt(m.tasks)
+	p.wakeAnswered()
 	switch delay := min(max(wakeAt.Sub(p.Now()), 0), longestSleep); {
 	case done:
 		m.ended = true
