@@ -71,7 +71,7 @@ func New(ctx context.Context, options Options, parts Parts) *Manager {
 		changed: make(chan struct{}),
 	}
 	m.facts = facts{ips: findAddresses(ctx, m.options), starting: true, labels: map[string]string{}, annotations: map[string]string{}}
-	m.current.Store(m.desire(nil, time.Now()))
+	m.current.Store(m.desiredNode(nil, time.Now()))
 	return m
 }
 
@@ -109,7 +109,7 @@ func (m *Manager) HostIPs() []string {
 func (m *Manager) edit(change func()) {
 	m.mu.Lock()
 	change()
-	node := m.desire(m.stored, time.Now())
+	node := m.desiredNode(m.stored, time.Now())
 	before := m.current.Swap(node)
 	close(m.changed)
 	m.changed = make(chan struct{})

@@ -68,7 +68,7 @@ func (w *writer) step(ctx context.Context) (wakeAt time.Time, err error) {
 	now := time.Now()
 	w.mu.Lock()
 	stored, absent, f := w.stored, w.absent, w.facts
-	want := w.desire(stored, now)
+	want := w.desiredNode(stored, now)
 	// Names that this write drops stop counting as reported now; those that it adds count once it is done.
 	w.reported = slices.DeleteFunc(slices.Clone(w.reported), func(name v1.UniqueVolumeName) bool {
 		return !slices.Contains(want.Status.VolumesInUse, name)

@@ -53,7 +53,7 @@ func (s *Server) secureHandler() http.Handler {
 			mux.Handle(pattern, handler)
 		}
 	}
-	return s.gate.guard(mux)
+	return s.auth.guard(mux)
 }
 
 func isReadOnly(pattern string) bool {

@@ -56,7 +56,7 @@ type Server struct {
 	Parts
 	options    Options
 	tls        *tls.Config
-	gate       *gate
+	auth       *auth
 	streams    chan struct{} // one slot for each open stream
 	systemLogs string
 	startedAt  time.Time
@@ -73,7 +73,7 @@ func New(options Options, parts Parts) (*Server, error) {
 	}
 	return &Server{
 		Parts: parts, options: options, tls: security,
-		gate:       newGate(options.Auth, parts.Reviewer, parts.ClientCAs),
+		auth:       newAuth(options.Auth, parts.Reviewer, parts.ClientCAs),
 		streams:    make(chan struct{}, maxStreams),
 		systemLogs: "/var/log",
 		startedAt:  time.Now(),

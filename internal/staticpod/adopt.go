@@ -135,7 +135,7 @@ func (s *Static) identify(ctx context.Context, p pick, stored *record) *record {
 	isNews := sourceOf(sandbox) == p.source && uidOf(sandbox) != next.UID && (stored == nil || stored.UID != uidOf(sandbox))
 	if isNews && p.pod.UID == "" && s.previous.madeFrom(ctx, sandbox, p) {
 		next.UID = uidOf(sandbox)
-		if s.memory.isOpen() {
+		if s.checkpoint.isOpen() {
 			slog.Info("Adopted a static pod", "pod", name, "uid", next.UID)
 		}
 	}

@@ -50,10 +50,10 @@ type Options struct {
 
 // Static follows the static pod sources that its options name.
 type Static struct {
-	folder   *folder   // nil if not configured
-	endpoint *endpoint // likewise
-	memory   *memory
-	previous Previous
+	folder     *folder   // nil if not configured
+	endpoint   *endpoint // likewise
+	checkpoint *checkpoint
+	previous   Previous
 
 	// Only Run's goroutine touches these.
 	listings       map[string]listing // by source
@@ -74,11 +74,11 @@ func New(options Options, previous Previous) (*Static, error) {
 	if err != nil {
 		return nil, err
 	}
-	return static, static.memory.open(options.Layout.State())
+	return static, static.checkpoint.open(options.Layout.State())
 }
 
 func configure(options Options, previous Previous) (*Static, error) {
-	s := &Static{previous: previous, memory: &memory{}, listings: map[string]listing{}, delivered: map[string][]*record{}}
+	s := &Static{previous: previous, checkpoint: &checkpoint{}, listings: map[string]listing{}, delivered: map[string][]*record{}}
 	s.published.Store(&published{})
 	if options.StaticPodPath != "" {
 		s.folder, s.listings[podspec.SourceFile] = newFolder(options), listing{err: errNotAsked}
@@ -121,7 +121,7 @@ func (s *Static) Run(ctx context.Context, deliver func(source string, pods []*v1
 		if s.update(ctx); ctx.Err() != nil {
 			return // an adoption may have been cut short
 		}
-		s.memory.save()
+		s.checkpoint.save()
 		s.deliverChanges(deliver)
 		s.receive(ctx, files, answers)
 	}
@@ -137,15 +137,15 @@ func (s *Static) receive(ctx context.Context, files, answers <-chan listing) {
 
 // update brings the memory in line with the listings.
 func (s *Static) update(ctx context.Context) {
-	choice := choose(s.listings, s.memory.pods, s.memory.backups)
+	choice := choose(s.listings, s.checkpoint.pods, s.checkpoint.backups)
 	ctx, cancel := context.WithTimeout(ctx, mirrorPatience)
 	defer cancel()
 	records := map[string]*record{}
 	for name, pick := range choice.picks {
-		records[name] = s.identify(ctx, pick, s.memory.pods[name])
+		records[name] = s.identify(ctx, pick, s.checkpoint.pods[name])
 	}
-	s.publish(choice.refusals, s.foundSandboxes.prune(s.listings, s.memory.pods))
-	s.memory.pods, s.memory.backups = records, choice.backups
+	s.publish(choice.refusals, s.foundSandboxes.prune(s.listings, s.checkpoint.pods))
+	s.checkpoint.pods, s.checkpoint.backups = records, choice.backups
 }
 
 func (s *Static) publish(refusals []Refusal, spared map[types.UID]bool) {
@@ -157,7 +157,7 @@ func (s *Static) publish(refusals []Refusal, spared map[types.UID]bool) {
 		refusal := &refusals[i]
 		if refusal.Since = before[refusal.Message]; refusal.Since.IsZero() {
 			refusal.Since = time.Now()
-			if s.memory.isOpen() { // a preview reports in its own way
+			if s.checkpoint.isOpen() { // a preview reports in its own way
 				slog.Warn("A static pod manifest is not in effect", "why", refusal.Message, "stillRunning", refusal.Pods)
 			}
 		}
@@ -166,8 +166,8 @@ func (s *Static) publish(refusals []Refusal, spared map[types.UID]bool) {
 }
 
 func (s *Static) recordsOf(source string) (records []*record) {
-	for _, name := range slices.Sorted(maps.Keys(s.memory.pods)) {
-		if r := s.memory.pods[name]; r.Source == source {
+	for _, name := range slices.Sorted(maps.Keys(s.checkpoint.pods)) {
+		if r := s.checkpoint.pods[name]; r.Source == source {
 			records = append(records, r)
 		}
 	}

@@ -83,7 +83,7 @@ func (r *rig) expect(source, want string) *v1.Pod {
 		s.listings[podspec.SourceHTTP] = s.endpoint.fetch(r.Context())
 	}
 	s.update(r.Context())
-	s.memory.save()
+	s.checkpoint.save()
 	s.deliverChanges(func(source string, pods []*v1.Pod) { r.pods[source] = pods })
 	pods, delivered := r.pods[source]
 	got := describe(pods)

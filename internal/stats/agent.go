@@ -9,7 +9,7 @@ import (
 var stateNames = map[plan.State]string{plan.Created: "created", plan.Running: "running", plan.Exited: "exited", plan.Unknown: "unknown"}
 
 // agentMetrics is the part of /metrics that describes the present, and so needs no counting as things happen.
-func (r *reporter) agentMetrics(ctx context.Context, page *sheet) {
+func (r *reporter) agentMetrics(ctx context.Context, page *samples) {
 	page.row("node", r.options.NodeName).count(gauge("kubelet_node_name", "Always 1. Its label joins other series to the node."), 1)
 	version := int64(1)
 	if r.cgroups.V2() {
@@ -42,7 +42,7 @@ func (r *reporter) agentMetrics(ctx context.Context, page *sheet) {
 	addClaims(ctx, page, claims)
 }
 
-func addClaims(ctx context.Context, page *sheet, claims []measuredVolume) {
+func addClaims(ctx context.Context, page *samples, claims []measuredVolume) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	seen := map[[2]string]bool{} // pods may share a claim
@@ -64,7 +64,7 @@ func addClaims(ctx context.Context, page *sheet, claims []measuredVolume) {
 }
 
 // healthMetrics is /metrics/slis. It runs the check for the scrape, so it is current even if nothing asks /healthz.
-func (r *reporter) healthMetrics(_ context.Context, page *sheet) {
+func (r *reporter) healthMetrics(_ context.Context, page *samples) {
 	var passes int64
 	if r.Health() == nil {
 		passes = 1

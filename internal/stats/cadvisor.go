@@ -13,7 +13,7 @@ import (
 
 // containerMetrics is /metrics/cadvisor: cAdvisor's names and labels, for the node, all pods together, and each pod
 // and container. As there, only a container's own series have a container and an image.
-func (r *reporter) containerMetrics(_ context.Context, page *sheet) {
+func (r *reporter) containerMetrics(_ context.Context, page *samples) {
 	page.row().count(gauge("machine_cpu_cores", "Logical CPUs of the node."), r.machine.Capacity.Cpu().Value())
 	page.row().count(gauge("machine_memory_bytes", "Memory of the node."), r.machine.Capacity.Memory().Value())
 	page.row().count(gauge("machine_swap_bytes", "Swap space of the node."), r.machine.SwapBytes)
@@ -32,7 +32,7 @@ func (r *reporter) containerMetrics(_ context.Context, page *sheet) {
 			addGroup(labels(g, "", "", "", "", ""), g, devices)
 		}
 	}
-	for _, s := range r.subjects() {
+	for _, s := range r.measuredPods() {
 		pod := s.pod
 		if s.group != nil {
 			addGroup(labels(*s.group, pod.Namespace, pod.Name, "", "", ""), *s.group, devices)

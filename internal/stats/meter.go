@@ -34,16 +34,16 @@ type Options struct {
 
 // Meter takes measurements. All its methods may be called at once.
 type Meter struct {
-	options Options
-	machine *machine.Info
-	cgroups *cgroup.Manager
-	runtime runtimeapi.RuntimeServiceClient
-	images  runtimeapi.ImageServiceClient
-	stores  atomic.Pointer[stores]
+	options     Options
+	machine     *machine.Info
+	cgroups     *cgroup.Manager
+	runtime     runtimeapi.RuntimeServiceClient
+	images      runtimeapi.ImageServiceClient
+	runtimeDirs atomic.Pointer[runtimeDirs]
 }
 
-// stores is where the runtime keeps images, and containers' writable layers.
-type stores struct{ images, layers string }
+// runtimeDirs is where the runtime keeps images, and containers' writable layers.
+type runtimeDirs struct{ images, layers string }
 
 // NewMeter does no I/O.
 func NewMeter(options Options, info *machine.Info, cgroups *cgroup.Manager,
@@ -69,7 +69,7 @@ func (m *Meter) imageInfo(ctx context.Context) (*runtimeapi.ImageFsInfoResponse,
 	if len(info.GetContainerFilesystems()) == 0 {
 		info.ContainerFilesystems = info.GetImageFilesystems()
 	}
-	m.stores.Store(&stores{
+	m.runtimeDirs.Store(&runtimeDirs{
 		images: info.GetImageFilesystems()[0].GetFsId().GetMountpoint(),
 		layers: info.GetContainerFilesystems()[0].GetFsId().GetMountpoint(),
 	})
@@ -147,7 +147,7 @@ func (m *Meter) diskOf(signal machine.Signal) string {
 	if signal == machine.NodeFSAvailable || signal == machine.NodeFSInodesFree {
 		return m.options.Layout.Root
 	}
-	if found := m.stores.Load(); found != nil {
+	if found := m.runtimeDirs.Load(); found != nil {
 		return found.images
 	}
 	return ""
@@ -201,7 +201,7 @@ func (m *Meter) cgroupUse(pod *podview.Pod, read func(cgroup.Group) (int64, erro
 
 // diskUse counts the parts of a pod's storage that lie on the signal's file system.
 func (m *Meter) diskUse(storage Storage, signal machine.Signal) Use {
-	disk, found := m.diskOf(signal), m.stores.Load()
+	disk, found := m.diskOf(signal), m.runtimeDirs.Load()
 	on := func(path string, size Size) int64 {
 		switch {
 		case !sameDisk(path, disk):

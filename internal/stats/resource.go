@@ -42,7 +42,7 @@ func (s scope) add(to row, g cgroup.Group) bool {
 }
 
 // resourceMetrics is /metrics/resource, which metrics-server reads for kubectl top and for autoscalers.
-func (r *reporter) resourceMetrics(_ context.Context, page *sheet) {
+func (r *reporter) resourceMetrics(_ context.Context, page *samples) {
 	var failed int64
 	if !nodeScope.add(page.row(), r.cgroups.Group("/")) {
 		failed = 1
@@ -51,7 +51,7 @@ func (r *reporter) resourceMetrics(_ context.Context, page *sheet) {
 	if used, _, err := nodeSwap(); err == nil {
 		page.row().now().count(nodeScope.swap, used)
 	}
-	for _, s := range r.subjects() {
+	for _, s := range r.measuredPods() {
 		pod := page.row("namespace", s.pod.Namespace, "pod", s.pod.Name)
 		if s.group != nil {
 			podScope.add(pod, *s.group)

@@ -58,7 +58,7 @@ func (m *Meter) Routes(sources Sources) map[string]http.Handler {
 		"GET /metrics":          scrape(r.agentMetrics, metrics.Main, process),
 		"GET /metrics/resource": scrape(r.resourceMetrics),
 		"GET /metrics/cadvisor": scrape(r.containerMetrics),
-		"GET /metrics/probes":   scrape(func(_ context.Context, s *sheet) { s.processStart() }, metrics.Probes),
+		"GET /metrics/probes":   scrape(func(_ context.Context, s *samples) { s.processStart() }, metrics.Probes),
 		"GET /metrics/slis":     scrape(r.healthMetrics),
 	}
 }
@@ -78,9 +78,9 @@ func bounded(serve http.HandlerFunc) http.Handler {
 }
 
 // scrape serves what fill measures now, with what the registries have counted.
-func scrape(fill func(context.Context, *sheet), registries ...prometheus.Gatherer) http.Handler {
+func scrape(fill func(context.Context, *samples), registries ...prometheus.Gatherer) http.Handler {
 	return bounded(func(w http.ResponseWriter, request *http.Request) {
-		s := &sheet{}
+		s := &samples{}
 		fill(request.Context(), s)
 		var all prometheus.Gatherer = s
 		if len(registries) > 0 {

@@ -59,7 +59,7 @@ func TestRoutes(t *testing.T) {
 }
 
 func TestALabelStaysText(t *testing.T) {
-	handler := scrape(func(_ context.Context, page *sheet) {
+	handler := scrape(func(_ context.Context, page *samples) {
 		page.row("interface", "a\"} 1\n\xff").count(gauge("g", "help"), 2)
 	})
 	if body := get(handler, "/").Body.String(); !strings.HasSuffix(body, `g{interface="a\"} 1\n`+"\uFFFD\"} 2\n") {

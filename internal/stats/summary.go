@@ -22,12 +22,12 @@ type summarizer struct {
 func unsigned(n int64) *uint64 { return new(uint64(max(0, n))) }
 
 func (r *reporter) summary(ctx context.Context, brief bool) *statsapi.Summary {
-	subjects, system := r.subjects(), r.systemGroups()
+	measuredPods, system := r.measuredPods(), r.systemGroups()
 	groups := []cgroup.Group{r.cgroups.Group("/")}
 	for _, daemon := range system {
 		groups = append(groups, daemon.group)
 	}
-	for _, s := range subjects {
+	for _, s := range measuredPods {
 		if s.group != nil {
 			groups = append(groups, *s.group)
 		}
@@ -36,12 +36,12 @@ func (r *reporter) summary(ctx context.Context, brief bool) *statsapi.Summary {
 		}
 	}
 	z := summarizer{r, brief, r.rates.measure(ctx, groups)}
-	summary := &statsapi.Summary{Node: z.node(system), Pods: make([]statsapi.PodStats, len(subjects))}
-	for i, s := range subjects {
+	summary := &statsapi.Summary{Node: z.node(system), Pods: make([]statsapi.PodStats, len(measuredPods))}
+	for i, s := range measuredPods {
 		summary.Pods[i] = z.pod(s)
 	}
 	if !brief {
-		r.addDisks(ctx, summary, subjects)
+		r.addDisks(ctx, summary, measuredPods)
 	}
 	return summary
 }
@@ -95,7 +95,7 @@ func (z summarizer) node(system []systemGroup) statsapi.NodeStats {
 	return node
 }
 
-func (z summarizer) pod(s subject) statsapi.PodStats {
+func (z summarizer) pod(s measuredPod) statsapi.PodStats {
 	pod := s.pod
 	stats := statsapi.PodStats{
 		PodRef:    statsapi.PodReference{Name: pod.Name, Namespace: pod.Namespace, UID: string(pod.UID)},

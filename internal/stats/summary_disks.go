@@ -12,12 +12,12 @@ import (
 	"cleat/internal/host/machine"
 )
 
-// addDisks fills in the parts of a summary that are about storage. Its pods are in the order of the subjects.
-func (r *reporter) addDisks(ctx context.Context, summary *statsapi.Summary, subjects []subject) {
+// addDisks fills in the parts of a summary that are about storage. Its pods are in the order of measuredPods.
+func (r *reporter) addDisks(ctx context.Context, summary *statsapi.Summary, measuredPods []measuredPod) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	scans, volumes := make([]*measurement[Storage], len(subjects)), make([][]measuredVolume, len(subjects))
-	for i, s := range subjects {
+	scans, volumes := make([]*measurement[Storage], len(measuredPods)), make([][]measuredVolume, len(measuredPods))
+	for i, s := range measuredPods {
 		scans[i], volumes[i] = r.measureStorage(s.view), r.measureVolumes(s.view, false)
 	}
 	root, logs := diskAt(r.options.Layout.Root), diskAt(r.options.Layout.PodLogs)

@@ -8,12 +8,12 @@ import (
 	"cleat/internal/runtime/crispec"
 )
 
-// knob is something that can be set on a group.
-type knob uint8
+// control is something that can be set on a group.
+type control uint8
 
 const (
-	cpuShares knob = iota
-	cpuQuota       // microseconds in each period, whose length is the limit's unit
+	cpuShares control = iota
+	cpuQuota          // microseconds in each period, whose length is the limit's unit
 	memoryMax
 	memoryMin // this and the next two exist on v2 only
 	memoryLow
@@ -29,9 +29,9 @@ const (
 )
 
 type limit struct {
-	knob  knob
-	value int64
-	unit  int64
+	control control
+	value   int64
+	unit    int64
 }
 
 func orUnlimited(value int64) int64 {
@@ -42,7 +42,7 @@ func orUnlimited(value int64) int64 {
 }
 
 func sharesFor(milliCPU int64) limit {
-	return limit{knob: cpuShares, value: crispec.CPUShares(milliCPU)}
+	return limit{control: cpuShares, value: crispec.CPUShares(milliCPU)}
 }
 
 // weight is the v2 form of a number of shares.
@@ -61,10 +61,10 @@ func (g Group) set(limits []limit, fresh bool) error {
 
 func (g Group) setOne(l limit) error {
 	value := strconv.FormatInt(l.value, 10)
-	if l.value == unlimited && (g.h.v2 || l.knob == pidsMax) {
+	if l.value == unlimited && (g.h.v2 || l.control == pidsMax) {
 		value = "max"
 	}
-	switch l.knob {
+	switch l.control {
 	case cpuShares:
 		return g.write(g.pick("cpu.shares", "cpu.weight"), g.pick(value, strconv.FormatInt(weight(l.value), 10)))
 	case cpuQuota:

@@ -45,10 +45,10 @@ type Manager struct {
 	units   *units // nil with the cgroupfs driver
 	perQOS  bool
 
-	base    Group // cgroupRoot
-	classes map[v1.PodQOSClass]Group
-	allPods []limit // the part of the limits on kubepods that never changes
-	books   books
+	base        Group // cgroupRoot
+	classes     map[v1.PodQOSClass]Group
+	allPods     []limit // the part of the limits on kubepods that never changes
+	qosRequests qosRequests
 }
 
 // New builds the tree and sets the node's limits. The driver is cgroupfs or systemd, and must be the runtime's.
@@ -184,10 +184,10 @@ func (m *Manager) bounds(list v1.ResourceList) (limits []limit) {
 		limits = append(limits, sharesFor(cpu.MilliValue()))
 	}
 	if memory, ok := list[v1.ResourceMemory]; ok {
-		limits = append(limits, limit{knob: memoryMax, value: orUnlimited(memory.Value())})
+		limits = append(limits, limit{control: memoryMax, value: orUnlimited(memory.Value())})
 	}
 	if pids, ok := list[machine.PIDs]; ok && m.h.has("pids") {
-		limits = append(limits, limit{knob: pidsMax, value: orUnlimited(pids.Value())})
+		limits = append(limits, limit{control: pidsMax, value: orUnlimited(pids.Value())})
 	}
 	return limits
 }
@@ -206,7 +206,7 @@ func (m *Manager) hugePageLimits(list v1.ResourceList) (limits []limit) {
 	if m.h.has("hugetlb") {
 		for size := range m.machine.HugePages {
 			quantity := list[machine.HugePageResource(size)]
-			limits = append(limits, limit{knob: hugePagesMax, value: quantity.Value(), unit: size})
+			limits = append(limits, limit{control: hugePagesMax, value: quantity.Value(), unit: size})
 		}
 	}
 	return limits
@@ -230,9 +230,9 @@ func (m *Manager) enforceReservations(ctx context.Context) error {
 			return fmt.Errorf("enforceNodeAllocatable has %s, but its cgroup %q does not exist", key, name)
 		}
 		if cpuOnly {
-			limits = slices.DeleteFunc(limits, func(l limit) bool { return l.knob != cpuShares })
+			limits = slices.DeleteFunc(limits, func(l limit) bool { return l.control != cpuShares })
 		} else if m.protectsMemory() {
-			limits = append(limits, limit{knob: memoryMin, value: reserved.Memory().Value()})
+			limits = append(limits, limit{control: memoryMin, value: reserved.Memory().Value()})
 		}
 		if err := m.update(ctx, g, limits); err != nil {
 			return fmt.Errorf("enforcing %s: %w", key, err)

@@ -152,7 +152,7 @@ func TestALimitBelowUseIsRefused(t *testing.T) {
 
 func TestBooksMatchARecount(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var b books
+		var b qosRequests
 		for range rapid.IntRange(0, 30).Draw(t, "changes") {
 			e := entry{class: rapid.SampledFrom([]v1.PodQOSClass{"", v1.PodQOSBurstable, v1.PodQOSGuaranteed}).Draw(t, "class")}
 			if e.class != "" {
@@ -171,7 +171,7 @@ func TestBooksMatchARecount(t *testing.T) {
 }
 
 func TestAChangeDuringAWriteIsWrittenToo(t *testing.T) {
-	var b books
+	var b qosRequests
 	if !b.beginWriting() {
 		t.Fatal("the first caller is not the writer")
 	}

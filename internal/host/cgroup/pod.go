@@ -102,7 +102,7 @@ func (m *Manager) SetPod(ctx context.Context, pod *v1.Pod, envelope podspec.Enve
 	if err != nil {
 		return err
 	}
-	m.books.put(pod.UID, entry{podspec.QOS(pod), envelope})
+	m.qosRequests.put(pod.UID, entry{podspec.QOS(pod), envelope})
 	m.rebalance(ctx)
 	return g.set(limits, fresh)
 }
@@ -130,9 +130,9 @@ func (m *Manager) podLimits(pod *v1.Pod, envelope podspec.Envelope) []limit {
 	if class == v1.PodQOSBestEffort {
 		envelope = podspec.Envelope{} // whatever its runtime's overhead
 	}
-	limits := []limit{sharesFor(envelope.CPURequest), m.quota(pod, envelope.CPULimit), {knob: memoryMax, value: orUnlimited(envelope.MemoryLimit)}}
+	limits := []limit{sharesFor(envelope.CPURequest), m.quota(pod, envelope.CPULimit), {control: memoryMax, value: orUnlimited(envelope.MemoryLimit)}}
 	if m.h.has("pids") {
-		limits = append(limits, limit{knob: pidsMax, value: m.podPIDs()})
+		limits = append(limits, limit{control: pidsMax, value: m.podPIDs()})
 	}
 	if m.h.has("hugetlb") {
 		limits = append(limits, m.hugePageLimits(podspec.Requests(pod))...)
@@ -142,10 +142,10 @@ func (m *Manager) podLimits(pod *v1.Pod, envelope podspec.Envelope) []limit {
 		if class == v1.PodQOSGuaranteed {
 			protection = memoryMin
 		}
-		limits = append(limits, limit{knob: protection, value: envelope.MemoryRequest})
+		limits = append(limits, limit{control: protection, value: envelope.MemoryRequest})
 	}
 	if factor := m.options.MemoryThrottlingFactor; factor != nil && m.memoryQOS() && resourcehelper.IsPodLevelResourcesSet(pod) {
-		high := limit{knob: memoryHigh, value: unlimited}
+		high := limit{control: memoryHigh, value: unlimited}
 		if room := envelope.MemoryLimit - envelope.MemoryRequest; room > 0 {
 			high.value = envelope.MemoryRequest + int64(float64(room)**factor)
 		}
@@ -155,7 +155,7 @@ func (m *Manager) podLimits(pod *v1.Pod, envelope podspec.Envelope) []limit {
 }
 
 func (m *Manager) quota(pod *v1.Pod, milliCPU int64) limit {
-	l := limit{knob: cpuQuota, value: unlimited, unit: m.options.CPUCFSQuotaPeriod.Microseconds()}
+	l := limit{control: cpuQuota, value: unlimited, unit: m.options.CPUCFSQuotaPeriod.Microseconds()}
 	if milliCPU == 0 || !m.options.CPUCFSQuota || m.hasOwnCPUs(pod) {
 		return l
 	}
@@ -188,7 +188,7 @@ func (m *Manager) RemovePod(ctx context.Context, uid types.UID) error {
 		return err
 	}
 	defer observe("destroy", time.Now())
-	known := m.books.put(uid, entry{}).class
+	known := m.qosRequests.put(uid, entry{}).class
 	m.rebalance(ctx)
 	for class := range m.classes {
 		if known != "" && class != known {

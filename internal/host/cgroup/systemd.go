@@ -131,27 +131,27 @@ func properties(limits []limit, v2 bool) []systemd.Property {
 	add := func(name string, value int64) { list = append(list, property(name, uint64(value))) }
 	for _, l := range limits {
 		switch {
-		case l.knob == cpuShares && v2:
+		case l.control == cpuShares && v2:
 			add("CPUWeight", weight(l.value))
-		case l.knob == cpuShares:
+		case l.control == cpuShares:
 			add("CPUShares", l.value)
-		case l.knob == cpuQuota && l.value == unlimited:
+		case l.control == cpuQuota && l.value == unlimited:
 			add("CPUQuotaPerSecUSec", unlimited)
-		case l.knob == cpuQuota:
+		case l.control == cpuQuota:
 			add("CPUQuotaPerSecUSec", l.value*1e6/l.unit)
 			if l.unit != crispec.DefaultCPUPeriod {
 				add("CPUQuotaPeriodUSec", l.unit)
 			}
-		case l.knob == memoryMax && !v2:
+		case l.control == memoryMax && !v2:
 			add("MemoryLimit", l.value)
-		case plainProperties[l.knob] != "":
-			add(plainProperties[l.knob], l.value)
+		case plainProperties[l.control] != "":
+			add(plainProperties[l.control], l.value)
 		}
 	}
 	return list
 }
 
 // plainProperties lacks huge pages, which systemd leaves alone.
-var plainProperties = map[knob]string{
+var plainProperties = map[control]string{
 	memoryMax: "MemoryMax", memoryMin: "MemoryMin", memoryLow: "MemoryLow", memoryHigh: "MemoryHigh", pidsMax: "TasksMax",
 }

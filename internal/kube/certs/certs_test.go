@@ -92,7 +92,7 @@ func TestTheNewestSavedCertificateIsPresented(t *testing.T) {
 
 	options := clientOptions(t)
 	options.RotateCertificates, options.Kubeconfig = true, filepath.Join(t.TempDir(), "kubelet.conf")
-	files := pair{options.CertDir, "kubelet-client"}
+	files := certStore{options.CertDir, "kubelet-client"}
 	must(t, errors.Join(files.save(signed(t, "old")), files.save(signed(t, "new"))))
 	must(t, writeKubeconfig(options.Kubeconfig, &rest.Config{Host: server.URL, TLSClientConfig: rest.TLSClientConfig{Insecure: true}}, files.current()))
 	content, err := os.ReadFile(options.Kubeconfig)

@@ -34,7 +34,7 @@ type ClientOptions struct {
 // Client is the node's identity at the API server.
 type Client struct {
 	options ClientOptions
-	files   pair
+	files   certStore
 	base    *rest.Config
 	// managed means that certificates come through this Client. Otherwise the kubeconfig is used as it is.
 	managed bool
@@ -48,7 +48,7 @@ type Client struct {
 // NewClient reads the kubeconfig or, where that will not do, the bootstrap kubeconfig. It writes nothing and
 // contacts nobody. An expired certificate is no error: static pods must run, since they may be the control plane.
 func NewClient(options ClientOptions) (*Client, error) {
-	c := &Client{options: options, files: pair{options.CertDir, "kubelet-client"}, managed: options.RotateCertificates, identified: make(chan struct{})}
+	c := &Client{options: options, files: certStore{options.CertDir, "kubelet-client"}, managed: options.RotateCertificates, identified: make(chan struct{})}
 	c.identify = sync.OnceFunc(func() { close(c.identified) })
 
 	base, given, err := readKubeconfig(options.Kubeconfig)
@@ -142,20 +142,20 @@ func (c *Client) presentCertificate(transport http.RoundTripper) http.RoundTripp
 			return &tls.Certificate{}, nil
 		}
 	}
-	return gate{transport, c.identified}
+	return awaitingCredentials{transport, c.identified}
 }
 
-type gate struct {
+type awaitingCredentials struct {
 	next http.RoundTripper
 	open <-chan struct{}
 }
 
-func (g gate) WrappedRoundTripper() http.RoundTripper { return g.next }
+func (a awaitingCredentials) WrappedRoundTripper() http.RoundTripper { return a.next }
 
-func (g gate) RoundTrip(request *http.Request) (*http.Response, error) {
+func (a awaitingCredentials) RoundTrip(request *http.Request) (*http.Response, error) {
 	select {
-	case <-g.open:
-		return g.next.RoundTrip(request)
+	case <-a.open:
+		return a.next.RoundTrip(request)
 	case <-request.Context().Done():
 		if request.Body != nil {
 			_ = request.Body.Close()

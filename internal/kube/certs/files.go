@@ -14,13 +14,13 @@ import (
 	"cleat/internal/base/store"
 )
 
-// pair names the certificates that rotation keeps in a folder, each in one file with its key.
-type pair struct{ dir, name string }
+// certStore names the certificates that rotation keeps in a folder, each in one file with its key.
+type certStore struct{ dir, name string }
 
 // current is the link to the newest file.
-func (p pair) current() string { return filepath.Join(p.dir, p.name+"-current.pem") }
+func (s certStore) current() string { return filepath.Join(s.dir, s.name+"-current.pem") }
 
-func (p pair) load() (*tls.Certificate, error) { return loadPair(p.current(), p.current()) }
+func (s certStore) load() (*tls.Certificate, error) { return loadPair(s.current(), s.current()) }
 
 func loadPair(certFile, keyFile string) (*tls.Certificate, error) {
 	certificate, err := tls.LoadX509KeyPair(certFile, keyFile)
@@ -31,10 +31,10 @@ func loadPair(certFile, keyFile string) (*tls.Certificate, error) {
 }
 
 // save moves the link only once the new file is on disk, and in one step.
-func (p pair) save(content []byte) error {
-	file := filepath.Join(p.dir, p.name+time.Now().Format("-2006-01-02-15-04-05.pem"))
-	link := filepath.Join(p.dir, p.name+"-updated.pem")
-	if err := os.MkdirAll(p.dir, 0o700); err != nil {
+func (s certStore) save(content []byte) error {
+	file := filepath.Join(s.dir, s.name+time.Now().Format("-2006-01-02-15-04-05.pem"))
+	link := filepath.Join(s.dir, s.name+"-updated.pem")
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
 	if err := store.WriteFile(file, content, 0o600); err != nil {
@@ -44,7 +44,7 @@ func (p pair) save(content []byte) error {
 	if err := os.Symlink(file, link); err != nil {
 		return err
 	}
-	return os.Rename(link, p.current())
+	return os.Rename(link, s.current())
 }
 
 // reloading is a value read from files. It looks for changes when it is asked, so nothing has to tick or watch.

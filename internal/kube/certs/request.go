@@ -45,7 +45,7 @@ type request struct {
 }
 
 // obtain asks for a certificate on a new key, waits for it, and saves the two.
-func (r request) obtain(ctx context.Context, client *kube.Client, into pair) (*tls.Certificate, error) {
+func (r request) obtain(ctx context.Context, client *kube.Client, into certStore) (*tls.Certificate, error) {
 	key, keyPEM, err := newKey()
 	if err != nil {
 		return nil, err

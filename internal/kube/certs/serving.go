@@ -44,7 +44,7 @@ type ServingOptions struct {
 // Serving holds what the kubelet API needs for TLS.
 type Serving struct {
 	node      string
-	rotated   *pair // nil unless certificates come from the API server
+	rotated   *certStore // nil unless certificates come from the API server
 	issued    atomic.Pointer[tls.Certificate]
 	fixed     *reloading[tls.Certificate]
 	clientCAs *reloading[x509.CertPool]
@@ -69,7 +69,7 @@ func readServing(options ServingOptions, maySign bool) (s *Serving, err error) {
 	}
 	certFile, keyFile := options.TLSCertFile, options.TLSPrivateKeyFile
 	if options.ServerTLSBootstrap {
-		s.rotated = &pair{options.CertDir, "kubelet-server"}
+		s.rotated = &certStore{options.CertDir, "kubelet-server"}
 		if stored, err := s.rotated.load(); err == nil {
 			s.adopt(stored)
 		}

@@ -31,8 +31,8 @@ var (
 	errUnauthorized = refuse(http.StatusUnauthorized, "Unauthorized")
 )
 
-// gate decides who a caller is and whether the call is allowed. Whatever it cannot establish, it refuses.
-type gate struct {
+// auth decides who a caller is and whether the call is allowed. Whatever it cannot establish, it refuses.
+type auth struct {
 	options     AuthOptions
 	reviewer    Reviewer
 	clientCAs   func() *x509.CertPool
@@ -40,19 +40,19 @@ type gate struct {
 	permissions *reviews[struct{}]
 }
 
-func newGate(options AuthOptions, reviewer Reviewer, clientCAs func() *x509.CertPool) *gate {
-	return &gate{
+func newAuth(options AuthOptions, reviewer Reviewer, clientCAs func() *x509.CertPool) *auth {
+	return &auth{
 		options: options, reviewer: reviewer, clientCAs: clientCAs,
 		tokens:      newReviews[user](options.TokenTTL, options.TokenTTL),
 		permissions: newReviews[struct{}](options.AuthorizedTTL, options.UnauthorizedTTL),
 	}
 }
 
-func (g *gate) guard(next http.Handler) http.Handler {
+func (a *auth) guard(next http.Handler) http.Handler {
 	return handler(func(w http.ResponseWriter, r *http.Request) error {
-		caller, err := g.authenticate(r)
+		caller, err := a.authenticate(r)
 		if err == nil {
-			err = g.authorize(r, caller)
+			err = a.authorize(r, caller)
 		}
 		if err != nil {
 			slog.Debug("Refused a request", "from", r.RemoteAddr, "method", r.Method, "path", r.URL.Path, "err", err)
@@ -65,10 +65,10 @@ func (g *gate) guard(next http.Handler) http.Handler {
 }
 
 // authenticate never takes a caller with bad credentials for an anonymous one.
-func (g *gate) authenticate(r *http.Request) (user, error) {
+func (a *auth) authenticate(r *http.Request) (user, error) {
 	var roots *x509.CertPool
-	if g.clientCAs != nil {
-		roots = g.clientCAs()
+	if a.clientCAs != nil {
+		roots = a.clientCAs()
 	}
 	certified := roots != nil && r.TLS != nil && len(r.TLS.PeerCertificates) > 0
 	if certified {
@@ -77,10 +77,10 @@ func (g *gate) authenticate(r *http.Request) (user, error) {
 		}
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if token = strings.TrimSpace(token); strings.EqualFold(scheme, "Bearer") && token != "" && g.options.Tokens {
-		return g.tokenUser(r.Context(), token)
+	if token = strings.TrimSpace(token); strings.EqualFold(scheme, "Bearer") && token != "" && a.options.Tokens {
+		return a.tokenUser(r.Context(), token)
 	}
-	if certified || !g.options.Anonymous {
+	if certified || !a.options.Anonymous {
 		return user{}, errUnauthorized
 	}
 	return anonymous, nil
@@ -105,9 +105,9 @@ func authenticated(caller user) user {
 	return caller
 }
 
-func (g *gate) tokenUser(ctx context.Context, token string) (user, error) {
-	caller, valid, err := g.tokens.ask(ctx, sha256.Sum256([]byte(token)), func(ctx context.Context) (user, bool, error) {
-		status, err := g.reviewer.ReviewToken(ctx, token)
+func (a *auth) tokenUser(ctx context.Context, token string) (user, error) {
+	caller, valid, err := a.tokens.ask(ctx, sha256.Sum256([]byte(token)), func(ctx context.Context) (user, bool, error) {
+		status, err := a.reviewer.ReviewToken(ctx, token)
 		return authenticated(status.User), status.Authenticated, err
 	})
 	switch {
@@ -119,8 +119,8 @@ func (g *gate) tokenUser(ctx context.Context, token string) (user, error) {
 	return caller, nil
 }
 
-func (g *gate) authorize(r *http.Request, caller user) error {
-	if g.options.AlwaysAllow {
+func (a *auth) authorize(r *http.Request, caller user) error {
+	if a.options.AlwaysAllow {
 		return nil
 	}
 	verb, known := verbs[r.Method]
@@ -131,7 +131,7 @@ func (g *gate) authorize(r *http.Request, caller user) error {
 	about := fmt.Sprintf("(user=%s, verb=%s, resource=nodes, subresource(s)=%v)", caller.Username, verb, choices)
 	var failure error
 	for _, subresource := range choices {
-		allowed, err := g.allowed(r.Context(), caller, verb, subresource)
+		allowed, err := a.allowed(r.Context(), caller, verb, subresource)
 		if err != nil {
 			failure = err // The next subresource may have a remembered answer.
 		} else if allowed {
@@ -144,11 +144,11 @@ func (g *gate) authorize(r *http.Request, caller user) error {
 	return refuse(http.StatusForbidden, "Forbidden %s", about)
 }
 
-func (g *gate) allowed(ctx context.Context, caller user, verb, subresource string) (bool, error) {
+func (a *auth) allowed(ctx context.Context, caller user, verb, subresource string) (bool, error) {
 	question := authorizationv1.SubjectAccessReviewSpec{
 		User: caller.Username, UID: caller.UID, Groups: caller.Groups, Extra: map[string]authorizationv1.ExtraValue{},
 		ResourceAttributes: &authorizationv1.ResourceAttributes{
-			Verb: verb, Version: "v1", Resource: "nodes", Subresource: subresource, Name: g.options.NodeName,
+			Verb: verb, Version: "v1", Resource: "nodes", Subresource: subresource, Name: a.options.NodeName,
 		},
 	}
 	for key, values := range caller.Extra {
@@ -158,8 +158,8 @@ func (g *gate) allowed(ctx context.Context, caller user, verb, subresource strin
 	if err != nil {
 		return false, err
 	}
-	_, allowed, err := g.permissions.ask(ctx, sha256.Sum256(key), func(ctx context.Context) (struct{}, bool, error) {
-		status, err := g.reviewer.ReviewAccess(ctx, question)
+	_, allowed, err := a.permissions.ask(ctx, sha256.Sum256(key), func(ctx context.Context) (struct{}, bool, error) {
+		status, err := a.reviewer.ReviewAccess(ctx, question)
 		return struct{}{}, status.Allowed && !status.Denied, err
 	})
 	return allowed, err

@@ -74,8 +74,8 @@ func bearer(token string) func(*http.Request) {
 
 func TestEachRouteNeedsItsSubresource(t *testing.T) {
 	s, _ := guardedServer(t, nil)
-	handler := s.gate.guard(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	s.gate.permissions.limit = rate.NewLimiter(rate.Inf, 0)
+	handler := s.auth.guard(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	s.auth.permissions.limit = rate.NewLimiter(rate.Inf, 0)
 	rights := strings.Fields("get/proxy create/proxy update/proxy get/pods get/healthz get/configz get/stats get/metrics get/log get/statusz create/checkpoint")
 	for request, want := range map[string]string{
 		"GET /pods": "get/proxy get/pods", "GET /runningpods/": "get/proxy get/pods", "GET /podsx": "get/proxy",
@@ -144,13 +144,13 @@ func TestReviewsAreRememberedAndFailClosed(t *testing.T) {
 	api.broken.Store(false)
 	expect(t, handler, map[string]string{"GET /pods": "200"}, bearer("ok:get/pods"))
 
-	s.gate.reviewer = NoReviewer{}
+	s.auth.reviewer = NoReviewer{}
 	expect(t, handler, map[string]string{"GET /pods": "500 no kubeconfig"})
 }
 
 func TestAFloodOfBadTokensSparesTheAPIServerAndKnownCallers(t *testing.T) {
 	s, api := guardedServer(t, nil)
-	s.gate.tokens.limit = rate.NewLimiter(0, 5)
+	s.auth.tokens.limit = rate.NewLimiter(0, 5)
 	handler := s.secureHandler()
 	expect(t, handler, map[string]string{"GET /metrics": "200"}, bearer("ok:get/metrics"))
 	for i := range 50 {

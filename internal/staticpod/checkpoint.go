@@ -79,8 +79,8 @@ func podsOf(records []*record) []*v1.Pod {
 	return pods
 }
 
-// memory is what outlives the agent.
-type memory struct {
+// checkpoint is what outlives the agent.
+type checkpoint struct {
 	pods    map[string]*record // by full name
 	backups map[string]bool    // files once seen beside their original, which stay ignored when that goes
 
@@ -89,14 +89,14 @@ type memory struct {
 	failing       bool
 }
 
-func (m *memory) isOpen() bool { return m.storedPods.table != nil }
+func (c *checkpoint) isOpen() bool { return c.storedPods.table != nil }
 
-func (m *memory) open(state string) error {
-	if err := errors.Join(m.storedPods.open(filepath.Join(state, "static-pods")), m.storedBackups.open(filepath.Join(state, "static-backups"))); err != nil {
+func (c *checkpoint) open(state string) error {
+	if err := errors.Join(c.storedPods.open(filepath.Join(state, "static-pods")), c.storedBackups.open(filepath.Join(state, "static-backups"))); err != nil {
 		return err
 	}
-	m.pods, m.backups = maps.Clone(m.storedPods.held), maps.Clone(m.storedBackups.held)
-	for _, r := range m.pods {
+	c.pods, c.backups = maps.Clone(c.storedPods.held), maps.Clone(c.storedBackups.held)
+	for _, r := range c.pods {
 		manifest.Default(r.Manifest)
 		r.meaning, r.seen = manifest.Digest(r.Manifest), time.Now()
 	}
@@ -105,12 +105,12 @@ func (m *memory) open(state string) error {
 
 // save writes what has changed. A full disk must not keep static pods from running: the next call tries again, and
 // meanwhile a restart would derive the same UIDs.
-func (m *memory) save() {
-	err := errors.Join(m.storedBackups.set(m.backups), m.storedPods.set(m.pods))
-	if err != nil && !m.failing {
+func (c *checkpoint) save() {
+	err := errors.Join(c.storedBackups.set(c.backups), c.storedPods.set(c.pods))
+	if err != nil && !c.failing {
 		slog.Error("Cannot store the static pods' last good manifests", "err", err)
 	}
-	m.failing = err != nil
+	c.failing = err != nil
 }
 
 // storedMap keeps a map on disk. Its keys may be longer than a file's name.

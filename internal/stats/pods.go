@@ -16,8 +16,8 @@ import (
 	"cleat/internal/pod/podview"
 )
 
-// subject is a pod that runs, with the cgroups in which to measure it.
-type subject struct {
+// measuredPod is a pod that runs, with the cgroups in which to measure it.
+type measuredPod struct {
 	pod        *v1.Pod
 	view       *podview.Pod
 	group      *cgroup.Group // nil without cgroupsPerQOS
@@ -30,15 +30,15 @@ type container struct {
 	group cgroup.Group
 }
 
-// subjects lists the pods that have a sandbox. Series are told apart by names alone,
+// measuredPods lists the pods that have a sandbox. Series are told apart by names alone,
 // so a pod that is ending gives way to its successor.
-func (r *reporter) subjects() (subjects []subject) {
+func (r *reporter) measuredPods() (measuredPods []measuredPod) {
 	for _, view := range r.Pods.All() {
 		pod, sandboxes := view.Pod, view.Runtime.Sandboxes
 		if named := r.Pods.ByName(pod.Namespace, pod.Name); named == nil || named.Pod.UID != pod.UID || len(sandboxes) == 0 || !sandboxes[0].Ready {
 			continue
 		}
-		s := subject{pod: pod, view: view}
+		s := measuredPod{pod: pod, view: view}
 		if g, ok := r.cgroups.Pod(pod); ok {
 			s.group = &g
 		}
@@ -52,13 +52,13 @@ func (r *reporter) subjects() (subjects []subject) {
 				}
 			}
 		}
-		subjects = append(subjects, s)
+		measuredPods = append(measuredPods, s)
 	}
-	return subjects
+	return measuredPods
 }
 
 // interfaces reads the pod's network counters through one of its processes. A pod on the host's network has none of its own.
-func (s subject) interfaces() []procfs.NetDevLine {
+func (s measuredPod) interfaces() []procfs.NetDevLine {
 	if s.pod.Spec.HostNetwork {
 		return nil
 	}

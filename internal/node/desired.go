@@ -30,8 +30,8 @@ var machineLabels = []string{
 	"beta.kubernetes.io/os", "beta.kubernetes.io/arch",
 }
 
-// blank is the Node to register, before its status.
-func (m *Manager) blank() *v1.Node {
+// initialNode is the Node to register, before its status.
+func (m *Manager) initialNode() *v1.Node {
 	options := m.options
 	node := &v1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: options.NodeName, Labels: map[string]string{
@@ -46,13 +46,13 @@ func (m *Manager) blank() *v1.Node {
 	return node
 }
 
-// desire returns the stored Node as it should be, sharing what stays the same. The caller holds the lock.
-func (m *Manager) desire(stored *v1.Node, now time.Time) *v1.Node {
+// desiredNode returns the stored Node as it should be, sharing what stays the same. The caller holds the lock.
+func (m *Manager) desiredNode(stored *v1.Node, now time.Time) *v1.Node {
 	if stored == nil {
-		stored = m.blank()
+		stored = m.initialNode()
 	}
 	node, f := *stored, &m.facts
-	m.desireMetadata(&node)
+	m.setMetadata(&node)
 
 	status := &node.Status
 	status.Capacity, status.Allocatable = m.resources(&stored.Status)
@@ -87,10 +87,10 @@ func (m *Manager) desire(stored *v1.Node, now time.Time) *v1.Node {
 	return &node
 }
 
-func (m *Manager) desireMetadata(node *v1.Node) {
+func (m *Manager) setMetadata(node *v1.Node) {
 	labels := map[string]string{v1.LabelOSStable: runtime.GOOS, v1.LabelArchStable: runtime.GOARCH}
 	if m.facts.starting {
-		for key, value := range m.blank().Labels {
+		for key, value := range m.initialNode().Labels {
 			if slices.Contains(machineLabels, key) {
 				labels[key] = value
 			}

@@ -13,8 +13,8 @@ import (
 	"cleat/internal/pod/podspec"
 )
 
-// books keeps running sums of pods' requests, from which the groups of the QoS classes get their weights.
-type books struct {
+// qosRequests keeps running sums of pods' requests, from which the groups of the QoS classes get their weights.
+type qosRequests struct {
 	mu   sync.Mutex
 	pods map[types.UID]entry
 	sums sums
@@ -41,35 +41,35 @@ func (s *sums) add(e entry, sign int64) {
 }
 
 // put replaces a pod's entry, and returns the old one. The zero entry stands for none.
-func (b *books) put(uid types.UID, e entry) entry {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	old := b.pods[uid]
-	b.sums.add(old, -1)
-	b.sums.add(e, 1)
-	if delete(b.pods, uid); e != (entry{}) {
-		if b.pods == nil {
-			b.pods = map[types.UID]entry{}
+func (q *qosRequests) put(uid types.UID, e entry) entry {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	old := q.pods[uid]
+	q.sums.add(old, -1)
+	q.sums.add(e, 1)
+	if delete(q.pods, uid); e != (entry{}) {
+		if q.pods == nil {
+			q.pods = map[types.UID]entry{}
 		}
-		b.pods[uid] = e
+		q.pods[uid] = e
 	}
 	return old
 }
 
 // beginWriting reports whether the caller is to write, by calling next until that returns false.
-func (b *books) beginWriting() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	idle := !b.writing
-	b.writing, b.stale = true, true
+func (q *qosRequests) beginWriting() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	idle := !q.writing
+	q.writing, q.stale = true, true
 	return idle
 }
 
-func (b *books) next() (sums, bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.writing, b.stale = b.stale, false
-	return b.sums, b.writing
+func (q *qosRequests) next() (sums, bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.writing, q.stale = q.stale, false
+	return q.sums, q.writing
 }
 
 func (m *Manager) protectsMemory() bool {
@@ -81,14 +81,14 @@ func (m *Manager) memoryQOS() bool { return m.h.v2 && m.options.MemoryQoS }
 // rebalance writes what has changed of the classes' limits. What fails is tried again when the next pod comes or goes:
 // v1 refuses a memory limit that pods already exceed, until eviction has made room.
 func (m *Manager) rebalance(ctx context.Context) {
-	if !m.books.beginWriting() {
+	if !m.qosRequests.beginWriting() {
 		return
 	}
 	ctx = context.WithoutCancel(ctx) // the work is also that of other pods
-	for sums, more := m.books.next(); more; sums, more = m.books.next() {
+	for sums, more := m.qosRequests.next(); more; sums, more = m.qosRequests.next() {
 		wanted := m.classLimits(sums)
 		for class, limits := range wanted {
-			if slices.Equal(limits, m.books.written[class]) {
+			if slices.Equal(limits, m.qosRequests.written[class]) {
 				continue
 			}
 			if err := m.update(ctx, m.classes[class], limits); err != nil {
@@ -96,7 +96,7 @@ func (m *Manager) rebalance(ctx context.Context) {
 				delete(wanted, class)
 			}
 		}
-		m.books.written = wanted
+		m.qosRequests.written = wanted
 	}
 }
 
@@ -107,8 +107,8 @@ func (m *Manager) classLimits(s sums) map[v1.PodQOSClass][]limit {
 			s = sums{} // also clears what an earlier configuration set
 		}
 		// A group's protection counts only as far as its ancestors have it too.
-		low := limit{knob: memoryLow, value: s.burstableMemory}
-		all = append(all, limit{knob: memoryMin, value: s.guaranteedMemory + s.burstableMemory}, low)
+		low := limit{control: memoryLow, value: s.burstableMemory}
+		all = append(all, limit{control: memoryMin, value: s.guaranteedMemory + s.burstableMemory}, low)
 		burstable = append(burstable, low)
 	}
 	return map[v1.PodQOSClass][]limit{v1.PodQOSGuaranteed: all, v1.PodQOSBurstable: burstable}

@@ -9,9 +9,9 @@ import (
 	dto "github.com/prometheus/client_model/go"
 )
 
-// sheet collects the samples of one scrape. A scrape of a full node has thousands, so they are built directly:
+// samples collects the samples of one scrape. A scrape of a full node has thousands, so they are built directly:
 // a registry would hash, check and sort the labels of each.
-type sheet struct {
+type samples struct {
 	families map[string]*dto.MetricFamily
 }
 
@@ -26,13 +26,13 @@ func gauge(name, help string) series   { return series{name, help, dto.MetricTyp
 
 // row adds samples that share their labels and their time.
 type row struct {
-	sheet  *sheet
-	labels []*dto.LabelPair
-	at     *int64
+	samples *samples
+	labels  []*dto.LabelPair
+	at      *int64
 }
 
 // row takes label names and values in turn. Its samples have no time of their own.
-func (s *sheet) row(labels ...string) row { return row{sheet: s}.with(labels...) }
+func (s *samples) row(labels ...string) row { return row{samples: s}.with(labels...) }
 
 func (r row) with(labels ...string) row {
 	r.labels = slices.Clone(r.labels)
@@ -53,13 +53,13 @@ func (r row) now() row {
 func (r row) count(s series, value int64) { r.add(s, float64(value)) }
 
 func (r row) add(s series, value float64) {
-	if r.sheet.families == nil {
-		r.sheet.families = map[string]*dto.MetricFamily{}
+	if r.samples.families == nil {
+		r.samples.families = map[string]*dto.MetricFamily{}
 	}
-	family := r.sheet.families[s.name]
+	family := r.samples.families[s.name]
 	if family == nil {
 		family = &dto.MetricFamily{Name: new(s.name), Help: new(s.help), Type: new(s.kind)}
-		r.sheet.families[s.name] = family
+		r.samples.families[s.name] = family
 	}
 	sample := &dto.Metric{Label: r.labels, TimestampMs: r.at}
 	if s.kind == dto.MetricType_COUNTER {
@@ -71,13 +71,13 @@ func (r row) add(s series, value float64) {
 }
 
 // Gather implements prometheus.Gatherer.
-func (s *sheet) Gather() ([]*dto.MetricFamily, error) {
+func (s *samples) Gather() ([]*dto.MetricFamily, error) {
 	return slices.SortedFunc(maps.Values(s.families), func(a, b *dto.MetricFamily) int {
 		return strings.Compare(a.GetName(), b.GetName())
 	}), nil
 }
 
-func (s *sheet) processStart() {
+func (s *samples) processStart() {
 	s.row().add(gauge("process_start_time_seconds", "Start time of the process since unix epoch in seconds."), unixSeconds(startedAt))
 }
 
