@@ -82,6 +82,7 @@ func (a *agent) openLedger() error {
 	a.facts.admission.Host = hostfacts.Read(HostFactsOptions(a.cfg))
 	a.ledger = ledger.New(ledger.Options{
 		Wake:    a.pods.Wake,
+		CPUs:    int(a.machine.Capacity.Cpu().Value()),
 		UserIDs: ledger.UserIDPool{First: pool.First, PerPod: perPod, Ranges: pool.Length / perPod},
 		Refresh: func(done func()) {
 			a.background(func(ctx context.Context) {

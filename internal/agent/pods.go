@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/base/paths"
 	"cleat/internal/base/store"
@@ -19,6 +20,7 @@ import (
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/worker"
 	"cleat/internal/runtime/cri"
+	"cleat/internal/runtime/crispec"
 	"cleat/internal/runtime/image"
 	"cleat/internal/runtime/launch"
 	"cleat/internal/runtime/logs"
@@ -40,9 +42,9 @@ func (a *agent) openImages() (err error) {
 func (a *agent) workerEnv(records worker.Records) *worker.Env {
 	env := &worker.Env{
 		Context: a.ctx, Scheduler: a.scheduler, Node: func() plan.NodeState { return *a.facts.planning.Load() },
-		Runtime: cri.Paced(a.ctx, a.runtime, int(a.machine.Capacity.Cpu().Value())),
+		Runtime: a.runtime,
 		Events:  a.api.events, Ledger: a.ledger, Records: records, Objects: a.api.objects,
-		Volumes: notingUserIDs{a.volumes, a.cfg.Layout}, Hardware: a.hardware, Cgroups: liftingQuota{a.cgroups, a.hardware}, Images: a.images,
+		Volumes: a.volumes, Hardware: a.hardware, Cgroups: liftingQuota{a.cgroups, a.hardware}, Images: a.images,
 		Prober: probe.New(a.runtime, a.api.events), Logs: a.logs, API: a.api.pods,
 		Launcher: launch.New(launch.Options{
 			Config: a.cfg, Objects: a.api.objects, Volumes: a.volumes, Recorder: a.api.events,
@@ -55,23 +57,24 @@ func (a *agent) workerEnv(records worker.Records) *worker.Env {
 		}),
 	}
 	env.Launcher = readyingDevices{env.Launcher, a.hardware}
+	env.Launcher = notingUserIDs{env.Launcher, a.cfg.Layout}
 	env.Launcher = joiningGroups{env.Launcher, a.volumes}
 	return env
 }
 
 // notingUserIDs leaves a pod's user ID range in its folder, where an upstream kubelet that takes over looks for it.
 type notingUserIDs struct {
-	worker.Volumes
+	worker.Launcher
 	paths paths.Layout
 }
 
-func (n notingUserIDs) Acquire(ctx context.Context, pod *v1.Pod, ids *podspec.IDRange) error {
-	if ids != nil {
-		if err := userns.Write(n.paths, pod.UID, *ids); err != nil {
-			return err
+func (n notingUserIDs) Sandbox(ctx context.Context, pod crispec.Pod, attempt int32) (*runtimeapi.RunPodSandboxRequest, error) {
+	if pod.UserIDs != nil {
+		if err := userns.Write(n.paths, pod.UID, *pod.UserIDs); err != nil {
+			return nil, err
 		}
 	}
-	return n.Volumes.Acquire(ctx, pod, ids)
+	return n.Launcher.Sandbox(ctx, pod, attempt)
 }
 
 // startFleet tells the fleet all that is on the node, so that no source's answer can find it ignorant.

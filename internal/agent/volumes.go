@@ -20,14 +20,14 @@ func (a *agent) openVolumes() error {
 	a.background(a.drivers.Run)
 	claims, err := persistent.New(a.ctx, persistent.Options{
 		Layout: a.cfg.Layout, NodeName: a.cfg.NodeName, Client: a.client, Node: a.node, Drivers: a.drivers,
-		Objects: a.api.objects, Recorder: a.api.events, Changed: a.pods.SourcesChanged,
+		Objects: a.api.objects, Recorder: a.api.events, Changed: a.pods.Wake,
 	})
 	if err != nil {
 		return err
 	}
 	a.volumes = volume.New(volume.Options{
 		Layout: a.cfg.Layout, NodeName: a.cfg.NodeName, Client: a.client, Objects: a.api.objects, Recorder: a.api.events,
-		Persistent: claims, Allocatable: a.machine.Allocatable, Changed: a.pods.SourcesChanged,
+		Persistent: claims, Allocatable: a.machine.Allocatable, Changed: a.pods.DependencyChanged,
 	})
 	a.atExit(a.volumes.Close)
 	return nil

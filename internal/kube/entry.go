@@ -122,9 +122,11 @@ func (o *Objects) update(ctx context.Context, ref reference, e *entry, objects [
 	differs := !slices.EqualFunc(e.objects, objects, func(a, b Object) bool {
 		return a.GetUID() == b.GetUID() && a.GetResourceVersion() == b.GetResourceVersion()
 	})
-	if e.missed || e.known && differs && (ref.resource == configMaps || ref.resource == secrets) {
+	// Services change often, and only a container that starts reads them.
+	if news := e.known && differs && ref.resource != services; news || e.missed {
 		for h := range e.holders {
-			notify = append(notify, h.changed)
+			changed := h.changed
+			notify = append(notify, func() { changed(ref.dependency()) })
 		}
 	}
 	if o.keep != nil && (differs || !e.known) {

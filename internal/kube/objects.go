@@ -12,6 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+
+	"cleat/internal/pod/podspec"
 )
 
 // patience is how long a reader waits for a first answer before it gets an error to show.
@@ -34,7 +36,7 @@ type Objects struct {
 
 type holder struct {
 	references map[reference]bool
-	changed    func()
+	changed    func(podspec.Dependency)
 	tokens     map[tokenKey]token
 }
 
@@ -46,7 +48,7 @@ func NewObjects(client *Client) *Objects {
 // Hold starts to watch what the pod names, and returns at once. Call it again when the spec changes.
 // It calls changed, which must not block, when one of the pod's ConfigMaps or Secrets changes, and when an answer
 // comes that a reader had given up on.
-func (o *Objects) Hold(pod *v1.Pod, changed func()) {
+func (o *Objects) Hold(pod *v1.Pod, changed func(podspec.Dependency)) {
 	if o.client == nil {
 		return
 	}
@@ -203,9 +205,9 @@ func (o *Objects) await(ctx context.Context, ref reference) (objects []Object, h
 	switch {
 	case e.failure != nil:
 		// Not wrapped: a 404 for the request must not pass for the absence of an optional object.
-		return nil, true, fmt.Errorf("cannot read %s: %s", ref, e.failure.Error())
+		return nil, true, ref.unreadable(e.failure.Error())
 	case ctx.Err() != nil:
-		return nil, true, fmt.Errorf("cannot read %s: %w", ref, ctx.Err())
+		return nil, true, ref.unreadable(ctx.Err().Error())
 	}
-	return nil, true, fmt.Errorf("cannot read %s: the API server has not answered yet", ref)
+	return nil, true, ref.unreadable("the API server has not answered yet")
 }

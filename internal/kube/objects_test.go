@@ -18,6 +18,7 @@ import (
 
 	"cleat/internal/kube"
 	"cleat/internal/kube/kubetest"
+	"cleat/internal/pod/podspec"
 )
 
 var errForbidden = apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no relationship found"))
@@ -37,7 +38,7 @@ func settings(value string) *v1.ConfigMap {
 // hold returns the count of change notices.
 func hold(t *testing.T, objects *kube.Objects, pod *v1.Pod) *atomic.Int32 {
 	var changes atomic.Int32
-	objects.Hold(pod, func() { changes.Add(1) })
+	objects.Hold(pod, func(podspec.Dependency) { changes.Add(1) })
 	t.Cleanup(func() { objects.Release(pod.UID) })
 	return &changes
 }

@@ -21,6 +21,22 @@ type reference struct{ resource, namespace, name string }
 
 func (r reference) String() string { return r.resource + "/" + r.namespace + "/" + r.name }
 
+func (r reference) dependency() podspec.Dependency {
+	switch r.resource {
+	case configMaps:
+		return podspec.Dependency{Kind: podspec.OnConfigMap, Name: r.name}
+	case secrets:
+		return podspec.Dependency{Kind: podspec.OnSecret, Name: r.name}
+	case runtimeClasses:
+		return podspec.Dependency{Kind: podspec.OnRuntimeClass, Name: r.name}
+	}
+	return podspec.Dependency{Kind: podspec.OnServices}
+}
+
+func (r reference) unreadable(why string) error {
+	return podspec.Awaiting(r.dependency(), podspec.ObjectUnreadable, "cannot read %s: %s", r, why)
+}
+
 func parseReference(text string) (r reference) {
 	r.resource, text, _ = strings.Cut(text, "/")
 	r.namespace, r.name, _ = strings.Cut(text, "/")

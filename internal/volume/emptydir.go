@@ -29,7 +29,23 @@ func (m *Manager) setUpEmptyDir(pod *v1.Pod, volume *v1.Volume) (ready, error) {
 	if !state.OnDisk {
 		state.Measure = meter(state.Path)
 	}
+	state.verify = folderCheck(state.Info)
 	return state, m.makeFolder(pod, state.Path, volume.Name, volume.EmptyDir)
+}
+
+// folderCheck finds a folder that was removed, or whose own file system was unmounted.
+func folderCheck(info Info) func() error {
+	path, onDisk := info.Path, info.OnDisk
+	return func() error {
+		if onDisk {
+			_, err := os.Lstat(path)
+			return err
+		}
+		if mounted, err := safefs.IsMount(path); mounted || err != nil {
+			return err
+		}
+		return fmt.Errorf("nothing is mounted at %s", path)
+	}
 }
 
 func meter(path string) func(context.Context) (machine.Disk, error) {

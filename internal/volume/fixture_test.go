@@ -16,8 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/base/paths"
+	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	mt "cleat/internal/volume/mounttest"
+	"cleat/internal/volume/projection"
 )
 
 func TestMain(m *testing.M) {
@@ -46,7 +48,7 @@ func newNode(t testing.TB) *node {
 
 func (n *node) restart() {
 	n.Manager = New(Options{
-		Layout: n.layout, Objects: n, Recorder: n, Changed: func(types.UID) {},
+		Layout: n.layout, Objects: n, Recorder: n, Changed: func(types.UID, podspec.Dependency) {},
 		Allocatable: v1.ResourceList{v1.ResourceMemory: resource.MustParse("1Gi")},
 	})
 	n.t.Cleanup(n.Close)
@@ -80,12 +82,36 @@ func (n *node) Pod(_ *v1.Pod, _, _, reason, message string) {
 
 func (*node) Node(_, _, _ string) {}
 
+// setUp takes each volume as far as it goes, as the pod's plan would.
+func (n *node) setUp(pod *v1.Pod) (refreshAt time.Time, failures error) {
+	for volume := range podspec.UsedVolumes(pod) {
+		var at time.Time
+		var err error
+		if volume.Class.HasSource() {
+			_, err = n.Acquire(n.t.Context(), pod, volume.Volume)
+		}
+		if err == nil {
+			at, err = n.SetUp(n.t.Context(), pod, volume.Volume)
+		}
+		refreshAt, failures = projection.Earlier(refreshAt, at), errors.Join(failures, err)
+	}
+	return refreshAt, failures
+}
+
 func (n *node) start(pod *v1.Pod) time.Time {
 	n.t.Helper()
-	mt.Must(n.t, n.Acquire(n.t.Context(), pod, nil))
-	refreshAt, err := n.Mount(n.t.Context(), pod, nil)
+	refreshAt, err := n.setUp(pod)
 	mt.Must(n.t, err)
 	return refreshAt
+}
+
+func (n *node) unmount(uid types.UID) error {
+	volumes, err := n.OnDisk(uid)
+	for _, volume := range volumes {
+		err = errors.Join(err, n.TearDown(n.t.Context(), uid, volume))
+	}
+	n.Release(uid)
+	return err
 }
 
 // path is where the runtime would find the volume.
@@ -127,7 +153,7 @@ func hostPath(path string, pathType v1.HostPathType) v1.VolumeSource {
 
 func wantProblem(t *testing.T, err error, text string) {
 	t.Helper()
-	if problem, ok := errors.AsType[*podspec.Problem](err); !ok || problem.Reason != ReasonFailedMount || !strings.Contains(problem.Message, text) {
+	if problem, ok := errors.AsType[*podspec.Problem](err); !ok || problem.Reason != plan.ReasonFailedMount || !strings.Contains(problem.Message, text) {
 		t.Errorf("got %v, want a FailedMount problem with %q", err, text)
 	}
 }

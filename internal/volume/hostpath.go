@@ -15,7 +15,9 @@ import (
 
 func setUpHostPath(volume *v1.Volume) (ready, error) {
 	state := ready{folder: volume.Name, Info: Info{Name: volume.Name, Kind: KindHostPath, Path: volume.HostPath.Path}}
-	return state, checkHostPath(volume.HostPath)
+	source := volume.HostPath
+	state.verify = func() error { return checkHostPath(source) }
+	return state, state.verify()
 }
 
 func checkHostPath(source *v1.HostPathVolumeSource) error {

@@ -4,11 +4,8 @@ package volume
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -19,14 +16,12 @@ import (
 	"cleat/internal/base/paths"
 	"cleat/internal/host/machine"
 	"cleat/internal/kube"
+	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/persistent"
 	"cleat/internal/volume/pki"
 	"cleat/internal/volume/projection"
 )
-
-// ReasonFailedMount is the reason of a volume that cannot be set up.
-const ReasonFailedMount = "FailedMount"
 
 // The kinds of volume, as their folders are named.
 const (
@@ -49,8 +44,8 @@ type Options struct {
 	Persistent *persistent.Manager
 	// Allocatable bounds memory-backed volumes, and stands in for missing limits in the downward API.
 	Allocatable v1.ResourceList
-	// Changed asks for the pod's Acquire, if that failed, or else its Mount, to be called again. It must not block.
-	Changed func(types.UID)
+	// Changed says that something has changed which the pod's volumes are made from. It must not block.
+	Changed func(types.UID, podspec.Dependency)
 }
 
 // Info describes a volume that is set up.
@@ -66,7 +61,7 @@ type Info struct {
 	Measure func(context.Context) (machine.Disk, error)
 }
 
-// Manager owns the volumes of all pods. For one pod, Mount must not overlap itself, nor Unmount any other call.
+// Manager owns the volumes of all pods. Calls for one volume of one pod must not overlap.
 type Manager struct {
 	options      Options
 	sources      projection.Sources
@@ -85,15 +80,19 @@ type ready struct {
 	relabel  bool
 	block    bool
 	group    *int64 // a supplemental group for the pod's containers
-	failures int    // refreshes that failed in a row
+	// verify says why it is no longer whole, if so. It must not hang.
+	verify func() error
+	// files are those of a projected volume, or nil while they are not known or are being replaced.
+	files *[]string
 }
 
 // New makes a Manager. It touches nothing until a pod needs it.
 func New(options Options) *Manager {
+	issued := func(uid types.UID) { options.Changed(uid, podspec.Dependency{Kind: podspec.OnCredentials}) }
 	m := &Manager{
 		options:      options,
-		bundles:      pki.NewBundles(options.Client, options.Changed),
-		certificates: pki.NewCertificates(options.Client, options.NodeName, options.Recorder, options.Changed),
+		bundles:      pki.NewBundles(options.Client, issued),
+		certificates: pki.NewCertificates(options.Client, options.NodeName, options.Recorder, issued),
 		pods:         map[types.UID]map[string]ready{},
 	}
 	m.sources = projection.Sources{
@@ -102,48 +101,33 @@ func New(options Options) *Manager {
 	return m
 }
 
-// Acquire does what must precede the sandbox. A pod's user namespace changes nothing here or in Mount:
-// files keep the IDs that the pod sees, and the runtime maps them on its mounts.
-func (m *Manager) Acquire(ctx context.Context, pod *v1.Pod, _ *podspec.IDRange) error {
-	_, err := forEachUsed(pod, func(volume *v1.Volume) (time.Time, error) {
-		switch {
-		case projection.Of(volume) != nil:
-			return time.Time{}, m.checkProjected(ctx, pod, volume)
-		case volume.EmptyDir != nil:
-			return time.Time{}, nil
-		}
-		return m.setUp(ctx, pod, volume, persistent.Patience)
-	})
-	return err
-}
-
-// Mount sets up what is not yet, and brings files up to date. It returns when to call it again, if ever.
-// It fails only for a volume that containers cannot use. One that merely cannot be refreshed keeps its files,
-// and gets an event and an earlier refreshAt.
-func (m *Manager) Mount(ctx context.Context, pod *v1.Pod, _ *podspec.IDRange) (refreshAt time.Time, err error) {
-	if m.options.Persistent != nil {
-		m.options.Persistent.Nudge(pod)
+// Acquire gets what the volume is made from, and reports whether containers can use it as it is.
+func (m *Manager) Acquire(ctx context.Context, pod *v1.Pod, volume *v1.Volume) (usable bool, err error) {
+	switch {
+	case podspec.ClassOf(volume) == podspec.ProjectedVolume:
+		usable, err = m.acquireProjected(ctx, pod, volume)
+	case persistent.Handles(volume) && m.options.Persistent != nil:
+		usable, err = m.acquirePersistent(ctx, pod, volume)
+	default:
+		err = &podspec.Problem{Message: "cleat does not support this kind of volume", Final: true}
 	}
-	// Waiting for a driver here would keep the next refresh of the other volumes waiting too.
-	return forEachUsed(pod, func(volume *v1.Volume) (time.Time, error) { return m.setUp(ctx, pod, volume, 0) })
+	return usable, mountFailure(volume.Name, err)
 }
 
-func (m *Manager) setUp(ctx context.Context, pod *v1.Pod, volume *v1.Volume, patience time.Duration) (refreshAt time.Time, err error) {
+// SetUp makes the volume whole and up to date, and returns when to call it again, if ever. A pod's user namespace
+// changes nothing here: files keep the IDs that the pod sees, and the runtime maps them on its mounts.
+func (m *Manager) SetUp(ctx context.Context, pod *v1.Pod, volume *v1.Volume) (refreshAt time.Time, err error) {
 	began := time.Now()
 	state, known := m.lookup(pod.UID, volume.Name)
-	switch {
-	case projection.Of(volume) != nil:
-		state, refreshAt, err = m.setUpProjected(ctx, pod, volume, state.failures)
-	case known:
-		return time.Time{}, nil
-	case volume.EmptyDir != nil:
+	switch podspec.ClassOf(volume) {
+	case podspec.EmptyVolume:
 		state, err = m.setUpEmptyDir(pod, volume)
-	case volume.HostPath != nil:
+	case podspec.ProjectedVolume:
+		state, refreshAt, err = m.setUpProjected(ctx, pod, volume)
+	case podspec.HostVolume:
 		state, err = setUpHostPath(volume)
-	case persistent.Handles(volume) && m.options.Persistent != nil:
-		state, err = m.setUpPersistent(ctx, pod, volume, patience)
-	default:
-		return time.Time{}, &podspec.Problem{Reason: ReasonFailedMount, Message: "cleat does not support this kind of volume", Final: true}
+	case podspec.PersistentVolume:
+		state, refreshAt, err = m.setUpPersistent(ctx, pod, volume)
 	}
 	if !known && state.Kind != "" {
 		observe(state.Kind, "volume_mount", began, err)
@@ -151,50 +135,16 @@ func (m *Manager) setUp(ctx context.Context, pod *v1.Pod, volume *v1.Volume, pat
 	if err == nil {
 		m.remember(pod.UID, state)
 	}
-	return refreshAt, err
+	return refreshAt, mountFailure(volume.Name, err)
 }
 
-// forEachUsed runs do for all volumes at once, so that a slow one holds up no other, and merges the results.
-// It leaves out image volumes, which are the runtime's, and volumes that no container uses.
-func forEachUsed(pod *v1.Pod, do func(*v1.Volume) (time.Time, error)) (refreshAt time.Time, err error) {
-	used := map[string]bool{}
-	for c := range podspec.Containers(pod) {
-		for _, mount := range c.VolumeMounts {
-			used[mount.Name] = true
-		}
-		for _, device := range c.VolumeDevices {
-			used[device.Name] = true
-		}
+func mountFailure(volume string, err error) error {
+	if err == nil {
+		return nil
 	}
-	times, failures := make([]time.Time, len(pod.Spec.Volumes)), make([]error, len(pod.Spec.Volumes))
-	var group sync.WaitGroup
-	for i := range pod.Spec.Volumes {
-		if volume := &pod.Spec.Volumes[i]; used[volume.Name] && volume.Image == nil {
-			group.Go(func() { times[i], failures[i] = do(volume) })
-		}
-	}
-	group.Wait()
-
-	var messages []string
-	reason, final := ReasonFailedMount, false
-	for i, failure := range failures {
-		refreshAt = projection.Earlier(refreshAt, times[i])
-		if failure != nil {
-			messages = append(messages, failureMessage(pod.Spec.Volumes[i].Name, failure))
-			if problem, ok := errors.AsType[*podspec.Problem](failure); ok && problem.Final {
-				reason, final = problem.Reason, true
-			}
-		}
-	}
-	if messages == nil {
-		return refreshAt, nil
-	}
-	return refreshAt, &podspec.Problem{Reason: reason, Message: strings.Join(messages, "; "), Final: final}
-}
-
-// failureMessage begins as upstream's does, because runbooks and alerts match on it.
-func failureMessage(volume string, err error) string {
-	return fmt.Sprintf("MountVolume.SetUp failed for volume %q : %v", volume, err)
+	problem := podspec.ProblemOf(err, plan.ReasonFailedMount)
+	problem.Message = plan.MountFailure(volume, problem.Message)
+	return problem
 }
 
 func observe(kind, operation string, began time.Time, err error) {
@@ -252,7 +202,15 @@ func (m *Manager) remember(uid types.UID, state ready) {
 	m.pods[uid][state.Name] = state
 }
 
-func (m *Manager) forget(uid types.UID) {
+// forget stops a volume from being measured.
+func (m *Manager) forget(uid types.UID, folder string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.pods[uid], func(_ string, state ready) bool { return state.folder == folder })
+}
+
+// Release forgets a pod that has no mounts left.
+func (m *Manager) Release(uid types.UID) {
 	m.bundles.Release(uid)
 	m.certificates.Release(uid)
 	m.mu.Lock()

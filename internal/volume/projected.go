@@ -3,6 +3,7 @@ package volume
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -10,8 +11,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"cleat/internal/base/retry"
-	"cleat/internal/base/sched"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/atomicdir"
 	"cleat/internal/volume/projection"
@@ -19,9 +18,8 @@ import (
 )
 
 const (
-	// refreshPatience bounds how long one volume's refresh can keep the next refresh of the others waiting.
-	refreshPatience       = 10 * time.Second
-	firstRetry, lastRetry = 2 * time.Second, 2 * time.Minute
+	// refreshPatience bounds how long a refresh can keep a container's start waiting.
+	refreshPatience = 10 * time.Second
 	// wrapped begins the marker of a folder that holds API objects.
 	wrapped = "wrapped_"
 )
@@ -36,58 +34,71 @@ func (m *Manager) describeProjected(pod *v1.Pod, volume *v1.Volume) ready {
 	case volume.DownwardAPI != nil:
 		kind = KindDownwardAPI
 	}
-	return ready{folder: volume.Name, readOnly: true, relabel: true, Info: Info{
+	state := ready{folder: volume.Name, readOnly: true, relabel: true, Info: Info{
 		Name: volume.Name, Kind: kind, Path: m.options.Layout.Volume(pod.UID, kind, volume.Name), OnDisk: kind == KindConfigMap,
 	}}
-}
-
-// checkProjected lets a pod that has its files go on, even if their objects have since gone or are out of reach.
-func (m *Manager) checkProjected(ctx context.Context, pod *v1.Pod, volume *v1.Volume) error {
-	if atomicdir.Filled(m.describeProjected(pod, volume).Path) {
-		return nil
+	if state.verify = folderCheck(state.Info); !state.OnDisk {
+		state.Measure = meter(state.Path)
 	}
-	return m.sources.Check(ctx, pod, volume)
+	return state
 }
 
-func (m *Manager) setUpProjected(ctx context.Context, pod *v1.Pod, volume *v1.Volume, failures int) (ready, time.Time, error) {
-	state := m.describeProjected(pod, volume)
+// acquireProjected lets a pod that has its files go on, even if their objects have since gone or are out of reach.
+func (m *Manager) acquireProjected(ctx context.Context, pod *v1.Pod, volume *v1.Volume) (usable bool, err error) {
+	if state := m.describeProjected(pod, volume); atomicdir.Filled(state.Path) && state.verify() == nil {
+		m.remember(pod.UID, state)
+		return true, nil
+	}
+	return false, m.sources.Check(ctx, pod, volume)
+}
+
+// setUpProjected leaves a volume the files that it has if it fails.
+func (m *Manager) setUpProjected(ctx context.Context, pod *v1.Pod, volume *v1.Volume) (state ready, refreshAt time.Time, err error) {
+	state = m.describeProjected(pod, volume)
 	medium := &v1.EmptyDirVolumeSource{}
 	if !state.OnDisk {
-		medium.Medium, state.Measure = v1.StorageMediumMemory, meter(state.Path)
+		medium.Medium = v1.StorageMediumMemory
 	}
 	if err := m.makeFolder(pod, state.Path, wrapped+volume.Name, medium); err != nil {
 		return state, time.Time{}, err
 	}
-	if !atomicdir.Filled(state.Path) {
-		refreshAt, err := m.fill(ctx, pod, volume, state.Path)
-		return state, refreshAt, err
+	if atomicdir.Filled(state.Path) {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, refreshPatience)
+		defer cancel()
 	}
-
-	limited, cancel := context.WithTimeout(ctx, refreshPatience)
-	defer cancel()
-	refreshAt, err := m.fill(limited, pod, volume, state.Path)
-	if err == nil || ctx.Err() != nil {
-		return state, refreshAt, err
+	files, refreshAt, err := m.sources.Files(ctx, pod, volume)
+	if err != nil {
+		return state, time.Time{}, err
 	}
-	m.options.Recorder.Pod(pod, "", v1.EventTypeWarning, ReasonFailedMount, failureMessage(volume.Name, err)+"; it keeps the files that it has")
-	state.failures = failures + 1
-	return state, time.Now().Add(sched.Jitter(retry.Delay(state.failures, firstRetry, lastRetry))), nil
+	if _, known := m.lookup(pod.UID, volume.Name); known {
+		m.remember(pod.UID, state) // without its files, which a start must not judge halfway
+	}
+	if err := makeNestedMountPoints(pod, volume, state.Path); err != nil {
+		return state, time.Time{}, err
+	}
+	state.files = new(slices.Collect(maps.Keys(files)))
+	return state, refreshAt, atomicdir.Write(ctx, state.Path, files, projection.FSGroup(pod))
 }
 
-func (m *Manager) fill(ctx context.Context, pod *v1.Pod, volume *v1.Volume, dir string) (time.Time, error) {
+// missingFile looks for what was written to a projected volume.
+func (state *ready) missingFile() error {
+	if state.files == nil {
+		return nil
+	}
+	return atomicdir.Has(state.Path, *state.files)
+}
+
+func makeNestedMountPoints(pod *v1.Pod, volume *v1.Volume, dir string) error {
 	// The volume is read-only in containers, so the runtime cannot make these itself.
 	for _, path := range nestedMountPoints(pod, volume.Name) {
 		point, err := safefs.OpenOrMake(dir, path, 0o755)
 		if err != nil {
-			return time.Time{}, fmt.Errorf("making the mount point of a nested volume: %w", err)
+			return fmt.Errorf("making the mount point of a nested volume: %w", err)
 		}
 		point.Close()
 	}
-	files, refreshAt, err := m.sources.Files(ctx, pod, volume)
-	if err != nil {
-		return time.Time{}, err
-	}
-	return refreshAt, atomicdir.Write(ctx, dir, files, projection.FSGroup(pod))
+	return nil
 }
 
 // nestedMountPoints lists, relative to the volume, where containers mount something directly inside it.

@@ -2,6 +2,7 @@ package volume
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/pod/podspec"
 	"cleat/internal/runtime/crispec"
 	"cleat/internal/volume/safefs"
 )
@@ -74,11 +76,24 @@ func (m *Manager) ReadFile(pod *v1.Pod, volumeName, path string, limit int64) ([
 	return safefs.ReadFile(state.Path, path, limit)
 }
 
+// usable finds a volume for a container's start, and makes sure that it is whole at this moment.
 func (m *Manager) usable(pod *v1.Pod, name string) (ready, error) {
-	state, ok := m.lookup(pod.UID, name)
-	if !ok {
-		m.options.Changed(pod.UID) // an ephemeral container may be the first to use it
-		return state, fmt.Errorf("volume %q is not mounted", name)
+	state, known := m.lookup(pod.UID, name)
+	var err error
+	if !known {
+		err = errors.New("it is not set up")
+	} else if state.verify != nil {
+		err = state.verify()
+	}
+	if err == nil {
+		err = state.missingFile()
+		if now, _ := m.lookup(pod.UID, name); now.files != state.files {
+			err = nil // a refresh is making it whole
+		}
+	}
+	if err != nil {
+		awaited := podspec.Dependency{Kind: podspec.OnVolume, Name: name}
+		return state, podspec.Awaiting(awaited, podspec.VolumeVanished, "volume %q has to be set up again: %v", name, err)
 	}
 	return state, nil
 }

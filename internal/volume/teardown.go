@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/pod/plan"
 	"cleat/internal/volume/persistent"
 	"cleat/internal/volume/safefs"
 )
@@ -28,40 +30,59 @@ func (l leftover) disposable() bool {
 	return false
 }
 
-// Unmount removes every volume and subPath mount that the disk shows for the pod, going on past failures.
-func (m *Manager) Unmount(ctx context.Context, uid types.UID) error {
+// kindSubPaths stands for the subPaths of a volume that has no folder of its own, such as a hostPath.
+const kindSubPaths = "subpaths"
+
+// OnDisk lists the volumes that the pod's folder shows.
+func (m *Manager) OnDisk(uid types.UID) (volumes []plan.DiskVolume, err error) {
 	if err := checkUID(uid); err != nil {
-		return err
+		return nil, err
 	}
-	m.forget(uid)
-	// While a subPath is mounted its volume is in use, so nothing else may go.
-	if err := m.releaseSubPaths(uid); err != nil {
-		return err
+	found, err := m.leftovers(uid)
+	for _, volume := range found {
+		volumes = append(volumes, plan.DiskVolume{Kind: volume.kind, Name: volume.name, Persistent: !volume.disposable()})
 	}
-	// Secrets leave the node even while a driver hangs.
-	err := m.tearDownEach(ctx, uid, true)
-	if m.options.Persistent != nil {
-		if releaseErr := m.options.Persistent.Release(ctx, uid, persistent.Patience); releaseErr != nil {
-			return errors.Join(err, releaseErr)
+	names, subPathsErr := safefs.List(m.subPaths(uid))
+	for _, name := range names {
+		if !slices.ContainsFunc(found, func(volume leftover) bool { return volume.name == name }) {
+			volumes = append(volumes, plan.DiskVolume{Kind: kindSubPaths, Name: name})
 		}
 	}
-	return errors.Join(err, m.tearDownEach(ctx, uid, false))
+	return volumes, errors.Join(err, subPathsErr)
 }
 
-func (m *Manager) tearDownEach(ctx context.Context, uid types.UID, disposable bool) error {
-	volumes, err := m.leftovers(uid)
-	failures := []error{err}
-	for _, volume := range volumes {
-		if volume.disposable() != disposable {
-			continue
-		}
-		began := time.Now()
-		err := m.tearDown(ctx, uid, volume)
-		if observe(volume.kind, "volume_unmount", began, err); err != nil {
-			failures = append(failures, fmt.Errorf("unmounting volume %q: %w", volume.name, err))
+// TearDown unmounts one volume that OnDisk has listed, and deletes it unless it is persistent.
+func (m *Manager) TearDown(ctx context.Context, uid types.UID, volume plan.DiskVolume) error {
+	began := time.Now()
+	m.forget(uid, volume.Name)
+	// While a subPath is mounted its volume is in use.
+	err := releaseSubPaths(filepath.Join(m.subPaths(uid), volume.Name), subPathLevels)
+	if err == nil && volume.Persistent && m.options.Persistent != nil {
+		err = m.options.Persistent.Release(ctx, uid, persistent.Patience)
+	}
+	if err == nil {
+		err = m.tearDownFolders(ctx, uid, volume)
+	}
+	if volume.Kind != kindSubPaths {
+		observe(volume.Kind, "volume_unmount", began, err)
+	}
+	if err != nil {
+		return fmt.Errorf("unmounting volume %q: %w", volume.Name, err)
+	}
+	return nil
+}
+
+func (m *Manager) tearDownFolders(ctx context.Context, uid types.UID, volume plan.DiskVolume) error {
+	if !volume.Persistent && volume.Kind != kindSubPaths {
+		return m.tearDown(ctx, uid, leftover{volume.Kind, volume.Name, m.options.Layout.Volume(uid, volume.Kind, volume.Name)})
+	}
+	found, err := m.leftovers(uid)
+	for _, left := range found {
+		if left.kind == volume.Kind && left.name == volume.Name {
+			err = errors.Join(err, m.tearDown(ctx, uid, left))
 		}
 	}
-	return errors.Join(failures...)
+	return err
 }
 
 func (m *Manager) tearDown(ctx context.Context, uid types.UID, volume leftover) error {
@@ -86,25 +107,20 @@ func (m *Manager) tearDown(ctx context.Context, uid types.UID, volume leftover) 
 	return safefs.RemoveAll(ctx, volume.path)
 }
 
-func (m *Manager) releaseSubPaths(uid types.UID) error {
-	const levels = 3 // volume, container, index
-	var release func(path string, level int) error
-	release = func(path string, level int) error {
-		if level < levels {
-			names, err := safefs.List(path)
-			for _, name := range names {
-				err = errors.Join(err, release(filepath.Join(path, name), level+1))
-			}
-			if err != nil {
-				return err
-			}
+// subPathLevels is how far below a volume's folder in volume-subpaths the mounts are: container, index.
+const subPathLevels = 2
+
+func releaseSubPaths(path string, levels int) error {
+	if levels > 0 {
+		names, err := safefs.List(path)
+		for _, name := range names {
+			err = errors.Join(err, releaseSubPaths(filepath.Join(path, name), levels-1))
 		}
-		return safefs.Release(path)
+		if err != nil {
+			return err
+		}
 	}
-	if !exists(m.subPaths(uid)) {
-		return nil
-	}
-	return release(m.subPaths(uid), 0)
+	return safefs.Release(path)
 }
 
 func (m *Manager) leftovers(uid types.UID) (found []leftover, err error) {
@@ -138,7 +154,6 @@ func (m *Manager) RemovePodDir(uid types.UID) error {
 			return fmt.Errorf("volume %q is not yet unmounted from %s", volume.name, volume.path)
 		}
 	}
-	m.forget(uid)
 	return safefs.RemoveAll(context.Background(), m.options.Layout.Pod(uid))
 }
 

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/pod/podspec"
 	mt "cleat/internal/volume/mounttest"
 	"cleat/internal/volume/safefs"
 )
@@ -60,12 +61,12 @@ func TestEveryKindFromStartToRemoval(t *testing.T) {
 	if n.RemovePodDir(pod.UID) == nil {
 		t.Error("the folder went with its mounts in it")
 	}
-	mt.Must(t, n.Unmount(t.Context(), pod.UID))
+	mt.Must(t, n.unmount(pod.UID))
 	mt.Must(t, n.RemovePodDir(pod.UID))
 	if left, _ := os.ReadDir(n.layout.Pods()); len(left) > 0 {
 		t.Errorf("left: %v", left)
 	}
-	mt.Must(t, errors.Join(n.Unmount(t.Context(), pod.UID), n.RemovePodDir(pod.UID)))
+	mt.Must(t, errors.Join(n.unmount(pod.UID), n.RemovePodDir(pod.UID)))
 }
 
 func TestAcquireSaysWhatIsWrong(t *testing.T) {
@@ -81,7 +82,8 @@ func TestAcquireSaysWhatIsWrong(t *testing.T) {
 		"must not contain '..'":                           hostPath("/tmp/../etc", ""),
 		"does not support":                                {GitRepo: &v1.GitRepoVolumeSource{}},
 	} {
-		wantProblem(t, n.Acquire(t.Context(), podWith(sources{"v": source}), nil), want)
+		_, err := n.setUp(podWith(sources{"v": source}))
+		wantProblem(t, err, want)
 	}
 }
 
@@ -95,7 +97,7 @@ func TestHostPathsAreMadeAndNeverRemoved(t *testing.T) {
 	pod.Spec.SecurityContext = &v1.PodSecurityContext{FSGroup: new(int64(7))}
 	n.start(pod)
 	mt.Write(t, n.path(pod, "dir", "sub")+"/data", "precious")
-	mt.Must(t, errors.Join(n.Unmount(t.Context(), pod.UID), n.RemovePodDir(pod.UID)))
+	mt.Must(t, errors.Join(n.unmount(pod.UID), n.RemovePodDir(pod.UID)))
 	mt.Holds(t, dir+"/sub/data", "precious")
 	mt.Owned(t, dir, 0o755, 0, 0)
 	mt.Holds(t, file, "")
@@ -123,24 +125,79 @@ func TestRefreshAndAdoption(t *testing.T) {
 	delete(n.data, "a")
 	n.data["b"], n.data["c"] = map[string]string{"key": "2"}, map[string]string{"key": "2"}
 	n.restart()
-	if n.start(pod).IsZero() {
-		t.Error("the failed refresh is never tried again")
-	}
+	_, err := n.setUp(pod)
+	wantProblem(t, err, `secret "a" not found`)
 	mt.Holds(t, n.path(pod, "a", "key"), "1")
 	mt.Holds(t, b+"/key", "2")
 	mt.Holds(t, n.path(pod, "c", "")+"/key", "2")
-	if len(n.events) != 1 || !strings.Contains(n.events[0], `secret "a" not found`) {
-		t.Errorf("events: %q", n.events)
-	}
 
 	mt.Must(t, safefs.UnmountTree(n.layout.Pods())) // as a reboot does
 	n.restart()
-	wantProblem(t, n.Acquire(t.Context(), pod, nil), `secret "a" not found`)
+	_, err = n.Acquire(t.Context(), pod, podspec.Volume(pod, "a"))
+	wantProblem(t, err, `secret "a" not found`)
 	n.data["a"] = map[string]string{"key": "3"}
 	n.start(pod)
 	mt.Holds(t, n.path(pod, "a", "key"), "3")
 	if mounted, _ := safefs.IsMount(b); !mounted {
 		t.Error("a secret was written to the disk")
+	}
+}
+
+func TestAStartFindsItsVolumeWholeOrWaitsForIt(t *testing.T) {
+	remove := func(below string) func(string) error {
+		return func(path string) error { return os.RemoveAll(filepath.Join(path, below)) }
+	}
+	for name, test := range map[string]struct {
+		source v1.VolumeSource
+		damage func(path string) error
+	}{
+		"a ConfigMap's folder is removed": {configMap("object"), remove("")},
+		"a key's link is removed":         {configMap("object"), remove("key")},
+		"a key's file is removed":         {secret("object"), remove("..data/key")},
+		"a Secret is unmounted":           {secret("object"), safefs.Unmount},
+		"an emptyDir is removed":          {emptyDir(""), remove("")},
+		"a tmpfs is unmounted":            {emptyDir(v1.StorageMediumMemory), safefs.Unmount},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t)
+			n.data["object"] = map[string]string{"key": "value"}
+			pod := podWith(sources{"v": test.source})
+			n.start(pod)
+			mt.Must(t, test.damage(n.path(pod, "v", "")))
+			n.wantVanished(pod, "v")
+			n.start(pod)
+			if path := n.path(pod, "v", ""); test.source.EmptyDir == nil {
+				mt.Holds(t, path+"/key", "value")
+			}
+		})
+	}
+}
+
+func (n *node) wantVanished(pod *v1.Pod, volume string) {
+	n.t.Helper()
+	_, err := n.Source(n.t.Context(), pod, "main", 0, &v1.VolumeMount{Name: volume}, "")
+	if err == nil || podspec.ProblemOf(err, "").Awaits != (podspec.Dependency{Kind: podspec.OnVolume, Name: volume}) {
+		n.t.Errorf("got %v, want a problem that awaits the volume", err)
+	}
+}
+
+func TestAHostPathsTypeHoldsAtEveryStart(t *testing.T) {
+	n := newNode(t)
+	file := n.layout.Root + "/file"
+	mt.Write(t, file, "")
+	pod := podWith(sources{"v": hostPath(file, v1.HostPathFile)})
+	n.start(pod)
+	mt.Must(t, os.Remove(file))
+	n.wantVanished(pod, "v")
+}
+
+func TestASubPathFollowsARefreshUntilTheStart(t *testing.T) {
+	n := newNode(t)
+	pod := podWith(sources{"v": configMap("object")})
+	for _, value := range []string{"old", "new"} {
+		n.data["object"] = map[string]string{"key": value}
+		n.start(pod)
+		mt.Holds(t, n.path(pod, "v", "key"), value)
 	}
 }
 
@@ -220,7 +277,7 @@ func TestHugePagesAreMounted(t *testing.T) {
 	if err := unix.Statfs(n.path(pod, "v", ""), &stat); err != nil || stat.Type != unix.HUGETLBFS_MAGIC || stat.Bsize != 2<<20 {
 		t.Errorf("got %+v, %v", stat, err)
 	}
-	mt.Must(t, errors.Join(n.Unmount(t.Context(), pod.UID), n.RemovePodDir(pod.UID)))
+	mt.Must(t, errors.Join(n.unmount(pod.UID), n.RemovePodDir(pod.UID)))
 }
 
 // BenchmarkTokenVolume is what nearly every pod costs, from Acquire to the removal of its folder.
@@ -235,7 +292,7 @@ func BenchmarkTokenVolume(b *testing.B) {
 	}}}})
 	for b.Loop() {
 		n.start(pod)
-		mt.Must(b, errors.Join(n.Unmount(b.Context(), pod.UID), n.RemovePodDir(pod.UID)))
+		mt.Must(b, errors.Join(n.unmount(pod.UID), n.RemovePodDir(pod.UID)))
 	}
 }
 
@@ -280,13 +337,13 @@ func TestTeardownDeletesNothingThatIsNotThePods(t *testing.T) {
 	unmounted := filepath.Join(n.layout.Volume(pod.UID, "iscsi", "unmounted"), "file")
 	mt.Write(t, unmounted, "written while nothing was mounted")
 
-	if n.Unmount(t.Context(), pod.UID) == nil || n.RemovePodDir(pod.UID) == nil {
+	if n.unmount(pod.UID) == nil || n.RemovePodDir(pod.UID) == nil {
 		t.Error("a persistent volume's files were no obstacle")
 	}
 	mt.Must(t, os.Remove(unmounted))
-	mt.Must(t, errors.Join(n.Unmount(t.Context(), pod.UID), n.RemovePodDir(pod.UID)))
+	mt.Must(t, errors.Join(n.unmount(pod.UID), n.RemovePodDir(pod.UID)))
 	for _, uid := range []types.UID{"", ".", "..", "../data"} {
-		if n.Unmount(t.Context(), uid) == nil || n.RemovePodDir(uid) == nil {
+		if n.unmount(uid) == nil || n.RemovePodDir(uid) == nil {
 			t.Errorf("%q passed for a UID", uid)
 		}
 	}

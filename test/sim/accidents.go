@@ -42,7 +42,8 @@ func (w *world) reboot(wipe bool) string {
 	}
 	w.runtime.PowerOff(wipe)
 	for _, held := range w.holdings {
-		held.mounted, held.cgroup = false, nil
+		held.cgroup = nil
+		clear(held.volumes)
 	}
 	downtime := w.last(powerOff, 20*time.Second)
 	w.After(downtime, func() {

@@ -67,7 +67,7 @@ func (w *world) startAgent() {
 	node := nodePorts{a}
 	env := &worker.Env{
 		Context: a.Context, Scheduler: a.Process, Node: w.planningFacts, Runtime: &runtimeLink{agent: a}, API: apiLink{a},
-		Events: node, Ledger: ledgerPort{a}, Records: node, Objects: objectsPort{a}, Volumes: node, Hardware: node,
+		Events: node, Ledger: ledgerPort{a}, Records: node, Objects: objectsPort{a}, Volumes: volumesPort{node}, Hardware: node,
 		Cgroups: node, Images: node, Launcher: node, Prober: node, Logs: logsPort{a},
 	}
 	a.fleet = fleet.New(env, a.index, a.ledger, fleet.Past{

@@ -55,7 +55,7 @@ func (w *world) whyPodDiffers(pod *v1.Pod, story *story) string {
 		return "the status is of an older spec"
 	case pod.DeletionTimestamp != nil && (!ended || pod.Finalizers == nil):
 		return "the deletion is not over"
-	case ended && (sandbox != nil || w.alive(uid) != nil || held.mounted || held.hardware || held.cgroup != nil):
+	case ended && (sandbox != nil || w.alive(uid) != nil || held.mounted() || held.hardware || held.cgroup != nil):
 		return "a finished pod still holds something"
 	case ended && podspec.IsMirror(pod) && !mayFinish(pod):
 		return "a static pod is kept down"

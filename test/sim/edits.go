@@ -115,7 +115,7 @@ func (w *world) touchPod() string {
 	return w.edit(func(pod *v1.Pod, _ *story) string {
 		pod.Labels = map[string]string{"touched": pod.ResourceVersion}
 		if w.agent != nil {
-			w.agent.index.SourcesChanged(pod.UID)
+			w.agent.index.DependencyChanged(pod.UID, podspec.Dependency{Kind: podspec.OnConfigMap, Name: "settings"})
 		}
 		return ""
 	})

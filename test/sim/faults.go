@@ -65,7 +65,7 @@ func Faults() []Fault {
 var StepKinds = []plan.Kind{
 	plan.Store, plan.AssignHardware, plan.AcquireVolumes, plan.SetCgroup, plan.MountVolumes, plan.RunSandbox, plan.PullImage,
 	plan.CreateContainer, plan.StartContainer, plan.PostStart, plan.ProbeStartup, plan.ProbeReadiness, plan.ProbeLiveness,
-	plan.ResizeContainer, plan.PreStop, plan.StopContainer, plan.StopSandbox, plan.ReleaseHardware, plan.UnmountVolumes,
+	plan.ResizeContainer, plan.PreStop, plan.StopContainer, plan.StopSandbox, plan.ReleaseHardware, plan.ListVolumes, plan.UnmountVolumes,
 	plan.RemoveCgroup, plan.RemoveContainer, plan.RemoveSandbox, plan.RemoveFiles,
 }
 

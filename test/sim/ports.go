@@ -3,6 +3,8 @@ package sim
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -16,9 +18,10 @@ import (
 
 // holdings is what a pod has on the node, outside the runtime.
 type holdings struct {
-	folder, mounted, hardware bool
-	cgroup                    *podspec.Envelope
-	logs                      map[logFile]bool
+	folder, hardware bool
+	volumes          map[string]bool // those that are mounted
+	cgroup           *podspec.Envelope
+	logs             map[logFile]bool
 }
 
 type logFile struct {
@@ -26,13 +29,15 @@ type logFile struct {
 	attempt   int32
 }
 
+func (h *holdings) mounted() bool { return len(h.volumes) > 0 }
+
 func (h *holdings) empty() bool {
-	return !h.folder && !h.mounted && !h.hardware && h.cgroup == nil && len(h.logs) == 0
+	return !h.folder && !h.mounted() && !h.hardware && h.cgroup == nil && len(h.logs) == 0
 }
 
 func (w *world) holdingsOf(uid types.UID) *holdings {
 	if w.holdings[uid] == nil {
-		w.holdings[uid] = &holdings{logs: map[logFile]bool{}}
+		w.holdings[uid] = &holdings{volumes: map[string]bool{}, logs: map[logFile]bool{}}
 	}
 	return w.holdings[uid]
 }
@@ -84,22 +89,40 @@ func (n nodePorts) Delete(key string) error {
 	return n.set(context.Background(), "", types.UID(key), func(*holdings) { delete(n.w.records, key) })
 }
 
-func (n nodePorts) Acquire(ctx context.Context, pod *v1.Pod, _ *podspec.IDRange) error {
-	return n.set(ctx, plan.AcquireVolumes, pod.UID, func(held *holdings) { held.folder = true })
+func (n nodePorts) Acquire(ctx context.Context, pod *v1.Pod, volume *v1.Volume) (usable bool, err error) {
+	err = n.set(ctx, plan.AcquireVolumes, pod.UID, func(held *holdings) { usable = held.volumes[volume.Name] })
+	return usable, err
 }
 
-func (n nodePorts) Mount(ctx context.Context, pod *v1.Pod, _ *podspec.IDRange) (time.Time, error) {
-	err := n.set(ctx, plan.MountVolumes, pod.UID, func(held *holdings) { held.folder, held.mounted = true, true })
+func (n nodePorts) Staging(types.UID) map[string]plan.VolumeState { return nil }
+
+func (n nodePorts) SetUp(ctx context.Context, pod *v1.Pod, volume *v1.Volume) (time.Time, error) {
+	err := n.set(ctx, plan.MountVolumes, pod.UID, func(held *holdings) { held.folder, held.volumes[volume.Name] = true, true })
 	return n.Now().Add(48 * time.Minute), err
 }
 
-func (n nodePorts) Unmount(ctx context.Context, uid types.UID) error {
-	return n.undo(ctx, plan.UnmountVolumes, uid, func(held *holdings) { held.mounted = false })
+func (n nodePorts) OnDisk(uid types.UID) (found []plan.DiskVolume, err error) {
+	err = n.send(context.Background(), call{step: plan.ListVolumes, uid: uid}, func() error {
+		for _, name := range slices.Sorted(maps.Keys(n.w.holdingsOf(uid).volumes)) {
+			found = append(found, plan.DiskVolume{Kind: "projected", Name: name})
+		}
+		return nil
+	})
+	return found, err
 }
+
+func (n nodePorts) TearDown(ctx context.Context, uid types.UID, volume plan.DiskVolume) error {
+	return n.undo(ctx, plan.UnmountVolumes, uid, func(held *holdings) { delete(held.volumes, volume.Name) })
+}
+
+// volumesPort has the one method whose name another port has too.
+type volumesPort struct{ nodePorts }
+
+func (volumesPort) Release(types.UID) {}
 
 func (n nodePorts) RemovePodDir(uid types.UID) error {
 	return n.change(context.Background(), plan.RemoveFiles, uid, func(held *holdings) error {
-		if held.mounted {
+		if held.mounted() {
 			return errors.New("a volume is still mounted")
 		}
 		held.folder = false
@@ -136,6 +159,11 @@ func (n nodePorts) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, _ *
 	return crispec.Images{Ref: c.Image}, n.set(ctx, plan.PullImage, pod.UID, func(*holdings) {})
 }
 
+func (n nodePorts) Present(context.Context, *v1.Pod, *v1.Container, *runtimeapi.RunPodSandboxRequest) bool {
+	n.w.Steps[plan.FindImage]++
+	return false
+}
+
 var requestFacts = crispec.NodeSettings{ClusterDNS: []string{"10.96.0.10"}}
 
 // Sandbox makes the pod's log folder, as the real launcher does.
@@ -149,8 +177,10 @@ func (n nodePorts) Sandbox(_ context.Context, pod crispec.Pod, attempt int32) (*
 }
 
 func (n nodePorts) Container(_ context.Context, pod crispec.Pod, instance crispec.Instance) (*runtimeapi.ContainerConfig, error) {
-	return crispec.Container(&requestFacts, pod, instance, crispec.ContainerFacts{})
+	return crispec.Container(&requestFacts, pod, instance, crispec.ContainerFacts{Volumes: make([]crispec.VolumeSource, len(instance.Container.VolumeMounts))})
 }
+
+func (n nodePorts) Mounts(context.Context, crispec.Pod, *v1.Container) error { return nil }
 
 func (n nodePorts) Resources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxContainerResources {
 	return crispec.Resources(&requestFacts, pod, c, crispec.Hardware{})
@@ -217,8 +247,8 @@ func (logsPort) TerminationMessage(*runtimeapi.ContainerStatus, int) string { re
 
 type objectsPort struct{ *agent }
 
-func (o objectsPort) Hold(pod *v1.Pod, _ func()) { o.held[pod.UID] = true }
-func (o objectsPort) Release(uid types.UID)      { delete(o.held, uid) }
+func (o objectsPort) Hold(pod *v1.Pod, _ func(podspec.Dependency)) { o.held[pod.UID] = true }
+func (o objectsPort) Release(uid types.UID)                        { delete(o.held, uid) }
 
 // ledgerPort passes calls on to the real ledger.
 type ledgerPort struct{ *agent }
@@ -226,6 +256,10 @@ type ledgerPort struct{ *agent }
 func (l ledgerPort) Grant(uid types.UID) plan.Grant {
 	l.w.bug("step", uid)
 	return l.ledger.Grant(uid)
+}
+
+func (l ledgerPort) SandboxTurn(uid types.UID, needed bool) bool {
+	return l.ledger.SandboxTurn(uid, needed)
 }
 
 func (l ledgerPort) End(uid types.UID) { l.ledger.End(uid) }

@@ -86,7 +86,7 @@ func (w *world) started(c *containerd.Container) {
 	if story.ended {
 		w.broke(TerminalIsFinal, "%v starts after the pod has ended", c)
 	}
-	if !held.mounted || held.cgroup == nil || !held.hardware && story.pod.Annotations[hardwareAnnotation] != "" {
+	if len(held.volumes) < len(story.pod.Spec.Volumes) || held.cgroup == nil || !held.hardware && story.pod.Annotations[hardwareAnnotation] != "" {
 		w.broke(SetUpComesFirst, "%v starts with %+v", c, *held)
 	}
 	w.checkSize(c)
@@ -191,7 +191,7 @@ func (w *world) deleting(pod *v1.Pod, uid types.UID) {
 		return
 	}
 	w.mustHaveStopped(TeardownComesLast, uid, "its deletion")
-	if held := w.holdingsOf(uid); pod.DeletionTimestamp == nil || held.mounted || held.hardware {
+	if held := w.holdingsOf(uid); pod.DeletionTimestamp == nil || held.mounted() || held.hardware {
 		w.broke(TeardownComesLast, "%s is deleted with %+v", uid, *held)
 	}
 }

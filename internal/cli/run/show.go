@@ -138,12 +138,12 @@ func (s *show) update(ctx context.Context, view *podview.Pod) (ended bool) {
 	s.followInstances(ctx, view)
 	for _, wait := range view.Waits {
 		if wait.Cause == plan.WaitRetry || wait.Cause == plan.WaitBackOff {
-			s.say(subject(wait.Container), string(wait.Cause), "waiting: "+wait.Why)
+			s.say(subject(wait.Container), string(wait.Cause), "waiting: "+wait.Message())
 		}
 	}
 	for _, entry := range view.Doing {
 		if entry.Kind == plan.StopContainer {
-			s.say(subject(entry.Container), "stop", "stopping: "+entry.Why)
+			s.say(subject(entry.Container), "stop", "stopping: "+entry.Why.String())
 		}
 	}
 	switch {

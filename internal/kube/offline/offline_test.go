@@ -20,6 +20,7 @@ import (
 	"cleat/internal/base/paths"
 	"cleat/internal/kube"
 	"cleat/internal/kube/kubetest"
+	"cleat/internal/pod/podspec"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -91,7 +92,7 @@ func (r *rig) run(uid types.UID) (pod *v1.Pod, token string) {
 		Spec:       v1.PodSpec{ServiceAccountName: "default", ImagePullSecrets: []v1.LocalObjectReference{{Name: secretName}, {Name: "absent"}}},
 	}
 	r.PodChanged(pod)
-	r.objects.Hold(pod, func() {})
+	r.objects.Hold(pod, func(podspec.Dependency) {})
 	synctest.Wait()
 	token, _, err := r.objects.Token(r.t.Context(), pod, "", new(int64(600)))
 	r.must("the pod gets a token", err == nil)
@@ -153,7 +154,7 @@ func TestAServerThatAnswersIsPreferred(t *testing.T) {
 		r.restart()
 		r.must("the server answers", r.secret() == "second")
 		r.SetPods([]*v1.Pod{pod})
-		r.objects.Hold(pod, func() {})
+		r.objects.Hold(pod, func(podspec.Dependency) {})
 		r.must("nothing old is used", r.secret() == "second" && r.Recall() == nil)
 	})
 }

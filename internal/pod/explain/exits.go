@@ -150,13 +150,13 @@ func (s *subject) whyStopped(container string, ended *v1.ContainerStateTerminate
 	if stop == nil || stop.Began.Before(ended.StartedAt.Time) || stop.Began.After(ended.FinishedAt.Add(time.Second)) {
 		return "", ""
 	}
-	return strings.TrimSuffix(stop.Why, ", will be restarted"), s.failureBehind(*stop)
+	return strings.TrimSuffix(stop.Why.String(), ", will be restarted"), s.failureBehind(*stop)
 }
 
 // failureBehind is the output of the probe or hook for which a container is stopped, if that is why.
 func (s *subject) failureBehind(stop podview.Entry) string {
 	for check, kind := range map[string]plan.Kind{"liveness probe": plan.ProbeLiveness, "startup probe": plan.ProbeStartup, "postStart hook": plan.PostStart} {
-		if entry := latest(s.History, kind, stop.Container); entry != nil && strings.Contains(stop.Why, check) {
+		if entry := latest(s.History, kind, stop.Container); entry != nil && strings.Contains(stop.Why.String(), check) {
 			return s.output(kind, stop.Container, entry.Failure)
 		}
 	}

@@ -47,7 +47,7 @@ func waiting(wait plan.Wait) func(*podview.Pod) {
 }
 
 func failing(kind plan.Kind, why string) func(*podview.Pod) {
-	return waiting(plan.Wait{Cause: plan.WaitRetry, Step: kind, Container: "main", Why: why, Since: ago(60), Until: ago(-8)})
+	return waiting(plan.Wait{Cause: plan.WaitRetry, Step: kind, Container: "main", Problem: podspec.Problem{Message: why}, Since: ago(60), Until: ago(-8)})
 }
 
 func doing(entry podview.Entry) func(*podview.Pod) {
@@ -98,7 +98,7 @@ func TestTheFirstTwoLinesNameTheCause(t *testing.T) {
 		{ready(restarted(4, v1.ContainerStateTerminated{Reason: "OOMKilled"})), false, "keeps running out of memory (restarts: 4)"},
 		{
 			ready(restarted(2, v1.ContainerStateTerminated{}), did(podview.Entry{Kind: plan.PostStart, Container: "main", Failure: "exited with 1"},
-				podview.Entry{Kind: plan.StopContainer, Container: "main", Began: ago(11), Why: "Container main failed its postStart hook, will be restarted"})),
+				podview.Entry{Kind: plan.StopContainer, Container: "main", Began: ago(11), Why: plan.Why{Motive: plan.PostStartFailed, Stops: "main", Again: true}})),
 			false, "keeps failing its postStart hook (restarts: 2).\ncleat stopped it after 20.0s. Container main failed its postStart hook: exited with 1.",
 		},
 		{
@@ -107,7 +107,7 @@ func TestTheFirstTwoLinesNameTheCause(t *testing.T) {
 		},
 		{ready(unready), false, "has not passed its readiness probe yet"},
 		{ready(unready, did(podview.Entry{Kind: plan.ProbeReadiness, Container: "main", Failure: "busy"})), false, "fails its readiness probe.\nThe probe (exec check) says: busy."},
-		{ready(unready, waiting(plan.Wait{Cause: plan.WaitRuntime, Why: "the container runtime does not answer"})), false, "runtime does not answer"},
+		{ready(unready, waiting(plan.Wait{Cause: plan.WaitRuntime, Problem: podspec.Problem{Message: "the container runtime does not answer"}})), false, "runtime does not answer"},
 		{ready(failing(plan.PullImage, `pull "denied/unauthorized:401": not found`)), false, "no such image or tag"},
 		{ready(failing(plan.PullImage, "pull access denied, repository not found")), false, "denies access"},
 		{ready(failing(plan.MountVolumes, `configmaps "a" not found`)), false, "a ConfigMap or Secret is not available"},
@@ -117,7 +117,7 @@ func TestTheFirstTwoLinesNameTheCause(t *testing.T) {
 		{ready(judged(admit.Fit(admit.Claim{}, &admit.Usage{}, nil).Verdict())), false, "too little room for pods.\nThe node had 0 pods, and its maxPods is 0."},
 		{ready(judged(&podspec.Verdict{Reason: podspec.ReasonEvicted, Message: "Usage of EmptyDir"})), false, "its own storage limit.\nUsage of EmptyDir."},
 		{
-			ready(judged(tooLarge), deleted, waiting(plan.Wait{Cause: plan.WaitFinalizer, Why: "finalizers [a] keep it"})),
+			ready(judged(tooLarge), deleted, waiting(plan.Wait{Cause: plan.WaitFinalizer, Problem: podspec.Problem{Message: "finalizers [a] keep it"}})),
 			false, "(Terminating): a finalizer holds up its deletion.\nFinalizers [a] keep it.",
 		},
 		{ready(deleted, failing(plan.UnmountVolumes, "device or resource busy")), false, "cannot unmount its volumes: something still uses them"},
@@ -156,7 +156,7 @@ func loud(text string) *podview.Pod {
 		failing(plan.PostStart, "the hook's command exited with 1: "+text),
 		did(podview.Entry{Kind: plan.ProbeLiveness, Container: "main", Failure: text, Ended: now},
 			podview.Entry{Kind: plan.PreStop, Container: "main", Failure: "the hook's command exited with 1: " + text}),
-		doing(podview.Entry{Kind: plan.StopContainer, Container: "main", Why: "failed liveness probe", Began: now}),
+		doing(podview.Entry{Kind: plan.StopContainer, Container: "main", Why: plan.Why{Motive: plan.LivenessProbeFailed, Stops: "main"}, Began: now}),
 	)
 }
 

@@ -43,8 +43,8 @@ func (s *subject) aboutState() Finding {
 
 // whyEnded is the planner's reason, which every step of a teardown carries.
 func (s *subject) whyEnded() string {
-	if entry := cmp.Or(latest(s.History, plan.RemoveFiles, ""), latest(s.History, plan.UnmountVolumes, "")); entry != nil {
-		return entry.Why
+	if entry := cmp.Or(latest(s.History, plan.RemoveFiles, ""), latest(s.History, plan.ListVolumes, "")); entry != nil {
+		return entry.Why.String()
 	}
 	return ""
 }
@@ -85,7 +85,7 @@ func (s *subject) verdictAt() time.Time {
 		return at.Time
 	}
 	for _, entry := range slices.Concat(s.History, s.Doing) {
-		if strings.HasSuffix(entry.Why, s.Verdict.Message) {
+		if entry.Why.Motive == plan.HasVerdict {
 			return entry.Began
 		}
 	}

@@ -94,12 +94,12 @@ var (
 func (s *subject) aboutFailure(wait plan.Wait, c *v1.Container) Finding {
 	finding := Finding{
 		rank: rankBlocked, Summary: "cleat cannot " + stepPhrase(stepVerbs[wait.Step].do, wait.Step, c.Name),
-		Cause: s.output(wait.Step, c.Name, wait.Why), Next: "cleat tries again",
+		Cause: s.output(wait.Step, c.Name, wait.Message()), Next: "cleat tries again",
 	}
 	if entry := latest(s.History, wait.Step, c.Name); entry != nil && entry.Repeats > 0 {
 		finding.Next = fmt.Sprintf("after %d failures, cleat tries again", entry.Repeats+1)
 	}
-	message := strings.ToLower(wait.Why)
+	message := strings.ToLower(wait.Message())
 	for _, symptom := range symptoms {
 		if (symptom.kinds == nil || slices.Contains(symptom.kinds, wait.Step)) &&
 			slices.ContainsFunc(symptom.phrases, func(phrase string) bool { return strings.Contains(message, phrase) }) {
@@ -122,7 +122,7 @@ func (s *subject) aboutSteps() (found []Finding) {
 
 func (s *subject) aboutStep(step podview.Entry) Finding {
 	took := age(s.Now.Sub(step.Began))
-	finding := Finding{rank: rankBusy, Cause: step.Why, Since: step.Began, NextAt: step.KillAt}
+	finding := Finding{rank: rankBusy, Cause: step.Why.String(), Since: step.Began, NextAt: step.KillAt}
 	if failure := s.failureBehind(step); failure != "" {
 		finding.Cause += ". It said: " + failure
 	}

@@ -35,7 +35,7 @@ func (s *subject) timeline() []Step {
 		}
 		steps = append(steps, Step{
 			Kind: entry.Kind, Container: entry.Container, Began: entry.Began, Ended: entry.Ended,
-			Why: entry.Why, Failure: s.output(entry.Kind, entry.Container, entry.Failure), Repeats: entry.Repeats,
+			Why: entry.Why.String(), Failure: s.output(entry.Kind, entry.Container, entry.Failure), Repeats: entry.Repeats,
 		})
 	}
 	// Waiting for an init container is no step of cleat's, but is often why a start is slow.

@@ -16,7 +16,7 @@ const cniAdvice = "Check that the network add-on runs on this node, and its conf
 func (s *subject) aboutWaits() (found []Finding) {
 	for _, wait := range s.Waits {
 		finding := s.aboutWait(wait)
-		finding.Cause = cmp.Or(finding.Cause, wait.Why)
+		finding.Cause = cmp.Or(finding.Cause, wait.Message())
 		if finding.Since = wait.Since; wait.Since.IsZero() && wait.Cause == plan.WaitAdmission {
 			finding.Since = s.SeenAt
 		}
@@ -78,7 +78,7 @@ func (s *subject) aboutWait(wait plan.Wait) Finding {
 			Advice: "Check the controller that sets that condition, often a load balancer's.",
 		}
 	case plan.WaitResize:
-		if wait.Reason == v1.PodReasonInfeasible {
+		if wait.Problem.Reason == v1.PodReasonInfeasible {
 			return Finding{rank: rankGate, Summary: "it cannot be resized on this node", Advice: "Take the resize back, or ask for less."}
 		}
 		return Finding{

@@ -41,10 +41,10 @@ func (x *Index) Wake(uid types.UID) {
 	}
 }
 
-// SourcesChanged has a pod's worker refresh its volumes, and retry at once what has failed.
-func (x *Index) SourcesChanged(uid types.UID) {
+// DependencyChanged tells a pod's worker that something has changed which the pod is made from, or waits for.
+func (x *Index) DependencyChanged(uid types.UID, dependency podspec.Dependency) {
 	if w := x.worker(uid); w != nil {
-		w.SourcesChanged()
+		w.DependencyChanged(dependency)
 	}
 }
 

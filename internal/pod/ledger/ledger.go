@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/pod/admit"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
@@ -25,6 +26,7 @@ type Options struct {
 	// The scheduler may have seen a label that our watch has not.
 	Refresh func(done func())
 	UserIDs UserIDPool
+	CPUs    int // the machine's
 }
 
 // Ledger is safe for concurrent use.
@@ -39,6 +41,7 @@ type Ledger struct {
 	waiting []*entry             // for admission or a resize, in order of arrival
 	names   map[string]int       // how many booked static pods have each name
 	userIDs map[uint32]bool      // the first IDs of the ranges in use
+	queue   []types.UID          // for making a sandbox; the first few have their turn
 	after   []func()             // what to do once the lock is released
 }
 
@@ -70,6 +73,7 @@ func (l *Ledger) step(change func()) {
 func (l *Ledger) locked(change func()) (after []func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	defer sched.Unrecoverable()
 	change()
 	l.settle()
 	after, l.after = l.after, nil

@@ -23,7 +23,7 @@ func (p *planner) conditions(status *v1.PodStatus) []v1.PodCondition {
 	)
 	if p.mayRestartAll() {
 		restarting := condition(v1.AllContainersRestarting, false, "", "")
-		if p.Stage == Alive && slices.ContainsFunc(p.containers, func(c container) bool { return c.live() && c.retired(c.last) }) {
+		if p.Stage == Alive && p.anyContainer(func(c *container) bool { return c.live() && c.wasRetired() }) {
 			restarting = condition(v1.AllContainersRestarting, true, "RestartAllContainersStarted", "")
 		}
 		conditions = append(conditions, restarting)
@@ -67,8 +67,11 @@ func holds(status *v1.PodStatus, kind v1.PodConditionType) bool {
 }
 
 func (p *planner) readyToStart() bool {
-	return p.sandbox != nil && (p.done(MountVolumes) || holds(&p.seen.Memory.Status, v1.PodReadyToStartContainers) ||
-		slices.ContainsFunc(p.containers, func(c container) bool { return c.current }))
+	if p.sandbox == nil {
+		return false
+	}
+	mounted := !slices.ContainsFunc(p.volumes, func(v volume) bool { return v.ofPod && v.Phase != VolumeReady })
+	return mounted || holds(&p.seen.Memory.Status, v1.PodReadyToStartContainers) || p.anyContainer((*container).isCurrent)
 }
 
 // initializedCondition stays true once it has been: running init containers again does not undo it.
@@ -80,8 +83,8 @@ func (p *planner) initializedCondition(status *v1.PodStatus) v1.PodCondition {
 		return condition(v1.PodInitialized, true, "", "")
 	}
 	var incomplete []string
-	for i := range p.containers {
-		if c := &p.containers[i]; c.isInit() && !p.passed(c) {
+	for c := range p.each() {
+		if c.isInit() && !p.hasPassed(c) {
 			incomplete = append(incomplete, c.Name)
 		}
 	}
@@ -98,8 +101,8 @@ func (p *planner) containersReady(status *v1.PodStatus) v1.PodCondition {
 	default:
 	}
 	var unready []string
-	for i := range p.containers {
-		if c := &p.containers[i]; (c.role == podspec.Main || c.role == podspec.Sidecar) && !p.ready(c) {
+	for c := range p.each() {
+		if c.isLongRunning() && !p.ready(c) {
 			unready = append(unready, c.Name)
 		}
 	}
@@ -126,7 +129,7 @@ func (p *planner) readyCondition(containersReady v1.PodCondition) v1.PodConditio
 		return condition(v1.PodReady, true, "", "")
 	}
 	ready := condition(v1.PodReady, false, "ReadinessGatesNotReady", strings.Join(unmet, ", "))
-	wait := Wait{Cause: WaitGate, Reason: ready.Reason, Why: ready.Message}
+	wait := Wait{Cause: WaitGate, Problem: podspec.Problem{Reason: ready.Reason, Message: ready.Message}}
 	if before := findCondition(&p.seen.Memory.Status, v1.PodReady); before != nil {
 		wait.Since = before.LastTransitionTime.Time
 	}
@@ -141,7 +144,7 @@ func (p *planner) resizeConditions() (conditions []v1.PodCondition) {
 	previous := &p.seen.Memory.Status
 	if grant := p.seen.Grant; grant.ResizeReason != "" {
 		conditions = append(conditions, condition(v1.PodResizePending, true, grant.ResizeReason, grant.ResizeMessage))
-		wait := Wait{Cause: WaitResize, Reason: grant.ResizeReason, Why: grant.ResizeMessage, Since: p.now}
+		wait := Wait{Cause: WaitResize, Problem: podspec.Problem{Reason: grant.ResizeReason, Message: grant.ResizeMessage}, Since: p.now}
 		if before := findCondition(previous, v1.PodResizePending); before != nil && before.Reason == grant.ResizeReason {
 			wait.Since = before.LastTransitionTime.Time
 		} else {
@@ -150,7 +153,7 @@ func (p *planner) resizeConditions() (conditions []v1.PodCondition) {
 		p.wait(wait)
 	}
 	switch was := holds(previous, v1.PodResizeInProgress); {
-	case p.resizing:
+	case p.sizing.inProgress:
 		progress := condition(v1.PodResizeInProgress, true, "", p.resizeFailure())
 		if progress.Message != "" {
 			progress.Reason = v1.PodReasonError

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"iter"
 	"slices"
 	"strings"
 
@@ -24,8 +25,10 @@ type container struct {
 	// current means that last belongs to this sandbox, and came after any restart of all containers.
 	current bool
 
-	// waiting is why it cannot start, if something is wrong.
-	waiting *v1.ContainerStateWaiting
+	// See deriveStates.
+	state     state
+	startable bool // created is still the right instance to start
+	passed    bool // an init container or sidecar lets the next container start
 }
 
 // What status shows for a container whose fate is not known.
@@ -54,13 +57,51 @@ func (p *planner) recallContainers() {
 			}
 		}
 		p.recallLost(&c)
-		if c.role == podspec.Init && c.last != nil && c.last.SandboxID == "" && c.last.Attempt+1 == c.marks.Started {
+		if c.role == podspec.Init && c.lastIs(c.marks.Started) && c.last.SandboxID == "" {
 			c.last.SandboxID = c.marks.StartedIn // recallLost made this instance, so no input changes
 		}
-		c.current = c.last != nil && !c.retired(c.last) && p.sandbox != nil &&
-			(c.last.SandboxID == p.sandbox.ID || c.last.SandboxID == "" && p.Pod.Spec.RestartPolicy == v1.RestartPolicyNever)
+		c.current = c.hasRun() && p.inSandbox(c.last)
 		p.containers = append(p.containers, c)
 	}
+}
+
+// inSandbox takes a lost instance of a Never pod to be of the current sandbox: such a pod never gets a second one.
+func (p *planner) inSandbox(instance *Instance) bool {
+	switch {
+	case p.sandbox == nil:
+		return false
+	case instance.SandboxID == "":
+		return p.Pod.Spec.RestartPolicy == v1.RestartPolicyNever
+	}
+	return instance.SandboxID == p.sandbox.ID
+}
+
+func (p *planner) each() iter.Seq[*container] {
+	return func(yield func(*container) bool) {
+		for i := range p.containers {
+			if !yield(&p.containers[i]) {
+				return
+			}
+		}
+	}
+}
+
+func (p *planner) anyContainer(fits func(*container) bool) bool {
+	for c := range p.each() {
+		if fits(c) {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *planner) container(name string) *container {
+	for c := range p.each() {
+		if c.Name == name {
+			return c
+		}
+	}
+	return nil
 }
 
 func findStatus(status *v1.PodStatus, name string) *v1.ContainerStatus {
@@ -141,11 +182,22 @@ func bareID(id string) string {
 }
 
 func (c *container) retired(instance *Instance) bool { return instance.Attempt < c.marks.Retired }
-func (c *container) replaced() bool                  { return c.marks.Replaced == c.last.Attempt+1 }
+func (c *container) replaced() bool                  { return c.lastIs(c.marks.Replaced) }
 func (c *container) live() bool                      { return c.last != nil && c.last.Live() }
 func (c *container) running() bool                   { return c.last != nil && c.last.State == Running }
 func (c *container) exited() bool                    { return c.last != nil && c.last.State == Exited }
 func (c *container) isInit() bool                    { return c.role == podspec.Init || c.role == podspec.Sidecar }
+
+func (c *container) isCurrent() bool { return c.current }
+func (c *container) succeeded() bool { return c.exited() && c.hasRun() && c.last.ExitCode == 0 }
+
+// lastIs reports whether one of the container's marks is about last.
+func (c *container) lastIs(mark int32) bool { return c.last != nil && mark == markOf(c.last) }
+
+// hasRun reports whether the container was started since the latest restart of them all. wasRetired is the
+// opposite for one that was started before.
+func (c *container) hasRun() bool     { return c.last != nil && !c.retired(c.last) }
+func (c *container) wasRetired() bool { return c.last != nil && c.retired(c.last) }
 
 // wasShown reports whether the previous status described last.
 func (c *container) wasShown() bool {
@@ -166,7 +218,4 @@ func (p *planner) nextAttempt(c *container) int32 {
 	return attempt
 }
 
-// hasRun reports whether any container was started since the latest restart of them all.
-func (p *planner) hasRun() bool {
-	return slices.ContainsFunc(p.containers, func(c container) bool { return c.last != nil && !c.retired(c.last) })
-}
+func (p *planner) hasRun() bool { return p.anyContainer((*container).hasRun) }

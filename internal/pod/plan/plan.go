@@ -28,7 +28,11 @@ type Plan struct {
 
 	// Brief means that a start or an end is going well, and that this status will soon be out of date.
 	Brief bool
-	Stage Stage
+	// NeedsTurn asks for a turn at making a sandbox, and keeps it. A hundred at once would only slow each other down.
+	NeedsTurn bool
+	// Unmounted means that the pod has no mounts left, so that what it shared with other pods may be unstaged.
+	Unmounted bool
+	Stage     Stage
 }
 
 // Stage is how far a pod is on its way off the node. The order matters.
@@ -55,33 +59,45 @@ type planner struct {
 	now  time.Time
 
 	containers []container // init containers and sidecars, then main, then ephemeral
+	volumes    []volume    // those that the node has to set up
 	sandbox    *Sandbox    // the one that containers can run in, if any
 	// initialized means that the current sandbox's main containers may start.
 	initialized bool
-	resizing    bool
+	sizing      sizing
 }
 
 // Next plans for one pod. Until the runtime has been read, it plans nothing and gives no status.
 func Next(pod *v1.Pod, seen *Observed, now time.Time) Plan {
 	p := &planner{Plan: Plan{Pod: pod, Memory: seen.Memory}, seen: seen, now: now}
 	if seen.RuntimeError != "" {
-		p.wait(Wait{Cause: WaitRuntime, Why: "the container runtime does not answer: " + seen.RuntimeError})
+		p.wait(Wait{Cause: WaitRuntime, Problem: podspec.Problem{Message: seen.RuntimeError}})
 	}
 	if !seen.RuntimeKnown {
 		return p.Plan
 	}
+
+	// What has happened, and what it means for the record.
 	p.acceptGrant()
 	p.findSandbox()
 	p.recallContainers()
+	p.deriveVolumes()
 	p.acceptVerdict()
+	whyEnd := p.whyEnding()
+	runs := whyEnd.IsZero() && p.Memory.Record.Allocation != nil
+	if runs {
+		p.noteOutcomes()
+		p.deriveSizing()
+	}
 
-	switch why := p.whyEnding(); {
-	case why != "":
-		p.end(why)
-	case p.Memory.Record.Allocation == nil:
-		p.wait(Wait{Cause: WaitAdmission, Why: seen.Grant.Waiting})
-	default:
+	// Where each container stands. The steps and the status both follow from that, and neither from the other.
+	p.deriveStates(runs)
+	switch {
+	case runs:
 		p.run()
+	case whyEnd.IsZero():
+		p.wait(Wait{Cause: WaitAdmission, Problem: podspec.Problem{Message: seen.Grant.Waiting}})
+	default:
+		p.end(whyEnd)
 	}
 	p.describe()
 	p.removeSpent()
@@ -89,25 +105,29 @@ func Next(pod *v1.Pod, seen *Observed, now time.Time) Plan {
 	return p.Plan
 }
 
-// whyEnding says why nothing in the pod will run again, or is empty.
-func (p *planner) whyEnding() string {
+// noteOutcomes records what exits, hooks and resizes have brought about.
+func (p *planner) noteOutcomes() {
+	p.retireIfAsked()
+	for c := range p.each() {
+		p.noteHook(c)
+		p.noteResources(c)
+	}
+}
+
+// whyEnding says why nothing in the pod will run again, or is zero.
+func (p *planner) whyEnding() Why {
 	switch record := &p.Memory.Record; {
 	case record.Verdict != nil:
-		return record.Verdict.Message
+		return Why{Motive: HasVerdict, Subject: record.Verdict.Message}
 	case p.Pod.DeletionTimestamp != nil:
-		return "the pod was deleted"
+		return because(Deleted)
 	case p.seen.Withdrawn && podspec.IsStatic(p.Pod):
-		return "the pod's manifest was changed or removed"
+		return because(ManifestWithdrawn)
 	case p.seen.Withdrawn:
-		return "the pod is no longer bound to this node"
+		return because(Unbound)
 	}
 	// News may show that the pod need not have ended, but its room is promised to others and its teardown has begun.
 	return cmp.Or(p.whyFinished(), p.Memory.EndWhy)
-}
-
-func (p *planner) wait(wait Wait) {
-	p.Waits = append(p.Waits, wait)
-	p.wakeAt(wait.Until)
 }
 
 func (p *planner) wakeAt(at time.Time) {

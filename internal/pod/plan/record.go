@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -40,6 +41,8 @@ type Marks struct {
 	Hooked int32 `json:"hooked,omitempty"`
 	// Replaced is set before stopping an instance in order to run it again. Its exit code then decides nothing.
 	Replaced int32 `json:"replaced,omitempty"`
+	// Asked is set with Replaced if a change to the spec is the cause. That restart is no crash.
+	Asked int32 `json:"asked,omitempty"`
 	// Retired covers every instance from before the latest restart of all containers.
 	Retired int32 `json:"retired,omitempty"`
 	// Resizing is set before an instance is resized. Until it is cleared, what the instance has is not known.
@@ -50,6 +53,8 @@ type Marks struct {
 	// ResizedAt is the record's revision when that resize began.
 	ResizedAt int `json:"resizedAt,omitempty"`
 }
+
+func markOf(instance *Instance) int32 { return instance.Attempt + 1 }
 
 // Durable is the record as it is stored. A static pod must come back after the shutdown that ended it.
 func (r Record) Durable() Record {
@@ -89,7 +94,7 @@ func (p *planner) acceptGrant() {
 	granted, held := p.seen.Grant.Allocation, p.Memory.Record.Allocation
 	if granted != nil && granted != held {
 		if p.underWay(CreateContainer, ResizeContainer) {
-			p.resizing = true
+			p.sizing.inProgress = true
 		} else {
 			p.decide().Allocation = granted
 		}
@@ -99,37 +104,42 @@ func (p *planner) acceptGrant() {
 
 // acceptVerdict records the first verdict that reaches a pod which has not finished by itself.
 func (p *planner) acceptVerdict() {
-	if p.Memory.Record.Verdict != nil || p.whyFinished() != "" {
+	if p.Memory.Record.Verdict != nil || !p.whyFinished().IsZero() {
 		return
 	}
-	verdict := p.seen.Grant.Verdict
-	if verdict == nil {
-		verdict = p.finalFailure()
-	}
-	if limit := p.Pod.Spec.ActiveDeadlineSeconds; verdict == nil && limit != nil && p.Memory.Record.Revision > 0 {
-		deadline := p.Memory.Record.StartedAt.Add(seconds(*limit))
-		p.wakeAt(deadline)
-		if !p.now.Before(deadline) && p.Pod.DeletionTimestamp == nil {
-			verdict = &podspec.Verdict{
-				Reason: podspec.ReasonDeadline, Message: "Pod was active on the node longer than the specified deadline",
-			}
-		}
-	}
-	if verdict != nil {
+	if verdict := cmp.Or(p.seen.Grant.Verdict, p.finalFailure(), p.missedDeadline()); verdict != nil {
 		p.decide().Verdict = verdict
 		p.tell(v1.EventTypeWarning, verdict.Reason, verdict.Message)
 	}
 }
 
+func (p *planner) missedDeadline() *podspec.Verdict {
+	limit, record := p.Pod.Spec.ActiveDeadlineSeconds, &p.Memory.Record
+	if limit == nil || record.Revision == 0 {
+		return nil
+	}
+	deadline := record.StartedAt.Add(seconds(*limit))
+	p.wakeAt(deadline)
+	if p.now.Before(deadline) || p.Pod.DeletionTimestamp != nil {
+		return nil
+	}
+	return &podspec.Verdict{Reason: podspec.ReasonDeadline, Message: "Pod was active on the node longer than the specified deadline"}
+}
+
 // finalFailure rejects a pod whose preparation can never succeed, unless something of it has run.
 // A static pod has nowhere else to go, so it keeps trying.
 func (p *planner) finalFailure() *podspec.Verdict {
-	if podspec.IsStatic(p.Pod) {
+	if podspec.IsStatic(p.Pod) || p.hasRun() {
 		return nil
 	}
-	for _, kind := range []Kind{AssignHardware, AcquireVolumes, MountVolumes, RunSandbox} {
-		if failed := p.progress(Key{Kind: kind}).Failed; failed != nil && failed.Final && !p.hasRun() {
+	for _, kind := range []Kind{AssignHardware, RunSandbox} {
+		if failed := p.progress(Key{Kind: kind}).Failed; failed != nil && failed.Final {
 			return podspec.Rejection{Reason: failed.Reason, Detail: failed.Message}.Verdict()
+		}
+	}
+	for i := range p.volumes {
+		if v := &p.volumes[i]; v.ofPod && v.Problem.Final {
+			return podspec.Rejection{Reason: v.Problem.Reason, Detail: v.Problem.Message}.Verdict()
 		}
 	}
 	return nil
@@ -141,24 +151,18 @@ const evictionPatience = 200 * time.Millisecond
 // storeFirst holds back the steps that act on a decision until it is on disk, or the disk has refused it.
 // Only a resize and the start of a run-once container insist.
 func (p *planner) storeFirst() {
-	record, store := &p.Memory.Record, p.progress(Key{Kind: Store})
+	step := p.storeStep()
 	if p.stored() || p.Stage >= Released && p.seen.Withdrawn {
 		return
 	}
-	p.want(Step{Key: Key{Kind: Store}, Revision: record.Revision, Why: "a decision must survive a crash"})
-	if store.Failed != nil && store.Failed.Revision == record.Revision {
+	p.want(step)
+	if p.failure(step) != nil || p.evictionIsOverdue() {
 		return
 	}
-	if store.Running != nil && record.Verdict != nil && record.Verdict.Reason == podspec.ReasonEvicted {
-		enough := store.Running.Began.Add(evictionPatience)
-		if !p.now.Before(enough) {
-			return
-		}
-		p.wakeAt(enough)
-	}
+	p.NeedsTurn = p.NeedsTurn && p.underWay(RunSandbox) // others need not wait for this pod's disk
 	p.Steps = slices.DeleteFunc(p.Steps, func(step Step) bool {
 		switch step.Kind {
-		case Store, AssignHardware, AcquireVolumes, SetCgroup, PullImage:
+		case Store, AssignHardware, AcquireVolumes, MountVolumes, SetCgroup, PullImage, FindImage:
 			return false // a crash undoes nothing here
 		default:
 			return !step.Kind.IsProbe() && p.progress(step.Key).Running == nil
@@ -166,7 +170,31 @@ func (p *planner) storeFirst() {
 	})
 }
 
+func (p *planner) evictionIsOverdue() bool {
+	storing := p.progress(Key{Kind: Store}).Running
+	if storing == nil || !p.evicted() {
+		return false
+	}
+	enough := storing.Began.Add(evictionPatience)
+	p.wakeAt(enough)
+	return !p.now.Before(enough)
+}
+
+func (p *planner) evicted() bool {
+	verdict := p.Memory.Record.Verdict
+	return verdict != nil && verdict.Reason == podspec.ReasonEvicted
+}
+
+func (p *planner) storeStep() Step {
+	return Step{Key: Key{Kind: Store}, Args: StoreArgs{p.Memory.Record.Revision}, Why: because(MustBeStored)}
+}
+
 func (p *planner) stored() bool {
-	done := p.progress(Key{Kind: Store}).Done
-	return p.Memory.Record.Revision == 0 || done != nil && done.Revision == p.Memory.Record.Revision
+	return p.Memory.Record.Revision == 0 || p.success(p.storeStep()) != nil
+}
+
+// Recall starts from a record that is on disk.
+func (o *Observed) Recall(record Record) {
+	stored := Step{Key: Key{Kind: Store}, Args: StoreArgs{record.Revision}}
+	o.Memory.Record, o.Steps = record, map[Key]*Progress{stored.Key: {Done: &Success{Attempt: Attempt{Step: stored}}}}
 }

@@ -8,77 +8,114 @@ import (
 	"cleat/internal/pod/podspec"
 )
 
-// resize brings the pod's cgroup and its running containers to the allocation. The cgroup grows before the
-// containers and shrinks after them, so that it is never tighter than they are.
-func (p *planner) resize() {
-	var outdated []*container
-	for i := range p.containers {
-		c := &p.containers[i]
-		if !c.running() || c.role == podspec.Ephemeral {
-			// A resize by restart is complete when the new instance runs.
-			p.resizing = p.resizing || c.exited() && c.replaced() && holds(&p.Memory.Status, v1.PodResizeInProgress)
-			continue
-		}
-		p.noteResources(c)
-		// A call whose answer was lost may have worked, so it is repeated even if the resize was taken back.
-		if !sameResources(p.actuated(c), podspec.Resources(p.Pod, c.Container)) || c.marks.Resizing == c.last.Attempt+1 {
-			outdated = append(outdated, c)
-		}
-	}
+// sizing is how the pod's cgroup and its running containers stand to the allocation.
+type sizing struct {
+	inProgress bool
+	outdated   []*container
+	// cgroup is the step that the pod's cgroup needs first, or nil.
+	cgroup *Step
+}
 
-	step := Step{Key: Key{Kind: SetCgroup}, Envelope: podspec.EnvelopeOf(p.Pod), Why: "the pod needs its own cgroup"}
-	cgroup := p.progress(step.Key)
-	if len(outdated) > 0 {
-		p.resizing = true
-		step.Envelope = step.Envelope.Around(podspec.EnvelopeOf(p.actuatedPod(outdated)))
-		if cgroup.Done != nil {
-			step.Envelope = step.Envelope.Around(cgroup.Done.Envelope)
-		} else if slices.ContainsFunc(outdated, func(c *container) bool { return c.marks.Resizing == c.last.Attempt+1 }) {
-			step.Envelope = step.Envelope.Around(podspec.Envelope{}) // an earlier agent may have left any size
+// deriveSizing has the cgroup grow before the containers and shrink after them, so that it is never tighter than they are.
+func (p *planner) deriveSizing() {
+	s := &p.sizing
+	for c := range p.each() {
+		switch {
+		case c.isResizable():
+			// A call whose answer was lost may have worked, so it is repeated even if the resize was taken back.
+			if c.sizeIsUnknown() || !sameResources(p.actuated(c), podspec.Resources(p.Pod, c.Container)) {
+				s.inProgress, s.outdated = true, append(s.outdated, c)
+			}
+		case c.exited() && c.replaced(): // a resize by restart is complete when the new instance runs
+			s.inProgress = s.inProgress || holds(&p.Memory.Status, v1.PodResizeInProgress)
 		}
 	}
-	if cgroup.Done == nil || cgroup.Done.Envelope != step.Envelope || cgroup.Failed != nil || cgroup.Running != nil {
-		if cgroup.Done != nil {
-			p.resizing, step.Why = true, "the pod was resized"
-		}
-		p.want(step)
+	step := Step{Key: Key{Kind: SetCgroup}, Args: CgroupArgs{p.envelope()}, Why: because(NeedsCgroup)}
+	cgroup := p.progress(step.Key)
+	if settled := cgroup.Failed == nil && cgroup.Running == nil; settled && p.success(step) != nil {
 		return
 	}
-	for _, c := range outdated {
-		if c.current && !p.resizeRestarts(c) {
-			if c.marks.Resizing != c.last.Attempt+1 {
-				c.marks.Resizing = c.last.Attempt + 1
-				p.mark(c)
-			}
-			if p.stored() {
-				p.want(Step{Key: c.key(ResizeContainer), Revision: p.Memory.Record.Revision, Why: "the container was resized"})
-			}
+	if cgroup.Done != nil {
+		s.inProgress, step.Why = true, because(PodResized)
+	}
+	s.cgroup = new(step)
+}
+
+func (c *container) isResizable() bool   { return c.running() && c.role != podspec.Ephemeral }
+func (c *container) sizeIsUnknown() bool { return c.lastIs(c.marks.Resizing) }
+
+// cgroupIsChanging holds back a new instance, which could otherwise meet the pod's old limit.
+func (p *planner) cgroupIsChanging() bool {
+	return p.sizing.cgroup != nil && p.failure(*p.sizing.cgroup) == nil
+}
+
+// envelope holds the containers as they are, and as they will be.
+func (p *planner) envelope() podspec.Envelope {
+	envelope, outdated := podspec.EnvelopeOf(p.Pod), p.sizing.outdated
+	if len(outdated) == 0 {
+		return envelope
+	}
+	envelope = envelope.Around(podspec.EnvelopeOf(p.actuatedPod(outdated)))
+	if set := p.progress(Key{Kind: SetCgroup}).Done; set != nil {
+		return envelope.Around(argsOf[CgroupArgs](set.Step).Envelope)
+	}
+	if slices.ContainsFunc(outdated, (*container).sizeIsUnknown) {
+		return envelope.Around(podspec.Envelope{}) // an earlier agent may have left any size
+	}
+	return envelope
+}
+
+// resize brings the pod's cgroup and its running containers to the allocation.
+func (p *planner) resize() {
+	if step := p.sizing.cgroup; step != nil {
+		p.want(*step)
+		return
+	}
+	for _, c := range p.sizing.outdated {
+		if !c.current || p.resizeRestarts(c) {
+			continue
+		}
+		if !c.sizeIsUnknown() {
+			c.marks.Resizing = markOf(c.last)
+			p.mark(c)
+		}
+		if p.stored() {
+			p.want(p.resizeStep(c))
 		}
 	}
 }
 
+func (p *planner) resizeStep(c *container) Step {
+	record := &p.Memory.Record
+	return Step{Key: c.key(ResizeContainer), Args: ResizeArgs{record.Allocation.Generation, record.Revision}, Why: because(ContainerResized)}
+}
+
 // noteResources records what last has, where that is not what it was created with.
 func (p *planner) noteResources(c *container) {
+	if !c.isResizable() {
+		return
+	}
 	var has v1.ResourceRequirements
+	noted := c.lastIs(c.marks.Resized)
 	switch done := p.progress(c.key(ResizeContainer)).Done; {
-	case done != nil && (c.marks.Resized != c.last.Attempt+1 || done.Revision > c.marks.ResizedAt):
+	case done != nil && (!noted || argsOf[ResizeArgs](done.Step).Revision > c.marks.ResizedAt):
 		// The allocation does not change while the step runs, so the step applied the previous plan's.
 		pod := p.seen.Memory.Record.Allocation.Apply(p.Pod)
 		spec, _ := podspec.Container(pod, c.Name)
-		has, c.marks.ResizedAt, c.marks.Resizing = podspec.Resources(pod, spec), done.Revision, 0
-	case c.last.Resources == nil && c.marks.Resized != c.last.Attempt+1:
+		has, c.marks.ResizedAt, c.marks.Resizing = podspec.Resources(pod, spec), argsOf[ResizeArgs](done.Step).Revision, 0
+	case c.last.Resources == nil && !noted:
 		has = podspec.Resources(p.Pod, c.Container) // another agent made it, and this allocation is from its status
 	default:
 		return
 	}
-	c.marks.Resized, c.marks.Resources = c.last.Attempt+1, &has
+	c.marks.Resized, c.marks.Resources = markOf(c.last), new(has)
 	p.mark(c)
 }
 
 // actuated is what the runtime enforces on last.
 func (p *planner) actuated(c *container) v1.ResourceRequirements {
 	switch {
-	case c.marks.Resized == c.last.Attempt+1 && c.marks.Resources != nil:
+	case c.lastIs(c.marks.Resized) && c.marks.Resources != nil:
 		return *c.marks.Resources
 	case c.last.Resources != nil:
 		return *c.last.Resources
@@ -90,8 +127,7 @@ func (p *planner) actuated(c *container) v1.ResourceRequirements {
 func (p *planner) actuatedPod(outdated []*container) *v1.Pod {
 	allocation := Allocate(p.Pod, nil)
 	allocation.Containers = map[string]v1.ResourceRequirements{}
-	for i := range p.containers {
-		c := &p.containers[i]
+	for c := range p.each() {
 		allocation.Containers[c.Name] = c.Resources
 		if slices.Contains(outdated, c) {
 			allocation.Containers[c.Name] = p.actuated(c)
@@ -111,9 +147,14 @@ func (p *planner) resizeRestarts(c *container) bool {
 
 // resizeFailure is why the resize is not getting on, or empty.
 func (p *planner) resizeFailure() string {
-	for _, wait := range p.Waits {
-		if wait.Step == SetCgroup || wait.Step == ResizeContainer {
-			return wait.Why
+	if step := p.sizing.cgroup; step != nil {
+		if failed := p.failure(*step); failed != nil {
+			return failed.Message
+		}
+	}
+	for _, c := range p.sizing.outdated {
+		if failed := p.failure(p.resizeStep(c)); failed != nil {
+			return failed.Message
 		}
 	}
 	return ""

@@ -2,19 +2,11 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"cleat/internal/pod/podspec"
-)
-
-const (
-	firstBackOff = 10 * time.Second
-	// steadyRun is how long an instance has to run for its container's back-off to start afresh.
-	steadyRun = 10 * time.Minute
 )
 
 // declaredPolicy is the container's own restart policy, or else the pod's.
@@ -49,26 +41,32 @@ func ruleFor(c *container, exitCode int32) v1.ContainerRestartRuleAction {
 }
 
 func restarts(c *container, policy v1.RestartPolicy, exitCode int32) bool {
-	return ruleFor(c, exitCode) != "" || policy == v1.RestartPolicyAlways ||
-		policy == v1.RestartPolicyOnFailure && exitCode != 0
+	switch {
+	case ruleFor(c, exitCode) != "":
+		return true
+	case policy == v1.RestartPolicyOnFailure:
+		return exitCode != 0
+	}
+	return policy == v1.RestartPolicyAlways
 }
 
 // finished reports whether the container has exited, and is not to be restarted for that.
 func (p *planner) finished(c *container) bool {
-	return c.exited() && !c.retired(c.last) && !c.replaced() && !restarts(c, p.policy(c), c.last.ExitCode)
+	exitCounts := c.exited() && c.hasRun() && !c.replaced()
+	return exitCounts && !restarts(c, p.policy(c), c.last.ExitCode)
 }
 
-// whyFinished says why the pod has run its course, or is empty.
-func (p *planner) whyFinished() string {
+// whyFinished says why the pod has run its course, or is zero.
+func (p *planner) whyFinished() Why {
 	if p.finalPhase() != "" {
-		return "the pod has finished"
+		return because(HasFinished)
 	}
 	mainsFinished := true
-	for i := range p.containers {
-		switch c := &p.containers[i]; c.role {
+	for c := range p.each() {
+		switch c.role {
 		case podspec.Init:
 			if p.finished(c) && c.last.ExitCode != 0 {
-				return fmt.Sprintf("init container %s failed, and its restart policy is Never", c.Name)
+				return Why{Motive: InitFailed, Subject: c.Name}
 			}
 		case podspec.Main:
 			mainsFinished = mainsFinished && p.finished(c)
@@ -77,11 +75,11 @@ func (p *planner) whyFinished() string {
 	}
 	switch {
 	case mainsFinished:
-		return "all of the pod's containers have finished"
+		return because(AllFinished)
 	case p.sandbox == nil && p.Pod.Spec.RestartPolicy == v1.RestartPolicyNever && p.hasRun():
-		return "the pod's sandbox was lost, and its restart policy is Never"
+		return because(OnlySandboxLost)
 	}
-	return ""
+	return Why{}
 }
 
 // finalPhase is the terminal phase that the pod already has in anyone's eyes, if any.
@@ -95,51 +93,45 @@ func (p *planner) finalPhase() v1.PodPhase {
 	return p.Memory.Record.Outcome
 }
 
-// backOff is how long after its exit the container may run again, and the streak of the next instance.
-// The first restart is immediate, and so is one with another image.
-func (p *planner) backOff(c *container) (time.Duration, int32) {
-	last := c.last
-	switch {
-	case last == nil:
-		return 0, 0
-	case last.Streak == 0, last.Hash != podspec.ContainerHash(c.Container),
-		!last.StartedAt.IsZero() && last.FinishedAt.Sub(last.StartedAt) >= steadyRun:
-		return 0, 1
-	}
-	return doubling(firstBackOff, p.seen.Node.MaxBackOff, int(last.Streak)), last.Streak + 1
+// asksRestartOfAll reports whether the container's exit matches a RestartAllContainers rule.
+func (c *container) asksRestartOfAll() bool {
+	return c.exited() && c.hasRun() && ruleFor(c, c.last.ExitCode) == v1.ContainerRestartRuleActionRestartAllContainers
 }
 
-// restartAll retires every instance when an exit matches a RestartAllContainers rule, and kills those that are
-// retired. It reports whether that holds up everything else.
-func (p *planner) restartAll() bool {
-	asked := slices.ContainsFunc(p.containers, func(c container) bool {
-		return c.exited() && !c.retired(c.last) &&
-			ruleFor(&c, c.last.ExitCode) == v1.ContainerRestartRuleActionRestartAllContainers
-	})
-	if asked && p.underWay(CreateContainer, StartContainer) {
-		return true // that instance has to be retired too
+// retireIfAsked retires every instance when one asks for that. An instance in the making has to be retired too,
+// so that is waited for.
+func (p *planner) retireIfAsked() {
+	if !p.anyContainer((*container).asksRestartOfAll) || p.underWay(CreateContainer, StartContainer) {
+		return
 	}
-	clearing := false
-	for i := range p.containers {
-		c := &p.containers[i]
-		if c.role == podspec.Ephemeral {
-			continue
-		}
-		if newest := cmp.Or(c.created, c.last); asked && newest != nil {
-			c.marks.Retired, c.current = newest.Attempt+1, false
+	for c := range p.each() {
+		if newest := cmp.Or(c.created, c.last); newest != nil && c.role != podspec.Ephemeral {
+			c.marks.Retired, c.current = markOf(newest), false
 			p.mark(c)
 		}
-		if c.live() && c.retired(c.last) {
-			p.want(Step{Key: c.key(StopContainer), Kill: true, Why: "a restart rule restarts all containers"})
-			clearing = true
-		}
-		clearing = clearing || c.created != nil && c.retired(c.created)
 	}
-	return clearing
+}
+
+// clearRetired kills the instances that are retired, and reports whether everything else may go on.
+func (p *planner) clearRetired() (cleared bool) {
+	if p.anyContainer((*container).asksRestartOfAll) {
+		return false
+	}
+	cleared = true
+	for c := range p.each() {
+		if c.live() && c.wasRetired() {
+			p.want(Step{Key: c.key(StopContainer), Args: StopArgs{NoGrace: true}, Why: because(RestartRule)})
+			cleared = false
+		}
+		if c.created != nil && c.retired(c.created) {
+			cleared = false
+		}
+	}
+	return cleared
 }
 
 func (p *planner) mayRestartAll() bool {
-	return slices.ContainsFunc(p.containers, func(c container) bool {
+	return p.anyContainer(func(c *container) bool {
 		return slices.ContainsFunc(c.RestartPolicyRules, func(rule v1.ContainerRestartRule) bool {
 			return rule.Action == v1.ContainerRestartRuleActionRestartAllContainers
 		})

@@ -81,3 +81,23 @@ func (r Runtime) Instance(id string) *Instance {
 	}
 	return nil
 }
+
+// Sandbox returns the sandbox with that ID, or nil.
+func (r Runtime) Sandbox(id string) *Sandbox {
+	for i := range r.Sandboxes {
+		if r.Sandboxes[i].ID == id {
+			return &r.Sandboxes[i]
+		}
+	}
+	return nil
+}
+
+// DeadSandboxes lists the IDs of those that are not ready.
+func (r Runtime) DeadSandboxes() (ids []string) {
+	for _, sandbox := range r.Sandboxes {
+		if !sandbox.Ready {
+			ids = append(ids, sandbox.ID)
+		}
+	}
+	return ids
+}

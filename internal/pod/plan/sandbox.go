@@ -3,6 +3,7 @@ package plan
 import (
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -11,71 +12,39 @@ import (
 
 // findSandbox picks the sandbox that containers can run in: the newest, if it is whole.
 func (p *planner) findSandbox() {
-	if sandboxes := p.seen.Runtime.Sandboxes; len(sandboxes) > 0 {
-		newest := &sandboxes[0]
-		stopping := p.progress(Key{Kind: StopSandbox, ID: newest.ID}) != Progress{}
-		// A manifest that pins its UID may inherit a sandbox from its earlier version.
-		foreign := newest.Manifest != "" && newest.Manifest != p.Pod.Annotations[podspec.ManifestAnnotation]
-		if newest.Ready && !stopping && !foreign && (p.Pod.Spec.HostNetwork || len(newest.IPs) > 0) {
-			p.sandbox = newest
-		}
-	}
-}
-
-// prepare gets the pod what its sandbox needs, and reports whether that is all there.
-// It also runs for a pod that the agent finds running, and then changes nothing that is right already.
-func (p *planner) prepare() bool {
-	assigned := !p.seen.NeedsHardware || p.done(AssignHardware)
-	if !assigned {
-		p.want(Step{Key: Key{Kind: AssignHardware}, Why: "the pod asks for devices, claims or its own CPUs"})
-	}
-	acquired := p.done(AcquireVolumes)
-	if !acquired {
-		p.want(Step{Key: Key{Kind: AcquireVolumes}, Why: "volumes come before the sandbox"})
-	}
-	// A running pod's tokens must be renewed even if another of its volumes can no longer be had.
-	if acquired || p.hasRun() && p.progress(Key{Kind: AcquireVolumes}).Failed != nil {
-		p.mountVolumes()
-	}
-	p.resize()
-	return assigned && acquired && p.done(SetCgroup)
-}
-
-func (p *planner) mountVolumes() {
-	step := Step{Key: Key{Kind: MountVolumes}, Revision: p.seen.ObjectChanges + p.seen.MetadataChanges}
-	switch progress := p.progress(step.Key); {
-	case progress.Done == nil:
-		step.Why = "containers need their volumes"
-	case progress.Done.Revision != step.Revision, progress.Failed != nil, progress.Running != nil:
-		step.Why = "the source of a volume has changed"
-	case !progress.Done.RefreshAt.IsZero() && !p.now.Before(progress.Done.RefreshAt):
-		step.Why = "a token or certificate is due for renewal"
-	default:
-		p.wakeAt(progress.Done.RefreshAt)
+	if len(p.seen.Runtime.Sandboxes) == 0 {
 		return
 	}
-	p.want(step)
+	newest := &p.seen.Runtime.Sandboxes[0]
+	alive := newest.Ready && !p.begun(Key{Kind: StopSandbox, ID: newest.ID})
+	// A manifest that pins its UID may inherit a sandbox from its earlier version.
+	ours := newest.Manifest == "" || newest.Manifest == p.Pod.Annotations[podspec.ManifestAnnotation]
+	connected := p.Pod.Spec.HostNetwork || len(newest.IPs) > 0
+	if alive && ours && connected {
+		p.sandbox = newest
+	}
 }
 
 // clearLostSandboxes stops all that runs outside the current sandbox, and reports whether that is done.
 func (p *planner) clearLostSandboxes() bool {
-	const why = "the pod's sandbox was lost"
-	for i := range p.containers {
+	for c := range p.each() {
 		// A sandbox that is lost from a Never pod ends the pod, so an init container may always run again.
-		if c := &p.containers[i]; c.live() && !c.current && (c.isInit() || p.policy(c) != v1.RestartPolicyNever) {
-			p.replace(c)
+		runsAgain := c.isInit() || p.policy(c) != v1.RestartPolicyNever
+		if c.live() && !c.current && runsAgain {
+			p.replace(c, SandboxLost)
 		}
 	}
 	lost := func(sandboxID string) bool { return p.sandbox == nil || sandboxID != p.sandbox.ID }
-	return p.stopInstances(lost, why) && p.stopSandboxes(lost, why)
+	return p.stopInstances(lost, because(SandboxLost)) && p.stopSandboxes(lost, because(SandboxLost))
 }
 
 // stopSandboxes stops the chosen sandboxes, and reports whether that is done. One that has died is stopped
 // all the same, because only that releases its addresses.
-func (p *planner) stopSandboxes(chosen func(id string) bool, why string) bool {
+func (p *planner) stopSandboxes(chosen func(id string) bool, why Why) bool {
 	stopped := true
 	for _, sandbox := range p.seen.Runtime.Sandboxes {
-		if key := (Key{Kind: StopSandbox, ID: sandbox.ID}); chosen(sandbox.ID) && (sandbox.Ready || p.progress(key).Done == nil) {
+		key := Key{Kind: StopSandbox, ID: sandbox.ID}
+		if needsStop := sandbox.Ready || p.progress(key).Done == nil; needsStop && chosen(sandbox.ID) {
 			p.want(Step{Key: key, Why: why})
 			stopped = false
 		}
@@ -83,20 +52,30 @@ func (p *planner) stopSandboxes(chosen func(id string) bool, why string) bool {
 	return stopped
 }
 
+// longestTurn bounds what a slow or hung call costs other pods. A CPU makes under three sandboxes in that time.
+const longestTurn = time.Second
+
 func (p *planner) runSandbox() {
-	if p.seen.Node.NetworkError != "" && !p.Pod.Spec.HostNetwork {
-		p.wait(Wait{Cause: WaitNetwork, Reason: "NetworkNotReady", Why: "network is not ready: " + p.seen.Node.NetworkError})
-		return
-	}
-	step := Step{Key: Key{Kind: RunSandbox}, Why: "the pod has no sandbox yet"}
+	step := Step{Key: Key{Kind: RunSandbox}, Args: SandboxArgs{}, Why: because(NeedsSandbox)}
 	if sandboxes := p.seen.Runtime.Sandboxes; len(sandboxes) > 0 {
-		step.Attempt, step.Why = sandboxes[0].Attempt+1, "the pod's sandbox was lost, and containers are still to run"
+		step.Args, step.Why = SandboxArgs{sandboxes[0].Attempt + 1}, because(NeedsNewSandbox)
 	}
-	if done := p.progress(step.Key).Done; done != nil && p.within(done.At, pause) {
-		p.wakeAt(done.At.Add(pause)) // sandboxes that die at once must not keep the runtime busy
-		return
+	switch running := p.progress(step.Key).Running; {
+	case p.Pod.Spec.HostNetwork: // it is cheap, and may be the network plugin itself
+		p.want(step)
+	case p.seen.Node.NetworkError != "":
+		p.wait(Wait{Cause: WaitNetwork, Problem: podspec.Problem{Reason: "NetworkNotReady", Message: p.seen.Node.NetworkError}})
+	case running != nil:
+		p.want(step)
+		p.NeedsTurn = p.within(running.Began, longestTurn)
+		p.wakeAt(running.Began.Add(longestTurn))
+	case p.isDue(step):
+		if p.NeedsTurn = true; p.seen.HasTurn {
+			p.add(step)
+		} else {
+			p.wait(Wait{Cause: WaitTurn})
+		}
 	}
-	p.want(step)
 }
 
 // addresses returns the pod's IPs. A pod that is ending keeps those that it had.

@@ -9,72 +9,72 @@ import (
 // removeSpent removes the instances and sandboxes that nobody will ask about again, and stops instances that
 // the spec has no place for.
 func (p *planner) removeSpent() {
-	runtime := p.seen.Runtime
-	everything, why := p.whyRemoveAll()
+	runtime, whyAll := p.seen.Runtime, p.whyRemoveAll()
 	for i := range runtime.Instances {
 		instance := &runtime.Instances[i]
-		c := p.containerOf(instance)
-		key := Key{Kind: RemoveContainer, Container: instance.Name, ID: instance.ID}
-		switch {
-		case instance.Live():
-			if p.Stage == Alive && p.sandbox != nil && instance.SandboxID == p.sandbox.ID && (c == nil || instance != c.last) {
-				p.stop(instance, "Stopping container "+instance.Name+": it is not the pod's current instance",
-					p.stopBy(instance, p.podGrace()), true)
-			}
-		case instance.State == Created:
-			starting := p.progress(Key{Kind: StartContainer, Container: instance.Name, ID: instance.ID}).Running != nil
-			if !starting && (p.Stage != Alive || c == nil || instance != c.created || !p.startable(c)) {
-				p.want(Step{Key: key, Why: "the instance was never started, and will not be"})
-			}
-		case everything:
-			// Removing a sandbox takes its instances along, but not the logs of a pod that stays.
-			if !p.seen.Withdrawn || !p.hasSandbox(instance.SandboxID) {
-				p.want(Step{Key: key, Why: why})
-			}
-		case c == nil:
-			if p.Stage == Alive {
-				p.want(Step{Key: key, Why: "the pod has no such container"})
-			}
-		case instance != c.last && (instance != c.prior || p.seen.Node.DiskPressure):
-			p.want(Step{Key: key, Why: "newer instances have taken its place"})
+		if instance.Live() {
+			p.stopIfStray(instance)
+		} else if why := p.whyRemove(instance, whyAll); !why.IsZero() {
+			p.want(Step{Key: Key{Kind: RemoveContainer, Container: instance.Name, ID: instance.ID}, Why: why})
 		}
 	}
 	for i, sandbox := range runtime.Sandboxes {
 		used := slices.ContainsFunc(runtime.Instances, func(in Instance) bool { return in.SandboxID == sandbox.ID })
 		stopped := p.progress(Key{Kind: StopSandbox, ID: sandbox.ID}).Done != nil
 		switch key := (Key{Kind: RemoveSandbox, ID: sandbox.ID}); {
-		case everything && (p.seen.Withdrawn || !used):
-			p.want(Step{Key: key, Why: why})
+		case !whyAll.IsZero() && (p.seen.Withdrawn || !used):
+			p.want(Step{Key: key, Why: whyAll})
 		case i > 0 && stopped && !used: // the newest stays, so that attempts count on
-			p.want(Step{Key: key, Why: "a newer sandbox has taken its place"})
+			p.want(Step{Key: key, Why: because(SandboxSpent)})
 		}
 	}
 }
 
-// whyRemoveAll says whether even the last instances should go. They hold the pod's logs and exit codes.
-func (p *planner) whyRemoveAll() (bool, string) {
-	verdict := p.Memory.Record.Verdict
+// stopIfStray leaves alone what other sandboxes hold, and an ending pod: those are being stopped anyway.
+func (p *planner) stopIfStray(instance *Instance) {
+	if p.Stage != Alive || p.sandbox == nil || instance.SandboxID != p.sandbox.ID {
+		return
+	}
+	if c := p.container(instance.Name); c == nil || instance != c.last {
+		p.stop(instance, because(NotCurrent), p.stopBy(instance, p.podGrace()), true)
+	}
+}
+
+// whyRemove says why an instance without processes should go, or is zero.
+func (p *planner) whyRemove(instance *Instance, whyAll Why) Why {
+	switch c := p.container(instance.Name); {
+	case instance.State == Created:
+		starting := p.progress(Key{Kind: StartContainer, Container: instance.Name, ID: instance.ID}).Running != nil
+		startable := c != nil && instance == c.created && c.startable
+		if wanted := startable && p.Stage == Alive; !starting && !wanted {
+			return because(NeverStarted)
+		}
+	case !whyAll.IsZero():
+		// Removing a sandbox takes its instances along, but not the logs of a pod that stays.
+		if !p.seen.Withdrawn || p.seen.Runtime.Sandbox(instance.SandboxID) == nil {
+			return whyAll
+		}
+	case c == nil:
+		if p.Stage == Alive {
+			return because(NotInSpec)
+		}
+	case instance != c.last && (instance != c.prior || p.seen.Node.DiskPressure):
+		return because(InstanceSpent)
+	}
+	return Why{}
+}
+
+// whyRemoveAll says why even the last instances should go, or is zero. They hold the pod's logs and exit codes.
+func (p *planner) whyRemoveAll() Why {
 	reported := p.seen.Reported != nil && podspec.IsTerminal(p.seen.Reported.Phase)
 	switch {
 	case p.Stage < Released:
-		return false, ""
 	case p.seen.Withdrawn:
-		return true, "the pod is gone"
-	case verdict != nil && verdict.Reason == podspec.ReasonEvicted:
-		return true, "the pod was evicted"
+		return because(PodGone)
+	case p.evicted():
+		return because(PodEvicted)
+	case p.seen.Node.DiskPressure && reported:
+		return because(DiskIsShort)
 	}
-	return p.seen.Node.DiskPressure && reported, "the pod has finished, and the node is short of disk space"
-}
-
-func (p *planner) containerOf(instance *Instance) *container {
-	for i := range p.containers {
-		if p.containers[i].Name == instance.Name {
-			return &p.containers[i]
-		}
-	}
-	return nil
-}
-
-func (p *planner) hasSandbox(id string) bool {
-	return slices.ContainsFunc(p.seen.Runtime.Sandboxes, func(s Sandbox) bool { return s.ID == id })
+	return Why{}
 }

@@ -1,11 +1,5 @@
 package plan
 
-import (
-	"time"
-
-	"cleat/internal/pod/podspec"
-)
-
 // Kind is a kind of step. The values are shown to operators.
 type Kind string
 
@@ -13,11 +7,12 @@ type Kind string
 const (
 	Store           Kind = "Store"          // write the pod's Record to disk
 	AssignHardware  Kind = "AssignHardware" // devices, claims, exclusive CPUs
-	AcquireVolumes  Kind = "AcquireVolumes" // mount persistent volumes, get the API objects of the others
+	AcquireVolumes  Kind = "AcquireVolumes" // get one volume's API objects, or its claim
 	SetCgroup       Kind = "SetCgroup"
-	MountVolumes    Kind = "MountVolumes" // also refreshes their files
+	MountVolumes    Kind = "MountVolumes" // set one volume up, or refresh it
 	RunSandbox      Kind = "RunSandbox"
 	PullImage       Kind = "PullImage" // or find it on the node
+	FindImage       Kind = "FindImage" // look whether it has come by another way, while a pull backs off
 	CreateContainer Kind = "CreateContainer"
 	StartContainer  Kind = "StartContainer"
 	PostStart       Kind = "PostStart"
@@ -29,7 +24,8 @@ const (
 	StopContainer   Kind = "StopContainer"
 	StopSandbox     Kind = "StopSandbox"
 	ReleaseHardware Kind = "ReleaseHardware"
-	UnmountVolumes  Kind = "UnmountVolumes"
+	ListVolumes     Kind = "ListVolumes"    // read which volumes the disk shows
+	UnmountVolumes  Kind = "UnmountVolumes" // take one of those down
 	RemoveCgroup    Kind = "RemoveCgroup"
 	RemoveContainer Kind = "RemoveContainer"
 	RemoveSandbox   Kind = "RemoveSandbox"
@@ -43,7 +39,7 @@ func (k Kind) IsProbe() bool { return k == ProbeStartup || k == ProbeReadiness |
 // The others are short, and cutting them off would leave their outcome unknown.
 func (k Kind) Interruptible() bool {
 	switch k {
-	case AssignHardware, AcquireVolumes, MountVolumes, PullImage, PostStart, PreStop, StopContainer:
+	case AssignHardware, AcquireVolumes, MountVolumes, PullImage, FindImage, PostStart, PreStop, StopContainer:
 		return true
 	default:
 		return k.IsProbe()
@@ -55,56 +51,18 @@ type Key struct {
 	Kind      Kind
 	Container string // its name, if the step is about a container
 	ID        string // the instance or sandbox, if it exists already
+	Volume    string // its name, if the step is about a volume
 }
 
-// Step is one thing to do. A step that is asked for again with other arguments replaces the one under way.
+// Step is one thing to do.
 type Step struct {
 	Key
-	Why string
-
-	Attempt   int32            // RunSandbox, PullImage, CreateContainer
-	Image     string           // PullImage, CreateContainer: as the spec names it
-	SandboxID string           // CreateContainer
-	Streak    int32            // CreateContainer
-	At        time.Time        // StopContainer: when to kill. A probe: when to begin.
-	Kill      bool             // StopContainer: give no grace at all
-	Revision  int              // Store, ResizeContainer: the record's. MountVolumes: that of what the files are made from.
-	Passing   bool             // ProbeReadiness: the answer that holds until the step ends
-	Envelope  podspec.Envelope // SetCgroup
+	Why  Why
+	Args Args // nil for a kind whose key says it all
 }
 
-// Same reports whether two steps ask for the same thing, whatever their reasons.
+// Same reports whether two steps are attempts at the same thing. A step shares the back-off of an earlier one that is
+// the same, and replaces one under way that is not.
 func (s Step) Same(other Step) bool {
-	s.Why = other.Why
-	return s == other
-}
-
-// Cause is a kind of wait. The values are shown to operators.
-type Cause string
-
-// What a pod can wait for, besides its steps.
-const (
-	WaitAdmission Cause = "Admission" // room that other pods are giving up
-	WaitNetwork   Cause = "Network"   // the runtime's network plugin
-	WaitRuntime   Cause = "Runtime"   // the runtime does not answer
-	WaitRetry     Cause = "Retry"     // a step failed
-	WaitBackOff   Cause = "BackOff"   // a container keeps exiting
-	WaitInit      Cause = "Init"      // an init container or a sidecar's start
-	WaitStartup   Cause = "Startup"   // a startup probe
-	WaitReadiness Cause = "Readiness" // a readiness probe
-	WaitGate      Cause = "Gate"      // a readiness gate
-	WaitResize    Cause = "Resize"    // room for a resize
-	WaitStopOrder Cause = "StopOrder" // a sidecar stops after the containers that need it
-	WaitFinalizer Cause = "Finalizer" // nothing is left on the node, but the API object is held
-)
-
-// Wait is something that holds a pod back.
-type Wait struct {
-	Cause     Cause
-	Step      Kind // for WaitRetry, the step that failed
-	Container string
-	Reason    string // as in pod status or events, such as ErrImagePull; may be empty
-	Why       string
-	Since     time.Time // zero if not known
-	Until     time.Time // when cleat acts next; zero if that is not a matter of time
+	return s.Key == other.Key && (s.Args == nil || s.Args.sameAs(other.Args))
 }

@@ -12,14 +12,9 @@ import (
 )
 
 // end takes the pod through its stages off the node.
-func (p *planner) end(why string) {
+func (p *planner) end(why Why) {
 	p.Stage, p.Memory.EndWhy = Ending, why
-	if grace := p.endGrace(); p.Memory.EndBy.IsZero() || grace < p.Memory.EndGrace {
-		p.Memory.EndGrace = grace
-		if by := p.now.Add(grace); p.Memory.EndBy.IsZero() || by.Before(p.Memory.EndBy) {
-			p.Memory.EndBy = by
-		}
-	}
+	p.setEndBy()
 	all := func(string) bool { return true }
 	if !p.stopInstances(all, why) {
 		p.keepServing()
@@ -28,43 +23,58 @@ func (p *planner) end(why string) {
 	if p.underWay(RunSandbox) || !p.stopSandboxes(all, why) {
 		return
 	}
-	undo := func(kind Kind, after ...Kind) bool {
-		if !p.done(kind) && !p.underWay(after...) {
-			p.want(Step{Key: Key{Kind: kind}, Why: why})
-		}
-		return p.done(kind)
-	}
-	released := undo(ReleaseHardware, AssignHardware)
-	unmounted := undo(UnmountVolumes, AcquireVolumes, MountVolumes)
-	removed := undo(RemoveCgroup, SetCgroup)
+
+	released := p.releaseHardware(why)
+	p.Unmounted = p.unmountVolumes(why)
+	removed := p.undo(RemoveCgroup, why, SetCgroup)
 	if released {
 		p.Stage = Released
 	}
-	if !released || !unmounted || !removed {
+	if !released || !p.Unmounted || !removed {
 		return
 	}
+
 	p.Stage = Cleared
 	switch runtime := p.seen.Runtime; {
 	case !p.seen.Withdrawn:
 		if p.Pod.DeletionTimestamp != nil && len(p.Pod.Finalizers) > 0 {
-			p.wait(Wait{
-				Cause: WaitFinalizer, Since: p.Memory.EndBy.Add(-p.Memory.EndGrace),
-				Why: fmt.Sprintf("the pod has left the node, but finalizers %v keep it in the API", p.Pod.Finalizers),
-			})
+			p.wait(Wait{Cause: WaitFinalizer, Since: p.Memory.EndBy.Add(-p.Memory.EndGrace), Problem: podspec.Problem{
+				Message: fmt.Sprintf("the pod has left the node, but finalizers %v keep it in the API", p.Pod.Finalizers),
+			}})
 		}
-	case len(runtime.Sandboxes)+len(runtime.Instances) == 0 && undo(RemoveFiles, Store, PullImage):
+	case len(runtime.Sandboxes)+len(runtime.Instances) == 0 && p.undo(RemoveFiles, why, Store, PullImage, FindImage):
 		p.Stage = Gone
 	}
 }
 
+// setEndBy begins the grace period, or shortens it.
+func (p *planner) setEndBy() {
+	memory, grace := &p.Memory, p.endGrace()
+	if begun := !memory.EndBy.IsZero(); begun && grace >= memory.EndGrace {
+		return
+	}
+	memory.EndGrace = grace
+	if by := p.now.Add(grace); memory.EndBy.IsZero() || by.Before(memory.EndBy) {
+		memory.EndBy = by
+	}
+}
+
+// undo asks for a step once those that it would race have ended, and reports whether it is done.
+func (p *planner) undo(kind Kind, why Why, after ...Kind) bool {
+	if !p.done(kind) && !p.underWay(after...) {
+		p.want(Step{Key: Key{Kind: kind}, Why: why})
+	}
+	return p.done(kind)
+}
+
 // keepServing keeps readiness and volumes true during the grace period, which can be long.
 func (p *planner) keepServing() {
-	for i := range p.containers {
-		p.watchReadiness(&p.containers[i])
+	for c := range p.each() {
+		p.watchReadiness(c)
 	}
 	// A call that was given up on can add an instance even after the volumes have gone. They must stay gone.
-	if p.done(MountVolumes) && !p.seen.Withdrawn && p.progress(Key{Kind: UnmountVolumes}) == (Progress{}) {
-		p.mountVolumes()
+	if !p.seen.Withdrawn && !p.begun(Key{Kind: ListVolumes}) {
+		p.refreshVolumes()
 	}
 }
 
@@ -111,7 +121,7 @@ func (p *planner) stopBy(instance *Instance, grace time.Duration) time.Time {
 
 // stopInstances stops all instances in the chosen sandboxes, and reports whether that is done.
 // Sidecars go last, in reverse order, unless the grace period runs out first.
-func (p *planner) stopInstances(chosen func(sandboxID string) bool, why string) bool {
+func (p *planner) stopInstances(chosen func(sandboxID string) bool, why Why) bool {
 	var live []*Instance
 	pending := false
 	for i := range p.seen.Runtime.Instances {
@@ -124,11 +134,13 @@ func (p *planner) stopInstances(chosen func(sandboxID string) bool, why string) 
 		}
 	}
 	for key, progress := range p.seen.Steps {
-		pending = pending || key.Kind == CreateContainer && progress.Running != nil && chosen(progress.Running.SandboxID)
+		if creating := progress.Running; key.Kind == CreateContainer && creating != nil {
+			pending = pending || chosen(argsOf[CreateArgs](creating.Step).SandboxID)
+		}
 	}
 	for _, instance := range live {
 		needed := slices.ContainsFunc(live, func(other *Instance) bool { return p.stopOrder(other) < p.stopOrder(instance) })
-		p.stop(instance, fmt.Sprintf("Stopping container %s: %s", instance.Name, why), p.stopBy(instance, p.podGrace()), !needed)
+		p.stop(instance, why, p.stopBy(instance, p.podGrace()), !needed)
 	}
 	return len(live) == 0 && !pending
 }
@@ -142,29 +154,33 @@ func (p *planner) stopOrder(instance *Instance) int {
 }
 
 // stop runs the preStop hook and then, in its turn, signals the instance. Both spend the same grace period.
-func (p *planner) stop(instance *Instance, why string, by time.Time, itsTurn bool) {
-	key := Key{Kind: PreStop, Container: instance.Name, ID: instance.ID}
-	hook := p.progress(key)
-	key.Kind = StopContainer
-	if p.now.Before(by) && p.progress(key) == (Progress{}) {
-		c, _ := podspec.Container(p.Pod, instance.Name)
-		if c != nil && c.Lifecycle != nil && c.Lifecycle.PreStop != nil && instance.State == Running &&
-			hook.Done == nil && hook.Failed == nil {
-			p.want(Step{Key: Key{Kind: PreStop, Container: instance.Name, ID: instance.ID}, Why: why})
-			p.wakeAt(by)
-			return
-		}
-		if !itsTurn {
-			p.wait(Wait{
-				Cause: WaitStopOrder, Container: instance.Name, Until: by,
-				Why: fmt.Sprintf("sidecar %s stops after the containers that started later", instance.Name),
-			})
-			return
-		}
+func (p *planner) stop(instance *Instance, why Why, by time.Time, itsTurn bool) {
+	why.Stops = instance.Name
+	hook := Key{Kind: PreStop, Container: instance.Name, ID: instance.ID}
+	signal := Key{Kind: StopContainer, Container: instance.Name, ID: instance.ID}
+	switch mayDelay := p.now.Before(by) && !p.begun(signal); {
+	case mayDelay && p.owesPreStop(instance, hook):
+		p.want(Step{Key: hook, Why: why})
+		p.wakeAt(by)
+	case mayDelay && !itsTurn:
+		p.wait(Wait{Cause: WaitStopOrder, Container: instance.Name, Until: by})
+	default:
+		p.want(Step{Key: signal, Args: StopArgs{KillAt: by, NoGrace: slices.ContainsFunc(p.verdicts(), isUrgent)}, Why: why})
 	}
-	// A node that is out of a resource cannot spare even the least grace.
-	urgent := slices.ContainsFunc(p.verdicts(), func(verdict *podspec.Verdict) bool {
-		return verdict != nil && verdict.Reason == podspec.ReasonEvicted && verdict.Grace != nil && *verdict.Grace == 0
-	})
-	p.want(Step{Key: key, At: by, Kill: urgent, Why: why})
+}
+
+func (p *planner) owesPreStop(instance *Instance, key Key) bool {
+	c, hook := p.container(instance.Name), p.progress(key)
+	if c == nil || c.Lifecycle == nil || c.Lifecycle.PreStop == nil {
+		return false
+	}
+	return instance.State == Running && hook.Done == nil && hook.Failed == nil
+}
+
+// isUrgent reports whether the node is out of a resource, and so cannot spare even the least grace.
+func isUrgent(verdict *podspec.Verdict) bool {
+	if verdict == nil || verdict.Grace == nil {
+		return false
+	}
+	return verdict.Reason == podspec.ReasonEvicted && *verdict.Grace == 0
 }

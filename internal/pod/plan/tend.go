@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"fmt"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -11,82 +10,85 @@ import (
 
 // tend looks after a live instance: it runs the hook and the probes, or stops the instance if it has to go.
 func (p *planner) tend(c *container) {
-	if why, grace := p.whyStop(c); why != "" {
+	if why, grace := p.whyStop(c); !why.IsZero() {
+		if why.Again {
+			p.replace(c, why.Motive)
+		}
 		p.stop(c.last, why, p.stopBy(c.last, grace), true)
 		p.watchReadiness(c)
 		return
 	}
 	if p.hookPending(c) {
-		if key := c.key(PostStart); p.progress(key).Done == nil {
-			p.want(Step{Key: key, Why: "the container has a postStart hook"})
-			return
-		}
-		c.marks.Hooked = c.last.Attempt + 1
-		p.mark(c)
+		p.want(Step{Key: c.key(PostStart), Why: because(HasPostStart)})
+		return
 	}
 	if !p.started(c) {
-		p.want(Step{Key: c.key(ProbeStartup), At: p.firstProbe(c, c.StartupProbe), Why: "the container has a startup probe"})
-		p.wait(Wait{
-			Cause: WaitStartup, Container: c.Name, Since: c.last.StartedAt,
-			Why: fmt.Sprintf("container %s has not passed its startup probe", c.Name),
-		})
+		p.want(Step{Key: c.key(ProbeStartup), Args: ProbeArgs{First: p.firstProbe(c, c.StartupProbe)}, Why: because(HasStartupProbe)})
+		p.wait(Wait{Cause: WaitStartup, Container: c.Name, Since: c.last.StartedAt})
 		return
 	}
 	p.watchReadiness(c)
 	if probe := c.LivenessProbe; probe != nil {
 		// Nothing is gained by judging a container in its first period, and a slow starter could be killed.
 		first := p.nextProbe(c, max(probe.InitialDelaySeconds, probe.PeriodSeconds), probe)
-		p.want(Step{Key: c.key(ProbeLiveness), At: first, Passing: true, Why: "the container has a liveness probe"})
+		p.want(Step{Key: c.key(ProbeLiveness), Args: ProbeArgs{First: first, Passing: true}, Why: because(HasLivenessProbe)})
 	}
 }
 
 // ReasonHookError is a postStart hook that failed, which costs the instance its life.
 const ReasonHookError = "PostStartHookError"
 
-// whyStop says why a live instance has to go while its pod goes on, or is empty.
-func (p *planner) whyStop(c *container) (why string, grace time.Duration) {
-	grace = p.podGrace()
-	failed := func(kind Kind, probe *v1.Probe) bool {
+// whyStop says why a live instance has to go while its pod goes on, or is zero.
+func (p *planner) whyStop(c *container) (why Why, grace time.Duration) {
+	saidNo := func(kind Kind) bool {
 		done := p.progress(c.key(kind)).Done
-		if done == nil || done.Answer {
-			return false
-		}
-		if probe.TerminationGracePeriodSeconds != nil {
-			grace = seconds(*probe.TerminationGracePeriodSeconds)
-		}
-		return true
+		return done != nil && !done.Yes()
 	}
-	again, hook := p.policy(c) != v1.RestartPolicyNever, p.progress(c.key(PostStart)).Failed
-	switch {
+	why, grace = Why{Again: p.policy(c) != v1.RestartPolicyNever}, p.podGrace()
+	switch hook := p.progress(c.key(PostStart)).Failed; {
 	case c.last.State == Unknown:
-		why = "is in an unknown state"
+		why.Motive = StateUnknown
 	case hook != nil && hook.Reason == ReasonHookError:
-		why = "failed its postStart hook"
-	case failed(ProbeStartup, c.StartupProbe):
-		why = "failed startup probe"
-	case failed(ProbeLiveness, c.LivenessProbe):
-		why = "failed liveness probe"
-	case c.role != podspec.Init && c.role != podspec.Ephemeral && c.last.Hash != podspec.ContainerHash(c.Container):
-		why, again = "definition changed", true
+		why.Motive = PostStartFailed
+	case saidNo(ProbeStartup):
+		why.Motive, grace = StartupProbeFailed, graceAfter(c.StartupProbe, grace)
+	case saidNo(ProbeLiveness):
+		why.Motive, grace = LivenessProbeFailed, graceAfter(c.LivenessProbe, grace)
+	case c.isLongRunning() && c.last.Hash != podspec.ContainerHash(c.Container):
+		why = Why{Motive: DefinitionChanged, Again: true}
 	case p.resizeRestarts(c):
-		why, again = "resize requires restart", true
+		why = Why{Motive: ResizeNeedsRestart, Again: true}
 	case c.replaced():
-		why, again = "was being stopped", true
-	default:
-		return "", 0
-	}
-	why = fmt.Sprintf("Container %s %s", c.Name, why)
-	if again {
-		p.replace(c)
-		why += ", will be restarted"
+		why = Why{Motive: WasBeingStopped, Again: true}
 	}
 	return why, grace
 }
 
+func graceAfter(probe *v1.Probe, pods time.Duration) time.Duration {
+	if probe.TerminationGracePeriodSeconds != nil {
+		return seconds(*probe.TerminationGracePeriodSeconds)
+	}
+	return pods
+}
+
+func (c *container) isLongRunning() bool { return c.role == podspec.Main || c.role == podspec.Sidecar }
+
 // replace records that the live instance is stopped in order to run again.
-func (p *planner) replace(c *container) {
-	if !c.replaced() {
-		c.marks.Replaced = c.last.Attempt + 1
+func (p *planner) replace(c *container, motive Motive) {
+	if c.replaced() {
+		return
+	}
+	c.marks.Replaced = markOf(c.last)
+	if motive == DefinitionChanged || motive == ResizeNeedsRestart {
+		c.marks.Asked = c.marks.Replaced
+	}
+	p.mark(c)
+}
+
+// noteHook records that the postStart hook has succeeded.
+func (p *planner) noteHook(c *container) {
+	if c.live() && p.hookPending(c) && p.progress(c.key(PostStart)).Done != nil {
+		c.marks.Hooked = markOf(c.last)
 		p.mark(c)
 	}
 }
@@ -100,7 +102,7 @@ func postStart(c *container) *v1.LifecycleHandler {
 
 // hookPending reports whether last still owes its postStart hook. Another agent's instances never do.
 func (p *planner) hookPending(c *container) bool {
-	return postStart(c) != nil && c.marks.Started == c.last.Attempt+1 && c.marks.Hooked != c.marks.Started
+	return postStart(c) != nil && c.lastIs(c.marks.Started) && c.marks.Hooked != c.marks.Started
 }
 
 // started reports whether last runs, with its hook and its startup probe behind it.
@@ -112,7 +114,7 @@ func (p *planner) started(c *container) bool {
 		return true
 	}
 	if done := p.progress(c.key(ProbeStartup)).Done; done != nil {
-		return done.Answer
+		return done.Yes()
 	}
 	return c.wasShown() && c.shown.Started != nil && *c.shown.Started
 }
@@ -126,7 +128,7 @@ func (p *planner) ready(c *container) bool {
 		return true
 	}
 	if done := p.progress(c.key(ProbeReadiness)).Done; done != nil {
-		return done.Answer
+		return done.Yes()
 	}
 	return c.wasShown() && c.shown.Ready
 }
@@ -137,22 +139,18 @@ func (p *planner) watchReadiness(c *container) {
 	if probe == nil || !p.started(c) || !c.current {
 		return
 	}
-	step := Step{Key: c.key(ProbeReadiness), Passing: p.ready(c), Why: "the container has a readiness probe"}
-	since := c.last.StartedAt
-	switch done := p.progress(step.Key).Done; {
+	key, args, since := c.key(ProbeReadiness), ProbeArgs{Passing: p.ready(c)}, c.last.StartedAt
+	switch done := p.progress(key).Done; {
 	case done != nil:
-		step.At, since = done.At.Add(seconds(probe.PeriodSeconds)), done.At
-	case step.Passing:
-		step.At = p.nextProbe(c, probe.InitialDelaySeconds, probe)
+		args.First, since = done.At.Add(seconds(probe.PeriodSeconds)), done.At
+	case args.Passing:
+		args.First = p.nextProbe(c, probe.InitialDelaySeconds, probe)
 	default:
-		step.At = p.firstProbe(c, probe)
+		args.First = p.firstProbe(c, probe)
 	}
-	p.want(step)
-	if !step.Passing {
-		p.wait(Wait{
-			Cause: WaitReadiness, Container: c.Name, Since: since,
-			Why: fmt.Sprintf("container %s does not pass its readiness probe", c.Name),
-		})
+	p.want(Step{Key: key, Args: args, Why: because(HasReadinessProbe)})
+	if !args.Passing {
+		p.wait(Wait{Cause: WaitReadiness, Container: c.Name, Since: since})
 	}
 }
 

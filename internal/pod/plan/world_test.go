@@ -27,7 +27,10 @@ type world struct {
 	now  time.Time
 	disk Record
 	held map[Kind]bool
-	plan Plan
+	// mounted is what the disk shows.
+	mounted []DiskVolume
+	crowded bool // other pods have every turn at making a sandbox
+	plan    Plan
 }
 
 var epoch = time.Unix(1_000_000, 0)
@@ -101,8 +104,26 @@ func (w *world) apply(command string) {
 		if c, _ := podspec.Container(w.pod, args[0]); c != nil {
 			runtime.Instances[len(runtime.Instances)-1].Hash = podspec.ContainerHash(c)
 		}
-	case "change-objects":
-		w.seen.ObjectChanges++
+	case "change": // KIND NAME
+		w.seen.Changes.Add(podspec.Dependency{Kind: podspec.DependencyKind(args[0]), Name: args[1]})
+	case "staging": // VOLUME waiting|failed|ready
+		phase := map[string]VolumePhase{"waiting": VolumeWaiting, "failed": VolumeFailed}[args[1]]
+		w.seen.Staging = map[string]VolumeState{args[0]: {Phase: phase, Since: w.now}}
+	case "debug": // CONTAINER VOLUME
+		w.pod = w.pod.DeepCopy()
+		w.pod.Spec.EphemeralContainers = append(w.pod.Spec.EphemeralContainers, v1.EphemeralContainer{
+			EphemeralContainerCommon: v1.EphemeralContainerCommon{Name: args[0], VolumeMounts: []v1.VolumeMount{{Name: args[1]}}},
+		})
+	case "crowd", "uncrowd":
+		w.crowded = verb == "crowd"
+	case "power-cut":
+		for i := range runtime.Instances {
+			if runtime.Instances[i].Live() {
+				w.exit(&runtime.Instances[i], 255)
+			}
+		}
+		runtime.Sandboxes[0].Ready = false
+		w.apply("restart-agent")
 	case "api-phase": // PHASE
 		w.seen.Reported = &v1.PodStatus{Phase: v1.PodPhase(args[0])}
 	case "wipe-runtime":
@@ -110,24 +131,22 @@ func (w *world) apply(command string) {
 	case "damage-record":
 		w.disk = Record{}
 	case "restart-agent": // [offline]
-		w.seen.Steps = map[Key]*Progress{{Kind: Store}: {Done: &Success{Step: Step{Revision: w.disk.Revision}}}}
-		w.seen.Memory = Memory{Record: w.disk, Status: w.seen.Memory.Status}
+		w.seen.Memory, w.seen.FoundDead = Memory{Status: w.seen.Memory.Status}, runtime.DeadSandboxes()
+		w.seen.Recall(w.disk)
 		if args[0] == "offline" {
 			w.seen.Memory.Status = v1.PodStatus{}
 		}
 	case "hold": // KIND
 		w.held[Kind(args[0])] = true
-	case "finish", "answer-no": // KIND [CONTAINER]
+	case "finish", "answer-no": // KIND [CONTAINER|VOLUME]
 		delete(w.held, Kind(args[0]))
 		w.finish(w.running(args[0], args[1]), verb == "finish")
-	case "fail": // KIND CONTAINER|- REASON [for-good]
-		step := w.running(args[0], strings.Trim(args[1], "-"))
-		progress, count := w.seen.Steps[step.Key], 1
-		if progress.Failed != nil {
-			count += progress.Failed.Count
+	case "fail": // KIND CONTAINER|VOLUME|- REASON [for-good|AWAITED-KIND/NAME]
+		problem := podspec.Problem{Reason: args[2], Message: "it failed", Final: args[3] == "for-good"}
+		if kind, name, awaits := strings.Cut(args[3], "/"); awaits {
+			problem.Awaits = podspec.Dependency{Kind: podspec.DependencyKind(kind), Name: name}
 		}
-		problem := podspec.Problem{Reason: args[2], Message: "it failed", Final: args[3] != ""}
-		progress.Running, progress.Failed = nil, &Failure{Step: step, Problem: problem, Count: count, First: w.now, At: w.now}
+		w.seen.Fail(w.running(args[0], strings.Trim(args[1], "-")).Key, problem, w.now, 0)
 	default:
 		w.t.Fatalf("no such command: %s", command)
 	}
@@ -142,7 +161,7 @@ func (w *world) edit(container string) *v1.Container {
 
 func (w *world) running(kind, container string) Step {
 	for key, progress := range w.seen.Steps {
-		if progress.Running != nil && string(key.Kind) == kind && key.Container == container {
+		if progress.Running != nil && string(key.Kind) == kind && key.Container+key.Volume == container {
 			return progress.Running.Step
 		}
 	}
@@ -152,23 +171,43 @@ func (w *world) running(kind, container string) Step {
 
 func (w *world) exit(instance *Instance, code int32) {
 	instance.State, instance.ExitCode, instance.FinishedAt, instance.Reason = Exited, code, w.now, "Exit"
-	if stop := w.seen.Steps[Key{StopContainer, instance.Name, instance.ID}]; stop != nil && stop.Running != nil {
-		stop.Running, stop.Done = nil, &Success{Step: stop.Running.Step, At: w.now}
+	key := Key{Kind: StopContainer, Container: instance.Name, ID: instance.ID}
+	if stop := w.seen.Steps[key]; stop != nil && stop.Running != nil {
+		w.seen.Succeed(key, nil, w.now)
 	}
 }
 
 func (w *world) finish(step Step, answer bool) {
-	*w.seen.Steps[step.Key] = Progress{Done: &Success{Step: step, At: w.now, Answer: answer}}
+	var result Result
+	switch step.Kind {
+	case ListVolumes:
+		result = DiskVolumes(slices.Clone(w.mounted))
+	case AcquireVolumes:
+		result = Answer(slices.ContainsFunc(w.mounted, func(v DiskVolume) bool { return v.Name == step.Volume }))
+	case FindImage, ProbeStartup, ProbeReadiness, ProbeLiveness:
+		result = Answer(answer)
+	default:
+	}
+	w.seen.Succeed(step.Key, result, w.now)
 	runtime := &w.seen.Runtime
 	switch step.Kind {
 	case Store:
 		w.disk = w.plan.Memory.Record
+	case UnmountVolumes:
+		w.mounted = slices.DeleteFunc(w.mounted, func(v DiskVolume) bool { return v == step.Args })
+	case MountVolumes:
+		own := podspec.ClassOf(podspec.Volume(w.pod, step.Volume)).IsOwn()
+		if volume := (DiskVolume{Kind: "disk", Name: step.Volume, Persistent: !own}); !slices.Contains(w.mounted, volume) {
+			w.mounted = append(w.mounted, volume)
+		}
 	case RunSandbox:
+		step := argsOf[SandboxArgs](step)
 		runtime.Sandboxes = slices.Insert(runtime.Sandboxes, 0, Sandbox{
 			ID: fmt.Sprint("sandbox.", step.Attempt), Attempt: step.Attempt, Ready: true, IPs: []string{fmt.Sprint("10.0.0.", step.Attempt+1)},
 		})
 	case CreateContainer:
 		c, _ := podspec.Container(w.plan.Pod, step.Container)
+		step := argsOf[CreateArgs](step)
 		runtime.Instances = append(runtime.Instances, Instance{
 			ID: fmt.Sprint(c.Name, ".", step.Attempt), SandboxID: step.SandboxID, Name: c.Name, Attempt: step.Attempt,
 			Streak: step.Streak, Hash: podspec.ContainerHash(c), Resources: new(podspec.Resources(w.plan.Pod, c)),
@@ -190,6 +229,7 @@ func (w *world) finish(step Step, answer bool) {
 func (w *world) settle() {
 	for range 100 {
 		before := w.seen.Memory.Status.DeepCopy()
+		w.seen.HasTurn = !w.crowded
 		w.plan = Next(w.pod, &w.seen, w.now)
 		if !equality.Semantic.DeepEqual(before, &w.seen.Memory.Status) {
 			w.t.Fatal("Next changed its input")
@@ -210,16 +250,14 @@ func (w *world) act() (acted bool) {
 	var words []string
 	for key, progress := range w.seen.Steps {
 		if progress.Running != nil && key.Kind.Interruptible() && !slices.ContainsFunc(w.plan.Steps, progress.Running.Same) {
-			progress.Running, words = nil, append(words, strings.TrimSpace(fmt.Sprint("cancel ", key.Kind, " ", key.Container)))
+			progress.Running, words = nil, append(words, strings.TrimSpace(fmt.Sprint("cancel ", key.Kind, " ", key.Container, key.Volume)))
 		}
 	}
 	slices.Sort(words)
 	for _, step := range w.plan.Steps {
-		if w.seen.Steps[step.Key] == nil {
-			w.seen.Steps[step.Key] = &Progress{}
-		}
-		if progress := w.seen.Steps[step.Key]; progress.Running == nil {
-			progress.Running, words = &Attempt{Step: step, Began: w.now}, append(words, w.describe(step))
+		if progress := w.seen.Steps[step.Key]; progress == nil || progress.Running == nil {
+			w.seen.Begin(step, w.now)
+			words = append(words, w.describe(step))
 			if !step.Kind.IsProbe() && !w.held[step.Kind] && !slices.Contains([]Kind{PostStart, PreStop, StopContainer}, step.Kind) {
 				w.finish(step, true)
 			}
@@ -232,16 +270,21 @@ func (w *world) act() (acted bool) {
 }
 
 func (w *world) describe(step Step) string {
-	text := strings.TrimSpace(fmt.Sprint(step.Kind, " ", cmp.Or(step.ID, step.Container)))
-	switch {
-	case step.Kill:
-		text += " at once"
-	case step.Kind == StopContainer:
-		text += fmt.Sprintf(" within %s (%s)", step.At.Sub(w.now), step.Why)
-	case step.At.After(w.now):
-		text += fmt.Sprint(" in ", step.At.Sub(w.now))
-	case step.Envelope.MemoryLimit > 0:
-		text += fmt.Sprintf(" to %dMi", step.Envelope.MemoryLimit>>20)
+	text := strings.TrimSpace(fmt.Sprint(step.Kind, " ", cmp.Or(step.ID, step.Container, step.Volume)))
+	switch args := step.Args.(type) {
+	case StopArgs:
+		if args.NoGrace {
+			return text + " at once"
+		}
+		text += fmt.Sprintf(" within %s (%s)", args.KillAt.Sub(w.now), step.Why)
+	case ProbeArgs:
+		if args.First.After(w.now) {
+			text += fmt.Sprint(" in ", args.First.Sub(w.now))
+		}
+	case CgroupArgs:
+		if args.Envelope.MemoryLimit > 0 {
+			text += fmt.Sprintf(" to %dMi", args.Envelope.MemoryLimit>>20)
+		}
 	}
 	return text
 }
@@ -255,7 +298,7 @@ func (w *world) summarize() {
 			words = append(words, string(c.Type))
 		}
 	}
-	for _, c := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses) {
+	for _, c := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses) {
 		state := "running"
 		if c.State.Waiting != nil {
 			state = c.State.Waiting.Reason
@@ -271,7 +314,7 @@ func (w *world) summarize() {
 		words = append(words, []string{Ending: "ending", Released: "released", Cleared: "cleared", Gone: "gone"}[w.plan.Stage])
 	}
 	for _, wait := range w.plan.Waits {
-		words = append(words, strings.TrimSpace(fmt.Sprint("waits for ", wait.Cause, " ", wait.Container)))
+		words = append(words, strings.TrimSpace(fmt.Sprint("waits for ", wait.Cause, " ", wait.Container, wait.Volume)))
 	}
 	if !w.plan.WakeAt.IsZero() {
 		words = append(words, fmt.Sprint("looks again in ", w.plan.WakeAt.Sub(w.now)))

@@ -42,7 +42,8 @@ type Pod struct {
 type Entry struct {
 	Kind      plan.Kind
 	Container string
-	Why       string
+	Volume    string // empty in the history of what went well: one entry stands for all volumes
+	Why       plan.Why
 	Began     time.Time
 	Ended     time.Time // zero while under way
 	KillAt    time.Time // while a container is being stopped: when its grace period ends

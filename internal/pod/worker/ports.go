@@ -18,27 +18,22 @@ import (
 // called for many pods at once. An error may be a *podspec.Problem. Undoing works without a prior doing,
 // and from the UID alone.
 
-// Volumes owns pods' volumes.
+// Volumes owns pods' volumes. Calls for different volumes of one pod run side by side.
 type Volumes interface {
-	// Acquire does what must precede the sandbox: it mounts persistent volumes and gets the API objects of the rest.
-	Acquire(ctx context.Context, pod *v1.Pod, userIDs *podspec.IDRange) error
-	// Mount sets up the other volumes, or brings their files up to date. It returns when to call it again, if ever.
-	Mount(ctx context.Context, pod *v1.Pod, userIDs *podspec.IDRange) (refreshAt time.Time, err error)
-	// Unmount removes every volume and subPath mount that the disk shows for the pod.
-	Unmount(ctx context.Context, uid types.UID) error
+	// Acquire gets what the volume is made from. For one that pods share it asks for attachment and staging, and does
+	// not wait for them. It reports whether containers can already use the volume, as an earlier agent left it.
+	Acquire(ctx context.Context, pod *v1.Pod, volume *v1.Volume) (usable bool, err error)
+	// Staging tells how far that is, by the pod's names for its volumes. It does no I/O.
+	Staging(uid types.UID) map[string]plan.VolumeState
+	// SetUp makes the volume whole and up to date. It returns when to call it again, if ever.
+	SetUp(ctx context.Context, pod *v1.Pod, volume *v1.Volume) (refreshAt time.Time, err error)
+	// OnDisk lists what the pod's folder shows, and TearDown unmounts one of those with its subPaths.
+	OnDisk(uid types.UID) ([]plan.DiskVolume, error)
+	TearDown(ctx context.Context, uid types.UID, volume plan.DiskVolume) error
+	// Release says that the pod has no mounts left. It does no I/O.
+	Release(uid types.UID)
 	// RemovePodDir removes the pod's folder, and fails rather than delete through a mount.
 	RemovePodDir(uid types.UID) error
-}
-
-// Hardware hands out particular devices, CPUs and memory nodes, and prepares resource claims.
-type Hardware interface {
-	// Needed reports, without I/O, whether the pod has anything to assign.
-	Needed(pod *v1.Pod) bool
-	// Assign keeps what the pod already has. With running set, it never fails finally.
-	Assign(ctx context.Context, pod *v1.Pod, running bool) error
-	Release(ctx context.Context, uid types.UID) error
-	// Health is what container status shows of the pod's devices, by container name. It does no I/O.
-	Health(uid types.UID) map[string][]v1.ResourceStatus
 }
 
 // Cgroups owns pods' own cgroups.
@@ -55,6 +50,8 @@ type Cgroups interface {
 type Images interface {
 	// Ensure pulls, as their policies ask, the container's image and those of the image volumes that it mounts.
 	Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest) (crispec.Images, error)
+	// Present reports whether Ensure would need no pull.
+	Present(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest) bool
 }
 
 // Launcher gathers what a request to the runtime needs, writes the files that it names, and builds it.
@@ -62,6 +59,8 @@ type Launcher interface {
 	// Sandbox is also called for the copy of the request that pulls and containers need.
 	Sandbox(ctx context.Context, pod crispec.Pod, attempt int32) (*runtimeapi.RunPodSandboxRequest, error)
 	Container(ctx context.Context, pod crispec.Pod, instance crispec.Instance) (*runtimeapi.ContainerConfig, error)
+	// Mounts makes sure that the container's mounts are whole, as Container does. Time passes between the two.
+	Mounts(ctx context.Context, pod crispec.Pod, c *v1.Container) error
 	// Resources is what an in-place resize sends.
 	Resources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxContainerResources
 }
@@ -93,6 +92,8 @@ type Logs interface {
 // Ledger owns what pods share.
 type Ledger interface {
 	Grant(uid types.UID) plan.Grant
+	// SandboxTurn joins the queue for making a sandbox, or leaves it, and reports whether the pod has its turn.
+	SandboxTurn(uid types.UID, needed bool) bool
 	End(uid types.UID)
 	Release(uid types.UID)
 }
@@ -105,6 +106,6 @@ type Records interface {
 
 // Objects watches the API objects that pods refer to. Neither method does I/O.
 type Objects interface {
-	Hold(pod *v1.Pod, changed func())
+	Hold(pod *v1.Pod, changed func(podspec.Dependency))
 	Release(uid types.UID)
 }

@@ -1,12 +1,12 @@
 package worker
 
 import (
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/pod/plan"
 	"cleat/internal/runtime/cri"
 )
@@ -30,38 +30,46 @@ const (
 // Hint passes on a runtime event.
 func (w *Worker) Hint(hint cri.Hint) {
 	// Our own calls are read back when they return, so their events need not even wake the worker.
-	if w.launches.Load() && (hint.Event == runtimeapi.ContainerEventType_CONTAINER_CREATED_EVENT ||
-		hint.Event == runtimeapi.ContainerEventType_CONTAINER_STARTED_EVENT) {
+	if w.launches.Load() && isLaunch(hint) {
 		return
 	}
 	w.mailbox.Send(func() {
-		instance := w.seen.Runtime.Instance(hint.ID)
-		sandbox := slices.IndexFunc(w.seen.Runtime.Sandboxes, func(s plan.Sandbox) bool { return s.ID == hint.ID })
-		switch known := instance != nil || sandbox >= 0; hint.Event {
-		case runtimeapi.ContainerEventType_CONTAINER_CREATED_EVENT, runtimeapi.ContainerEventType_CONTAINER_STARTED_EVENT:
-			if w.launching() || instance != nil && instance.State != plan.Created ||
-				sandbox >= 0 && w.seen.Runtime.Sandboxes[sandbox].Ready ||
-				known && hint.Event == runtimeapi.ContainerEventType_CONTAINER_CREATED_EVENT {
-				return
-			}
-		case runtimeapi.ContainerEventType_CONTAINER_STOPPED_EVENT:
-			if instance != nil && instance.State == plan.Exited || sandbox >= 0 && !w.seen.Runtime.Sandboxes[sandbox].Ready {
-				return
-			}
-		default:
-			if !known {
-				return
-			}
-		}
+		instance, sandbox := w.seen.Runtime.Instance(hint.ID), w.seen.Runtime.Sandbox(hint.ID)
 		switch {
+		case !isNews(hint, instance, sandbox):
 		case instance != nil:
 			w.reader.stale.AddInstance(instance.ID, instance.SandboxID)
-		case sandbox >= 0:
+		case sandbox != nil:
 			w.reader.stale.AddSandbox(hint.ID)
 		default:
 			w.reader.stale.All = true
 		}
 	})
+}
+
+func isLaunch(hint cri.Hint) bool {
+	return hint.Event == runtimeapi.ContainerEventType_CONTAINER_CREATED_EVENT || hint.Event == runtimeapi.ContainerEventType_CONTAINER_STARTED_EVENT
+}
+
+// isNews reports whether the picture lacks what the event tells of. The event is about the one that is not nil, if either.
+func isNews(hint cri.Hint, instance *plan.Instance, sandbox *plan.Sandbox) bool {
+	known := instance != nil || sandbox != nil
+	switch hint.Event {
+	case runtimeapi.ContainerEventType_CONTAINER_CREATED_EVENT:
+		return !known
+	case runtimeapi.ContainerEventType_CONTAINER_STARTED_EVENT:
+		if instance != nil {
+			return instance.State == plan.Created
+		}
+		return sandbox == nil || !sandbox.Ready
+	case runtimeapi.ContainerEventType_CONTAINER_STOPPED_EVENT:
+		if instance != nil {
+			return instance.State != plan.Exited
+		}
+		return sandbox == nil || sandbox.Ready
+	default:
+		return known
+	}
 }
 
 func (w *Worker) launching() bool {
@@ -92,7 +100,7 @@ func (w *Worker) read(now time.Time) time.Time {
 	w.env.Scheduler.Go(func() {
 		var runtime plan.Runtime
 		var logged map[string]int32
-		err := w.guarded(func() (err error) {
+		err := sched.Isolate(w.log, func() (err error) {
 			if runtime, err = w.podReader(pod).Read(w.env.Context, known, stale); err != nil {
 				return err
 			}
@@ -112,7 +120,7 @@ func (w *Worker) read(now time.Time) time.Time {
 			}
 			w.seen.Runtime, w.seen.RuntimeKnown, w.seen.RuntimeError = runtime, true, ""
 			if first {
-				w.seen.Logged = logged
+				w.seen.Logged, w.seen.FoundDead = logged, runtime.DeadSandboxes()
 			}
 			for _, apply := range waiting {
 				apply()
@@ -152,8 +160,8 @@ func (w *Worker) trackLogs(pod *v1.Pod, before, now plan.Runtime) {
 // forgetGone drops the progress of steps on instances and sandboxes that no longer exist.
 func (w *Worker) forgetGone() {
 	for key, progress := range w.seen.Steps {
-		if key.ID != "" && progress.Running == nil && w.seen.Runtime.Instance(key.ID) == nil &&
-			!slices.ContainsFunc(w.seen.Runtime.Sandboxes, func(s plan.Sandbox) bool { return s.ID == key.ID }) {
+		gone := key.ID != "" && w.seen.Runtime.Instance(key.ID) == nil && w.seen.Runtime.Sandbox(key.ID) == nil
+		if gone && progress.Running == nil {
 			delete(w.seen.Steps, key)
 		}
 	}

@@ -30,27 +30,33 @@ type kind struct {
 var kinds = map[plan.Kind]kind{
 	plan.Store:           {(*job).store, "FailedStore", "FailedStore", false},
 	plan.AssignHardware:  {(*job).assignHardware, "FailedAssignHardware", "", false},
-	plan.AcquireVolumes:  {(*job).acquireVolumes, "FailedMount", "", false},
-	plan.SetCgroup:       {(*job).setCgroup, "FailedToCreatePodContainer", "", false},
-	plan.MountVolumes:    {(*job).mountVolumes, "FailedMount", "", false},
-	plan.RunSandbox:      {(*job).runSandbox, "FailedCreatePodSandBox", "FailedCreatePodSandBox", true},
+	plan.AcquireVolumes:  {(*job).acquireVolume, plan.ReasonFailedMount, "", false},
+	plan.SetCgroup:       {withArgs((*job).setCgroup), "FailedToCreatePodContainer", "", false},
+	plan.MountVolumes:    {(*job).mountVolume, plan.ReasonFailedMount, "", false},
+	plan.RunSandbox:      {withArgs((*job).runSandbox), "FailedCreatePodSandBox", "FailedCreatePodSandBox", true},
 	plan.PullImage:       {(*job).pullImage, plan.ReasonPullError, "", false},
-	plan.CreateContainer: {(*job).createContainer, plan.ReasonCreateError, "Failed", true},
+	plan.FindImage:       {(*job).findImage, "InspectFailed", "", false},
+	plan.CreateContainer: {withArgs((*job).createContainer), plan.ReasonCreateError, "Failed", true},
 	plan.StartContainer:  {(*job).startContainer, "RunContainerError", "Failed", true},
 	plan.PostStart:       {(*job).postStart, plan.ReasonHookError, "FailedPostStartHook", true},
-	plan.ProbeStartup:    {(*job).probe, "Unhealthy", "", true},
-	plan.ProbeReadiness:  {(*job).probe, "Unhealthy", "", false},
-	plan.ProbeLiveness:   {(*job).probe, "Unhealthy", "", true},
+	plan.ProbeStartup:    {withArgs((*job).probe), "Unhealthy", "", true},
+	plan.ProbeReadiness:  {withArgs((*job).probe), "Unhealthy", "", false},
+	plan.ProbeLiveness:   {withArgs((*job).probe), "Unhealthy", "", true},
 	plan.ResizeContainer: {(*job).resizeContainer, "ResizeError", "", false},
 	plan.PreStop:         {(*job).preStop, "FailedPreStopHook", "", false},
-	plan.StopContainer:   {(*job).stopContainer, "FailedKillPod", "", true},
+	plan.StopContainer:   {withArgs((*job).stopContainer), "FailedKillPod", "", true},
 	plan.StopSandbox:     {(*job).stopSandbox, "FailedKillPod", "", true},
 	plan.ReleaseHardware: {(*job).releaseHardware, "FailedReleaseHardware", "", false},
-	plan.UnmountVolumes:  {(*job).unmountVolumes, "FailedUnmount", "", false},
+	plan.UnmountVolumes:  {withArgs((*job).unmountVolume), "FailedUnmount", "", false},
+	plan.ListVolumes:     {(*job).listVolumes, "FailedUnmount", "", false},
 	plan.RemoveCgroup:    {(*job).removeCgroup, "FailedCleanup", "", false},
 	plan.RemoveContainer: {(*job).removeContainer, "FailedCleanup", "", true},
 	plan.RemoveSandbox:   {(*job).removeSandbox, "FailedCleanup", "", true},
 	plan.RemoveFiles:     {(*job).removeFiles, "FailedCleanup", "", false},
+}
+
+func withArgs[A plan.Args](do func(*job, context.Context, A) error) func(*job, context.Context) error {
+	return func(j *job, ctx context.Context) error { return do(j, ctx, j.Args.(A)) }
 }
 
 // job is one step with all that it needs, so that it can run beside the worker without touching its state.
@@ -68,8 +74,7 @@ type job struct {
 	images    crispec.Images // for CreateContainer, an input
 	called    bool           // the runtime was asked to change something
 	createdID string
-	answer    bool
-	refreshAt time.Time
+	result    plan.Result
 }
 
 func (w *Worker) newJob(t *task) *job {
@@ -94,7 +99,7 @@ func (j *job) markStale(stale *cri.Stale) {
 	case j.Kind == plan.RunSandbox && j.createdID != "":
 		stale.AddSandbox(j.createdID)
 	case j.createdID != "":
-		stale.AddInstance(j.createdID, j.SandboxID)
+		stale.AddInstance(j.createdID, j.Args.(plan.CreateArgs).SandboxID)
 	case instance != nil:
 		stale.AddInstance(instance.ID, instance.SandboxID)
 	case j.ID != "":
@@ -111,25 +116,12 @@ func (j *job) store(context.Context) error {
 	return j.Records.Put(string(j.pod.UID), j.record.Durable())
 }
 
-func (j *job) assignHardware(ctx context.Context) error {
-	return j.Hardware.Assign(ctx, j.pod.Pod, len(j.runtime.Sandboxes) > 0)
+func (j *job) setCgroup(ctx context.Context, args plan.CgroupArgs) error {
+	return j.Cgroups.SetPod(ctx, j.pod.Pod, args.Envelope)
 }
 
-func (j *job) acquireVolumes(ctx context.Context) error {
-	return j.Volumes.Acquire(ctx, j.pod.Pod, j.pod.UserIDs)
-}
-
-func (j *job) setCgroup(ctx context.Context) error {
-	return j.Cgroups.SetPod(ctx, j.pod.Pod, j.Envelope)
-}
-
-func (j *job) mountVolumes(ctx context.Context) (err error) {
-	j.refreshAt, err = j.Volumes.Mount(ctx, j.pod.Pod, j.pod.UserIDs)
-	return err
-}
-
-func (j *job) runSandbox(ctx context.Context) error {
-	request, err := j.Launcher.Sandbox(ctx, j.pod, j.Attempt)
+func (j *job) runSandbox(ctx context.Context, args plan.SandboxArgs) error {
+	request, err := j.Launcher.Sandbox(ctx, j.pod, args.Attempt)
 	if err != nil {
 		return err
 	}
@@ -147,7 +139,9 @@ func (j *job) sandboxRequest(ctx context.Context) (*runtimeapi.RunPodSandboxRequ
 	}
 	request, err := j.Launcher.Sandbox(ctx, j.pod, attempt)
 	if err != nil {
-		return nil, podspec.Problemf("CreateContainerConfigError", "%v", err)
+		problem := podspec.ProblemOf(err, "")
+		problem.Reason, problem.Final = crispec.ReasonContainer, false
+		return nil, problem
 	}
 	return request, nil
 }
@@ -160,13 +154,19 @@ func (j *job) pullImage(ctx context.Context) error {
 	return err
 }
 
-func (j *job) createContainer(ctx context.Context) error {
-	instance := crispec.Instance{Container: j.container, Attempt: j.Attempt, Streak: j.Streak, Images: j.images}
+func (j *job) findImage(ctx context.Context) error {
+	sandbox, err := j.sandboxRequest(ctx) // the pull tells of that failure
+	j.result = plan.Answer(err == nil && j.Images.Present(ctx, j.pod.Pod, j.container, sandbox))
+	return nil
+}
+
+func (j *job) createContainer(ctx context.Context, args plan.CreateArgs) error {
+	instance := crispec.Instance{Container: j.container, Attempt: args.Attempt, Streak: args.Streak, Images: j.images}
 	for _, ephemeral := range j.pod.Spec.EphemeralContainers {
 		if name := ephemeral.TargetContainerName; ephemeral.Name == j.Container && name != "" {
 			target := j.runtime.Newest(name)
 			if target == nil || target.State != plan.Running {
-				return podspec.Problemf("CreateContainerConfigError", "target container %q is not running", name)
+				return podspec.Problemf(crispec.ReasonContainer, "target container %q is not running", name)
 			}
 			instance.TargetID = target.ID
 		}
@@ -181,7 +181,7 @@ func (j *job) createContainer(ctx context.Context) error {
 	}
 	j.called = true
 	reply, err := j.Runtime.CreateContainer(ctx,
-		&runtimeapi.CreateContainerRequest{PodSandboxId: j.SandboxID, Config: config, SandboxConfig: sandbox.Config})
+		&runtimeapi.CreateContainerRequest{PodSandboxId: args.SandboxID, Config: config, SandboxConfig: sandbox.Config})
 	if j.createdID = reply.GetContainerId(); err == nil {
 		j.Events.Pod(j.pod.Pod, j.Container, v1.EventTypeNormal, "Created", "Container created")
 	}
@@ -189,6 +189,9 @@ func (j *job) createContainer(ctx context.Context) error {
 }
 
 func (j *job) startContainer(ctx context.Context) error {
+	if err := j.Launcher.Mounts(ctx, j.pod, j.container); err != nil {
+		return err
+	}
 	j.called = true
 	_, err := j.Runtime.StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: j.ID})
 	if err == nil {
@@ -217,8 +220,9 @@ func (j *job) preStop(ctx context.Context) error {
 	return j.Prober.Hook(ctx, j.target(), j.container.Lifecycle.PreStop)
 }
 
-func (j *job) probe(ctx context.Context) (err error) {
-	j.answer, err = j.Prober.Watch(ctx, j.target(), j.Kind, j.At, j.Passing, j.probeFailed)
+func (j *job) probe(ctx context.Context, args plan.ProbeArgs) error {
+	passes, err := j.Prober.Watch(ctx, j.target(), j.Kind, args.First, args.Passing, j.probeFailed)
+	j.result = plan.Answer(passes)
 	return err
 }
 
@@ -237,10 +241,10 @@ func (j *job) resizeContainer(ctx context.Context) error {
 // leastGrace is what a container gets between the signal and the kill, even when its hook used up the grace period.
 const leastGrace = 2 * time.Second
 
-func (j *job) stopContainer(ctx context.Context) error {
+func (j *job) stopContainer(ctx context.Context, args plan.StopArgs) error {
 	request := &runtimeapi.StopContainerRequest{ContainerId: j.ID}
-	if !j.Kill {
-		request.Timeout = int64(math.Round(max(j.At.Sub(j.Scheduler.Now()), leastGrace).Seconds()))
+	if !args.NoGrace {
+		request.Timeout = int64(math.Round(max(args.KillAt.Sub(j.Scheduler.Now()), leastGrace).Seconds()))
 	}
 	j.called = true
 	_, err := j.Runtime.StopContainer(ctx, request)
@@ -253,9 +257,7 @@ func (j *job) stopSandbox(ctx context.Context) error {
 	return err
 }
 
-func (j *job) releaseHardware(ctx context.Context) error { return j.Hardware.Release(ctx, j.pod.UID) }
-func (j *job) unmountVolumes(ctx context.Context) error  { return j.Volumes.Unmount(ctx, j.pod.UID) }
-func (j *job) removeCgroup(ctx context.Context) error    { return j.Cgroups.RemovePod(ctx, j.pod.UID) }
+func (j *job) removeCgroup(ctx context.Context) error { return j.Cgroups.RemovePod(ctx, j.pod.UID) }
 
 func (j *job) removeContainer(ctx context.Context) error {
 	// The log goes first: after a crash in between, nothing else would lead to it.

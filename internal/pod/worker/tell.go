@@ -30,38 +30,50 @@ func (w *Worker) tell(before *plan.Plan) {
 		w.log.Info("Pod is "+string(status.Phase), "reason", status.Reason, "message", status.Message)
 	}
 	for _, wait := range w.plan.Waits {
-		if slices.ContainsFunc(before.Waits, func(old plan.Wait) bool {
-			return old.Cause == wait.Cause && old.Step == wait.Step && old.Container == wait.Container && old.Why == wait.Why &&
-				(old.Until.Equal(wait.Until) || wait.Step != plan.PullImage)
-		}) {
-			continue
-		}
-		w.log.Debug("Waiting", "cause", wait.Cause, "container", wait.Container, "why", wait.Why)
-		switch {
-		case wait.Cause == plan.WaitBackOff:
-			w.event(wait.Container, v1.EventTypeWarning, "BackOff", fmt.Sprintf(
-				"Back-off restarting failed container %s in pod %s_%s(%s)", wait.Container, w.pod.Name, w.pod.Namespace, w.pod.UID))
-		case wait.Cause == plan.WaitNetwork:
-			w.event("", v1.EventTypeWarning, wait.Reason, wait.Why)
-		case wait.Cause == plan.WaitAdmission && wait.Why != "":
-			w.event("", v1.EventTypeNormal, "WaitingForAdmission", wait.Why)
-		case wait.Reason == plan.ReasonPullError:
-			c, _ := podspec.Container(w.pod, wait.Container)
-			w.event(wait.Container, v1.EventTypeNormal, "BackOff", fmt.Sprintf("Back-off pulling image %q", c.Image))
+		if !slices.ContainsFunc(before.Waits, func(old plan.Wait) bool { return alreadyTold(old, wait) }) {
+			w.tellWait(wait)
 		}
 	}
 }
 
+// alreadyTold is false for each new round of a pull's back-off, or of a failure to stage: those have an event each time.
+func alreadyTold(old, wait plan.Wait) bool {
+	if wait.Step != plan.PullImage && wait.Cause != plan.WaitVolume || wait.Until.IsZero() {
+		old.Until = wait.Until
+	}
+	old.Since = wait.Since
+	return old == wait
+}
+
+func (w *Worker) tellWait(wait plan.Wait) {
+	w.log.Debug("Waiting", "cause", wait.Cause, "container", wait.Container, "why", wait.Message())
+	switch {
+	case wait.IsRoutine():
+	case wait.Cause == plan.WaitBackOff:
+		w.event(wait.Container, v1.EventTypeWarning, "BackOff", fmt.Sprintf(
+			"Back-off restarting failed container %s in pod %s_%s(%s)", wait.Container, w.pod.Name, w.pod.Namespace, w.pod.UID))
+	case wait.Cause == plan.WaitNetwork, wait.Cause == plan.WaitVolume:
+		w.event("", v1.EventTypeWarning, wait.Problem.Reason, wait.Message())
+	case wait.Cause == plan.WaitAdmission && wait.Message() != "":
+		w.event("", v1.EventTypeNormal, "WaitingForAdmission", wait.Message())
+	case wait.Problem.Reason == plan.ReasonPullError:
+		c, _ := podspec.Container(w.pod, wait.Container)
+		w.event(wait.Container, v1.EventTypeNormal, "BackOff", fmt.Sprintf("Back-off pulling image %q", c.Image))
+	}
+}
+
 func (w *Worker) tellBegun(step plan.Step) {
-	w.log.Debug("Step begins", "step", step.Kind, "container", step.Container, "id", step.ID, "why", step.Why)
+	w.log.Debug("Step begins", "step", step.Kind, "container", step.Container, "volume", step.Volume, "id", step.ID, "why", step.Why)
 	begun := func(kind plan.Kind) bool {
 		return w.seen.Steps[plan.Key{Kind: kind, Container: step.Container, ID: step.ID}] != nil
 	}
-	switch {
-	case (step.Kind == plan.PreStop || step.Kind == plan.StopContainer) && !begun(plan.PreStop) && !begun(plan.StopContainer):
-		w.log.Info("Stopping a container", "container", step.Container, "why", step.Why)
-		w.event(step.Container, v1.EventTypeNormal, "Killing", step.Why)
-	case step.Kind == plan.RunSandbox && step.Attempt > 0 && w.progress(step.Key).Failed == nil:
+	switch earlier := w.seen.Steps[step.Key]; {
+	case step.Kind == plan.PreStop, step.Kind == plan.StopContainer:
+		if !begun(plan.PreStop) && !begun(plan.StopContainer) {
+			w.log.Info("Stopping a container", "container", step.Container, "why", step.Why)
+			w.event(step.Container, v1.EventTypeNormal, "Killing", step.Why.String())
+		}
+	case step.Why.Motive == plan.NeedsNewSandbox && (earlier == nil || earlier.Failed == nil):
 		w.event("", v1.EventTypeNormal, "SandboxChanged", "Pod sandbox changed, it will be killed and re-created.")
 	}
 }
@@ -80,37 +92,6 @@ func (w *Worker) tellFailed(failure *plan.Failure) {
 	default:
 	}
 	w.event(failure.Container, v1.EventTypeWarning, reason, message)
-}
-
-// historyLength bounds the steps that are remembered of a pod.
-const historyLength = 48
-
-// remember adds a step to the history. Snapshots share the history, so an entry is never changed in place.
-func (w *Worker) remember(t *task, now time.Time, failure string) {
-	entry := entryOf(t)
-	entry.Ended = now
-	if !t.Kind.IsProbe() || failure != "" {
-		entry.Failure = failure
-	} else if w.progress(t.Key).Done.Answer {
-		entry.Failure = ""
-	}
-	history := w.history
-	// A step that fails again and again must not push out how the pod got there.
-	for i, earlier := range slices.Backward(history) {
-		if earlier.Kind == entry.Kind && earlier.Container == entry.Container {
-			// Failures count as alike whatever their text, which may hold an ID or an address that is new each time.
-			if (earlier.Failure == "") == (entry.Failure == "") && earlier.Why == entry.Why && (failure != "" || entry.Kind == plan.MountVolumes) {
-				entry.Repeats = earlier.Repeats + 1
-				history = slices.Delete(slices.Clone(history), i, i+1)
-			}
-			break
-		}
-	}
-	w.history = append(history[max(len(history)+1-historyLength, 0):], entry)
-}
-
-func entryOf(t *task) podview.Entry {
-	return podview.Entry{Kind: t.Kind, Container: t.Container, Why: t.Why, Began: t.Began, Failure: t.probeOutput}
 }
 
 func (w *Worker) publish(now time.Time, gone bool) {
@@ -133,7 +114,7 @@ func (w *Worker) publish(now time.Time, gone bool) {
 		view.Doing = append(view.Doing, entry)
 	}
 	slices.SortFunc(view.Doing, func(a, b podview.Entry) int {
-		return cmp.Or(a.Began.Compare(b.Began), cmp.Compare(a.Container, b.Container), cmp.Compare(a.Kind, b.Kind))
+		return cmp.Or(a.Began.Compare(b.Began), cmp.Compare(a.Container, b.Container), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Volume, b.Volume))
 	})
 	if gone {
 		view.GoneAt = now

@@ -6,10 +6,8 @@ package worker
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"maps"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +17,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/base/metrics"
+	"cleat/internal/base/retry"
 	"cleat/internal/base/sched"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
@@ -90,14 +89,12 @@ func New(env *Env, origin Origin) *Worker {
 	w := &Worker{
 		env: env, origin: origin, pod: origin.Pod, seenAt: env.Scheduler.Now(), tasks: map[plan.Key]*task{},
 		log:  slog.With("pod", podspec.FullName(origin.Pod), "uid", origin.Pod.UID),
-		seen: plan.Observed{Withdrawn: origin.Withdrawn, RuntimeKnown: !origin.Found, Steps: map[plan.Key]*plan.Progress{}},
+		seen: plan.Observed{Withdrawn: origin.Withdrawn, RuntimeKnown: !origin.Found},
 	}
 	w.origin.Pod, w.origin.Mirror, w.origin.Record = nil, nil, plan.Record{} // or they would be kept for the pod's whole life
 	w.reporter = report.NewPod(w.jitter)
 	w.reader.stale.All = origin.Found
-	w.seen.Memory.Record = origin.Record
-	stored := plan.Step{Key: plan.Key{Kind: plan.Store}, Revision: origin.Record.Revision}
-	w.progress(stored.Key).Done = &plan.Success{Step: stored}
+	w.seen.Recall(origin.Record)
 	if origin.Mirror != nil && podspec.IsStatic(origin.Pod) {
 		w.saw(origin.Mirror)
 	}
@@ -118,11 +115,12 @@ func (w *Worker) Update(pod *v1.Pod) {
 		w.pod = pod
 		debugged := len(old.Spec.EphemeralContainers) != len(pod.Spec.EphemeralContainers) // it may mount a volume that none did
 		if debugged || !maps.Equal(old.Labels, pod.Labels) || !maps.Equal(old.Annotations, pod.Annotations) {
-			w.seen.MetadataChanges++
+			w.seen.Changes.Add(podspec.Dependency{Kind: podspec.OnPod})
 		}
-		if (old == pod || debugged) && w.plan.Stage < plan.Released && !podspec.IsTerminal(pod.Status.Phase) {
+		mayRun := w.plan.Stage < plan.Released && !podspec.IsTerminal(pod.Status.Phase)
+		if first := old == pod; mayRun && (first || debugged) {
 			w.seen.NeedsHardware = w.env.Hardware.Needed(pod)
-			w.env.Objects.Hold(pod, w.SourcesChanged)
+			w.env.Objects.Hold(pod, w.DependencyChanged)
 		}
 		if !podspec.IsStatic(pod) {
 			w.saw(pod)
@@ -143,8 +141,10 @@ func (w *Worker) Withdraw(last *v1.Pod) {
 // Dismiss lets a withdrawn worker end without waiting for the API server, because its UID is needed again.
 func (w *Worker) Dismiss() { w.mailbox.Send(func() { w.dismissed = true }) }
 
-// SourcesChanged says that something has changed that the pod's volumes or environment are made from.
-func (w *Worker) SourcesChanged() { w.mailbox.Send(func() { w.seen.ObjectChanges++ }) }
+// DependencyChanged refreshes what is made from the thing, and ends the back-off of what awaits it.
+func (w *Worker) DependencyChanged(dependency podspec.Dependency) {
+	w.mailbox.Send(func() { w.seen.Changes.Add(dependency) })
+}
 
 // SawMirror brings a copy of a static pod's mirror.
 func (w *Worker) SawMirror(mirror *v1.Pod) {
@@ -180,24 +180,36 @@ func (w *Worker) saw(copied *v1.Pod) {
 const afterPanic = 10 * time.Second
 
 func (w *Worker) step() (wakeAt time.Time, done bool) {
-	defer func() {
-		if bug := recover(); bug != nil {
-			w.log.Error("A bug in cleat holds up this pod", "panic", fmt.Sprint(bug), "stack", string(debug.Stack()))
-			wakeAt, done = w.env.Scheduler.Now().Add(afterPanic), false
-		}
-	}()
+	bug := sched.Isolate(w.log, func() error {
+		wakeAt, done = w.planAndAct()
+		return nil
+	})
+	if bug != nil {
+		w.seen.HasTurn = w.env.Ledger.SandboxTurn(w.pod.UID, false)
+		return w.env.Scheduler.Now().Add(afterPanic), false
+	}
+	return wakeAt, done
+}
+
+func (w *Worker) planAndAct() (wakeAt time.Time, done bool) {
 	w.mailbox.Deliver()
 	now := w.env.Scheduler.Now()
 	before := w.plan
 	w.observe()
 	w.plan = plan.Next(w.pod, &w.seen, now)
+	if w.plan.NeedsTurn || before.NeedsTurn || w.seen.HasTurn {
+		hadTurn := w.seen.HasTurn
+		if w.seen.HasTurn = w.env.Ledger.SandboxTurn(w.pod.UID, w.plan.NeedsTurn); w.seen.HasTurn && !hadTurn {
+			w.plan = plan.Next(w.pod, &w.seen, now)
+		}
+	}
 	if held := w.seen.Memory.Record.Allocation; held != nil && held != w.plan.Memory.Record.Allocation {
-		w.seen.MetadataChanges++ // downward API volumes show resources
+		w.seen.Changes.Add(podspec.Dependency{Kind: podspec.OnPod}) // downward API volumes show resources
 		w.Wake()
 	}
 	w.seen.Memory = w.plan.Memory
 
-	w.advance(before.Stage)
+	w.advance(&before)
 	w.tell(&before)
 	w.reconcile(now)
 	w.launches.Store(w.launching())
@@ -214,6 +226,7 @@ func (w *Worker) step() (wakeAt time.Time, done bool) {
 
 func (w *Worker) observe() {
 	w.seen.Grant, w.seen.Node = w.env.Ledger.Grant(w.pod.UID), w.env.Node()
+	w.seen.Staging = w.env.Volumes.Staging(w.pod.UID)
 	if w.seen.NeedsHardware {
 		w.seen.DeviceHealth = w.env.Hardware.Health(w.pod.UID)
 	}
@@ -225,14 +238,17 @@ func (w *Worker) observe() {
 
 // advance gives up what the pod no longer needs. The ledger hears before the API server does, so that a pod
 // which is scheduled into this one's room finds it free.
-func (w *Worker) advance(before plan.Stage) {
-	reached := func(stage plan.Stage) bool { return before < stage && w.plan.Stage >= stage }
+func (w *Worker) advance(before *plan.Plan) {
+	reached := func(stage plan.Stage) bool { return before.Stage < stage && w.plan.Stage >= stage }
 	if reached(plan.Ending) {
 		w.env.Ledger.End(w.pod.UID)
 	}
 	if reached(plan.Released) {
 		w.env.Ledger.Release(w.pod.UID)
 		w.env.Objects.Release(w.pod.UID)
+	}
+	if w.plan.Unmounted && !before.Unmounted {
+		w.env.Volumes.Release(w.pod.UID)
 	}
 }
 
@@ -251,7 +267,12 @@ func (w *Worker) report(now time.Time) (*report.Request, time.Time) {
 
 func (w *Worker) send(request *report.Request) {
 	w.env.Scheduler.Go(func() {
-		reply := request.Send(w.env.Context, w.env.API)
+		var reply report.Reply
+		err := sched.Isolate(w.log, func() error {
+			reply = request.Send(w.env.Context, w.env.API)
+			return reply.Err
+		})
+		reply.Err = err
 		w.mailbox.Send(func() {
 			w.log.Debug("API request", "verb", request.Verb, "error", reply.Err)
 			before := w.reporter.Trouble()
@@ -277,7 +298,7 @@ func (w *Worker) measure(before *plan.Plan, began time.Time) {
 }
 
 func (w *Worker) jitter(d time.Duration) time.Duration {
-	return d/2 + time.Duration(w.env.Scheduler.Random()*float64(d))
+	return retry.Jitter(d, w.env.Scheduler.Random())
 }
 
 func earliest(times ...time.Time) (first time.Time) {

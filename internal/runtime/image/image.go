@@ -118,7 +118,7 @@ func (m *Manager) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, sand
 		held.UID, held.Username = new(uid.GetValue()), ""
 	}
 	for _, volume := range pod.Spec.Volumes {
-		if volume.Image == nil || !slices.ContainsFunc(c.VolumeMounts, func(mount v1.VolumeMount) bool { return mount.Name == volume.Name }) {
+		if volume.Image == nil || !podspec.Uses(c, volume.Name) {
 			continue
 		}
 		image, err := m.ensure(ctx, r, volume.Image.Reference, volume.Image.PullPolicy)
@@ -131,6 +131,22 @@ func (m *Manager) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, sand
 		held.Volumes[volume.Name] = image.GetId()
 	}
 	return held, nil
+}
+
+// Present reports whether Ensure would need no pull. It asks no registry, and makes no event.
+func (m *Manager) Present(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest) bool {
+	present := func(given string, policy v1.PullPolicy) bool {
+		name, err := parseName(given)
+		if err != nil || policy == v1.PullAlways {
+			return false
+		}
+		r := request{name: name, pod: pod, sandbox: sandbox}
+		image, _ := m.status(ctx, r.spec(r.tagged)) // an error leaves it to the next pull
+		return image != nil && m.access.allows(image, name, func() []credential.Credential { return m.credentials.Find(ctx, pod, name.repository) })
+	}
+	return present(c.Image, c.ImagePullPolicy) && !slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool {
+		return volume.Image != nil && podspec.Uses(c, volume.Name) && !present(volume.Image.Reference, volume.Image.PullPolicy)
+	})
 }
 
 func (m *Manager) ensure(ctx context.Context, r request, given string, policy v1.PullPolicy) (*runtimeapi.Image, error) {

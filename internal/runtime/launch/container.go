@@ -3,6 +3,7 @@ package launch
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -16,15 +17,36 @@ func (l *Launcher) Container(ctx context.Context, pod crispec.Pod, instance cris
 	return config, asProblem(crispec.ReasonContainer, err)
 }
 
+// Mounts makes sure that a created instance's volumes are whole, and that its subPaths show them as they are now.
+func (l *Launcher) Mounts(ctx context.Context, pod crispec.Pod, c *v1.Container) error {
+	var env crispec.Env
+	var err error
+	if slices.ContainsFunc(c.VolumeMounts, func(mount v1.VolumeMount) bool { return mount.SubPathExpr != "" }) {
+		env, err = l.environment(ctx, l.node(), pod, c)
+	}
+	if err == nil {
+		_, err = l.volumeSources(ctx, pod.Pod, c, env)
+	}
+	if err == nil {
+		_, err = l.blockDevices(pod.Pod, c)
+	}
+	return asProblem(crispec.ReasonContainer, err)
+}
+
+func (l *Launcher) environment(ctx context.Context, node *crispec.NodeSettings, pod crispec.Pod, c *v1.Container) (env crispec.Env, err error) {
+	sources, err := l.envSources(ctx, pod.Pod, c)
+	if err != nil {
+		return env, err
+	}
+	sources.Hardware = l.options.Hardware(pod.UID, c.Name).Env
+	return crispec.Environment(node, pod, c, sources)
+}
+
 func (l *Launcher) container(ctx context.Context, pod crispec.Pod, instance crispec.Instance) (*runtimeapi.ContainerConfig, error) {
 	node, c := l.node(), instance.Container
 	facts := crispec.ContainerFacts{Hardware: l.options.Hardware(pod.UID, c.Name)}
-	sources, err := l.envSources(ctx, pod.Pod, c)
-	if err != nil {
-		return nil, err
-	}
-	sources.Hardware = facts.Hardware.Env
-	if facts.Env, err = crispec.Environment(node, pod, c, sources); err != nil {
+	var err error
+	if facts.Env, err = l.environment(ctx, node, pod, c); err != nil {
 		return nil, err
 	}
 	if facts.Volumes, err = l.volumeSources(ctx, pod.Pod, c, facts.Env); err != nil {

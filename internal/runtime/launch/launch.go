@@ -11,6 +11,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/lru"
@@ -138,6 +139,9 @@ func (l *Launcher) handler(ctx context.Context, pod *v1.Pod) (string, error) {
 		return "", nil
 	}
 	class, err := l.options.Objects.RuntimeClass(ctx, name)
+	if apierrors.IsNotFound(err) {
+		return "", podspec.Awaiting(podspec.Dependency{Kind: podspec.OnRuntimeClass, Name: name}, "", "get RuntimeClass %q: %v", name, err)
+	}
 	if err != nil {
 		return "", fmt.Errorf("get RuntimeClass %q: %w", name, err)
 	}
@@ -151,8 +155,8 @@ func (l *Launcher) Resources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxCont
 
 // asProblem gives a reason to an error that has none. A cancelled step is no problem of the pod's.
 func asProblem(reason string, err error) error {
-	if _, isProblem := errors.AsType[*podspec.Problem](err); isProblem || err == nil || errors.Is(err, context.Canceled) {
+	if err == nil || errors.Is(err, context.Canceled) {
 		return err
 	}
-	return podspec.Problemf(reason, "%v", err)
+	return podspec.ProblemOf(err, reason)
 }

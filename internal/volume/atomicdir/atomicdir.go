@@ -69,6 +69,19 @@ func Filled(dir string) bool {
 	return err == nil
 }
 
+// Has says which of the paths a reader of dir would not find, if any. A mount point may hide one.
+func Has(dir string, paths []string) error {
+	for _, path := range paths {
+		top, _, _ := strings.Cut(path, "/")
+		for _, needed := range []string{top, filepath.Join(dataLink, path)} {
+			if _, err := os.Lstat(filepath.Join(dir, needed)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // Write makes files the content of dir, readable by group if there is one. If they are already, it only finishes
 // what a crash may have cut short. If it fails, readers keep a whole version. Calls for one dir must not overlap.
 func Write(ctx context.Context, dir string, files Files, group *int64) error {

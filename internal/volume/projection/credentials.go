@@ -3,7 +3,6 @@ package projection
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -12,6 +11,8 @@ import (
 	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/atomicdir"
 )
+
+var credentials = podspec.Dependency{Kind: podspec.OnCredentials}
 
 func (b *builder) addToken(ctx context.Context, source *v1.ServiceAccountTokenProjection) error {
 	token, refreshAt, err := b.Objects.Token(ctx, b.pod, source.Audience, source.ExpirationSeconds)
@@ -25,7 +26,7 @@ func (b *builder) addToken(ctx context.Context, source *v1.ServiceAccountTokenPr
 func (b *builder) addCertificate(ctx context.Context, index int, source *v1.PodCertificateProjection) error {
 	key, chain, err := b.Certificates.Credential(ctx, b.pod, b.name, index, source)
 	if err != nil {
-		return fmt.Errorf("getting a certificate from signer %q: %w", source.SignerName, err)
+		return podspec.Awaiting(credentials, "", "getting a certificate from signer %q: %v", source.SignerName, err)
 	}
 	for path, content := range map[string][]byte{
 		source.CredentialBundlePath: slices.Concat(key, chain),

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -124,7 +125,7 @@ func (b *builder) add(ctx context.Context, index int) error {
 	case source.ClusterTrustBundle != nil:
 		anchors, err := b.Bundles.Anchors(ctx, b.pod, source.ClusterTrustBundle)
 		if err != nil {
-			return err
+			return podspec.Awaiting(credentials, "", "%v", err)
 		}
 		return b.addCredential(source.ClusterTrustBundle.Path, anchors)
 	case source.PodCertificate != nil:
@@ -147,7 +148,7 @@ func (b *builder) addConfigMap(ctx context.Context, source *v1.ConfigMapProjecti
 		}
 		maps.Copy(data, object.BinaryData)
 	}
-	return b.addKeys(fmt.Sprintf("configmap %q", source.Name), data, err, source.Items, source.Optional)
+	return b.addKeys(podspec.Dependency{Kind: podspec.OnConfigMap, Name: source.Name}, data, err, source.Items, source.Optional)
 }
 
 func (b *builder) addSecret(ctx context.Context, source *v1.SecretProjection) error {
@@ -156,14 +157,15 @@ func (b *builder) addSecret(ctx context.Context, source *v1.SecretProjection) er
 	if err == nil {
 		data = object.Data
 	}
-	return b.addKeys(fmt.Sprintf("secret %q", source.Name), data, err, source.Items, source.Optional)
+	return b.addKeys(podspec.Dependency{Kind: podspec.OnSecret, Name: source.Name}, data, err, source.Items, source.Optional)
 }
 
-func (b *builder) addKeys(object string, data map[string][]byte, lookup error, items []v1.KeyToPath, optional *bool) error {
+func (b *builder) addKeys(source podspec.Dependency, data map[string][]byte, lookup error, items []v1.KeyToPath, optional *bool) error {
+	object := fmt.Sprintf("%s %q", strings.ToLower(string(source.Kind)), source.Name)
 	required := !ptr.Deref(optional, false)
 	switch missing := apierrors.IsNotFound(lookup); {
 	case missing && required:
-		return fmt.Errorf("%s not found", object)
+		return podspec.Awaiting(source, podspec.ObjectMissing, "%s not found", object)
 	case !missing && lookup != nil:
 		return fmt.Errorf("%s: %w", object, lookup)
 	}
@@ -179,7 +181,7 @@ func (b *builder) addKeys(object string, data map[string][]byte, lookup error, i
 				return err
 			}
 		} else if required {
-			return fmt.Errorf("%s has no key %q", object, item.Key)
+			return podspec.Awaiting(source, podspec.KeyMissing, "%s has no key %q", object, item.Key)
 		}
 	}
 	return nil

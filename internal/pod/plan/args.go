@@ -1,0 +1,99 @@
+package plan
+
+import (
+	"time"
+
+	"cleat/internal/pod/podspec"
+)
+
+// Args is what one kind of step needs besides its key.
+type Args interface {
+	// sameAs compares what makes a difference to the outcome. See Step.Same.
+	sameAs(other Args) bool
+}
+
+// StoreArgs is for Store.
+type StoreArgs struct{ Revision int }
+
+// CgroupArgs is for SetCgroup.
+type CgroupArgs struct{ Envelope podspec.Envelope }
+
+// SandboxArgs is for RunSandbox.
+type SandboxArgs struct{ Attempt int32 }
+
+// ImageArgs is for PullImage and FindImage.
+type ImageArgs struct {
+	Image   string // as the spec names it
+	Attempt int32  // each instance resolves the name anew
+}
+
+// CreateArgs is for CreateContainer.
+type CreateArgs struct {
+	ImageArgs
+	Generation int64 // of the allocation
+	SandboxID  string
+	Streak     int32
+}
+
+// ProbeArgs is for the three probes.
+type ProbeArgs struct {
+	First   time.Time // when to begin
+	Passing bool      // the answer that holds until the step ends
+}
+
+// ResizeArgs is for ResizeContainer.
+type ResizeArgs struct {
+	Generation int64 // of the allocation
+	Revision   int   // of the record that announces the resize
+}
+
+// StopArgs is for StopContainer.
+type StopArgs struct {
+	KillAt  time.Time
+	NoGrace bool // not even the least that a container otherwise gets
+}
+
+// ListArgs is for ListVolumes.
+type ListArgs struct {
+	// Complete means that no volume is still being set up, so that nothing can be added to the list.
+	Complete bool
+}
+
+// DiskVolume is a volume that a pod's folder shows. It is for UnmountVolumes.
+type DiskVolume struct {
+	Kind string // as its folder is named
+	Name string // the pod's name for it, or its PersistentVolume's
+	// Persistent means that its data outlives the pod.
+	Persistent bool
+}
+
+func (a StoreArgs) sameAs(other Args) bool  { return a == other }
+func (a CgroupArgs) sameAs(other Args) bool { return a == other }
+func (a ImageArgs) sameAs(other Args) bool  { return a == other }
+func (a StopArgs) sameAs(other Args) bool   { return a == other }
+func (a ListArgs) sameAs(other Args) bool   { return a == other }
+func (a DiskVolume) sameAs(other Args) bool { return a == other }
+
+// A failed call can leave a sandbox behind, which raises the attempt and changes nothing about the failure.
+func (SandboxArgs) sameAs(Args) bool { return true }
+
+func (a CreateArgs) sameAs(other Args) bool {
+	b, _ := other.(CreateArgs)
+	return a.ImageArgs == b.ImageArgs && a.Generation == b.Generation
+}
+
+func (a ProbeArgs) sameAs(other Args) bool {
+	b, _ := other.(ProbeArgs)
+	return a.Passing == b.Passing
+}
+
+func (a ResizeArgs) sameAs(other Args) bool {
+	b, _ := other.(ResizeArgs)
+	return a.Generation == b.Generation
+}
+
+// argsOf is zero for a step of another kind.
+func argsOf[A Args](step Step) A {
+	args, _ := step.Args.(A)
+	return args
+}

@@ -1,0 +1,45 @@
+package plan
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// newsIsBrief reports whether this status will be out of date in a moment, if all goes well.
+func (p *planner) newsIsBrief() bool { return p.aboutToRun() || p.justDeleted() || p.aboutToEnd() }
+
+func (p *planner) aboutToRun() bool {
+	inHook := p.anyContainer(func(c *container) bool { return c.live() && p.hookPending(c) })
+	return p.Stage == Alive && p.Memory.Status.Phase == v1.PodPending && !inHook
+}
+
+// justDeleted reports whether the only news is the generation, which a deletion raises. Most pods are gone in a moment.
+func (p *planner) justDeleted() bool {
+	since, reported := p.Memory.EndBy.Add(-p.Memory.EndGrace), p.seen.Reported
+	deleted := p.Stage == Ending && p.Memory.EndWhy.Motive == Deleted
+	asReported := reported != nil && holds(reported, v1.PodReady) == holds(&p.Memory.Status, v1.PodReady)
+	if !deleted || !asReported || !p.within(since, pause) {
+		return false
+	}
+	p.wakeAt(since.Add(pause))
+	return true
+}
+
+// aboutToEnd reports whether the last container has just exited, so that the terminal phase is a moment away.
+func (p *planner) aboutToEnd() bool {
+	var lastExit time.Time
+	for _, instance := range p.seen.Runtime.Instances {
+		if instance.State != Exited {
+			return false
+		}
+		if instance.FinishedAt.After(lastExit) {
+			lastExit = instance.FinishedAt
+		}
+	}
+	if p.Stage != Ending || !p.within(lastExit, pause) {
+		return false
+	}
+	p.wakeAt(lastExit.Add(pause))
+	return true
+}

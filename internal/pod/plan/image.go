@@ -1,0 +1,88 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/pod/podspec"
+)
+
+const (
+	// ReasonPullError is a pull that failed, and is retried with back-off.
+	ReasonPullError = "ErrImagePull"
+	// ReasonCreateError is a failure of the runtime to create an instance, for example because its image has gone.
+	ReasonCreateError = "CreateContainerError"
+
+	// errorShown is how long status shows a failed pull before it shows the back-off.
+	errorShown = 3 * pause
+	// lookPeriod is how often the node is searched for an image whose pull backs off. Runtimes announce no images.
+	lookPeriod = 10 * time.Second
+)
+
+func (p *planner) pullStep(c *container) Step {
+	return Step{
+		Key: Key{Kind: PullImage, Container: c.Name}, Args: ImageArgs{c.Image, p.nextAttempt(c)},
+		Why: Why{Motive: NeedsImage, Subject: c.Image},
+	}
+}
+
+// hasImage reports whether the image for the container's next instance is in hand. If the runtime has since failed to
+// create that instance the image may have gone, so the retry begins with the image.
+func (p *planner) hasImage(c *container) bool {
+	pulled := p.success(p.pullStep(c))
+	if pulled == nil {
+		return false
+	}
+	failed := p.failure(p.createStep(c))
+	suspect := failed != nil && failed.Reason == ReasonCreateError && pulled.At.Before(failed.At)
+	return !suspect || p.now.Before(p.retryAt(failed))
+}
+
+// pull reports whether getting the image is going well.
+func (p *planner) pull(c *container) bool {
+	step := p.pullStep(c)
+	if failed := p.failure(step); failed != nil && c.ImagePullPolicy != v1.PullAlways {
+		p.lookForImage(failed)
+	}
+	return p.want(step) && p.failure(p.createStep(c)) == nil
+}
+
+// lookForImage searches the node now and then, for as long as that is sooner than the next pull.
+func (p *planner) lookForImage(failed *Failure) {
+	step := Step{Key: Key{Kind: FindImage, Container: failed.Container}, Args: failed.Args, Why: because(PullBacksOff)}
+	latest := failed.At
+	if looked := p.success(step); looked != nil && looked.At.After(latest) {
+		latest = looked.At
+	}
+	switch {
+	case !p.now.Before(p.retryAt(failed)):
+	case p.within(latest, lookPeriod):
+		p.wakeAt(latest.Add(lookPeriod))
+	default:
+		p.want(step)
+	}
+}
+
+// pullCauseChanged reports whether the image is now on the node, or the pod's credentials are new.
+func (p *planner) pullCauseChanged(failed *Failure) bool {
+	looked := p.success(Step{Key: Key{Kind: FindImage, Container: failed.Container}, Args: failed.Args})
+	if looked.Yes() && looked.At.After(failed.At) && !looked.At.After(p.now) {
+		return true
+	}
+	return slices.ContainsFunc(p.Pod.Spec.ImagePullSecrets, func(secret v1.LocalObjectReference) bool {
+		return p.seen.Changes.since(&failed.Attempt, podspec.Dependency{Kind: podspec.OnSecret, Name: secret.Name})
+	})
+}
+
+func (p *planner) pullTrouble(c *container, failed *Failure) *podspec.Problem {
+	switch {
+	case failed.Reason != ReasonPullError:
+		return &failed.Problem
+	case p.within(failed.At, errorShown):
+		p.wakeAt(failed.At.Add(errorShown))
+		return &failed.Problem
+	}
+	return podspec.Problemf("ImagePullBackOff", "Back-off pulling image %q: %s: %s", c.Image, failed.Reason, failed.Message)
+}
