@@ -10,6 +10,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/base/sched"
 )
 
 // Options are the settings that show in the Node, or say where its addresses come from.
@@ -107,6 +109,7 @@ func (m *Manager) HostIPs() []string {
 
 // edit changes the manager's state under its lock, and passes the consequences on.
 func (m *Manager) edit(change func()) {
+	defer sched.Unrecoverable()
 	m.mu.Lock()
 	change()
 	node := m.desiredNode(m.stored, time.Now())

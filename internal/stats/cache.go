@@ -2,9 +2,12 @@ package stats
 
 import (
 	"context"
+	"log/slog"
 	"maps"
 	"sync"
 	"time"
+
+	"cleat/internal/base/sched"
 )
 
 // patience is how long a request waits for all its slow measurements. It goes without those that take longer.
@@ -59,7 +62,10 @@ func (c *cache[K, V]) start(key K, measure func(context.Context) (V, error)) *me
 		const longest, restFactor = 10 * time.Minute, 9
 		ctx, cancel := context.WithTimeout(context.Background(), longest) // it outlives the request, for the next to use
 		defer cancel()
-		m.value, m.err = measure(ctx)
+		m.err = sched.Isolate(slog.Default(), func() (err error) {
+			m.value, err = measure(ctx)
+			return err
+		})
 		m.expires = time.Now().Add(max(c.lifetime, restFactor*time.Since(now)))
 	}()
 	return m

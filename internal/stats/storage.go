@@ -10,6 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	kubelettypes "k8s.io/kubelet/pkg/types"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
 )
@@ -48,7 +49,16 @@ func (s Storage) inPodDir() Size {
 }
 
 // Storage scans a pod's files, and asks the runtime about its writable layers. What cannot be read counts as nothing.
-func (m *Meter) Storage(ctx context.Context, view *podview.Pod) Storage {
+func (m *Meter) Storage(ctx context.Context, view *podview.Pod) (storage Storage) {
+	// The evictor scans all pods in turn, and must not end with one of them. Isolate logs the only error.
+	_ = sched.Isolate(slog.With("pod", podspec.FullName(view.Pod)), func() error {
+		storage = m.scanPod(ctx, view)
+		return nil
+	})
+	return storage
+}
+
+func (m *Meter) scanPod(ctx context.Context, view *podview.Pod) Storage {
 	pod, paths := view.Pod, m.options.Layout
 	storage := Storage{Containers: map[string]ContainerStorage{}, Volumes: map[string]Size{}}
 	measure := func(path string) (size Size, tooDeep bool) {

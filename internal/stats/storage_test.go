@@ -12,10 +12,14 @@ import (
 
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
 	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/base/paths"
 	"cleat/internal/host/machine"
+	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podview"
 	"cleat/internal/pod/podview/podtest"
 )
 
@@ -106,4 +110,31 @@ func TestAMeasurementThatHangsIsNotRepeated(t *testing.T) {
 			t.Errorf("an hour later, got the result of call %d", n)
 		}
 	})
+}
+
+func TestAPanicFailsOnlyItsMeasurement(t *testing.T) {
+	c := cache[string, int]{lifetime: time.Minute}
+	if _, ok := c.start("buggy", func(context.Context) (int, error) { panic("a bug") }).await(t.Context()); ok {
+		t.Error("it has a value")
+	}
+	if n, _ := c.start("other", func(context.Context) (int, error) { return 7, nil }).await(t.Context()); n != 7 {
+		t.Errorf("the next one gave %d", n)
+	}
+}
+
+type buggyRuntime struct {
+	runtimeapi.RuntimeServiceClient
+}
+
+func (buggyRuntime) ListContainerStats(context.Context, *runtimeapi.ListContainerStatsRequest, ...grpc.CallOption) (*runtimeapi.ListContainerStatsResponse, error) {
+	panic("a bug")
+}
+
+func TestAPanicInAScanLeavesThePodUnmeasured(t *testing.T) {
+	m := NewMeter(Options{Layout: paths.Layout{Root: t.TempDir()}}, nil, nil, buggyRuntime{}, nil)
+	view := &podview.Pod{Pod: &v1.Pod{}}
+	view.Runtime.Instances = []plan.Instance{{Name: "main"}}
+	if got := m.Storage(t.Context(), view); got.Containers != nil {
+		t.Errorf("got %+v", got)
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/kubelet/config/v1beta1"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/pod/podspec"
 )
 
@@ -42,6 +43,7 @@ func (s *sums) add(e entry, sign int64) {
 
 // put replaces a pod's entry, and returns the old one. The zero entry stands for none.
 func (q *qosRequests) put(uid types.UID, e entry) entry {
+	defer sched.Unrecoverable()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	old := q.pods[uid]
@@ -84,6 +86,7 @@ func (m *Manager) rebalance(ctx context.Context) {
 	if !m.qosRequests.beginWriting() {
 		return
 	}
+	defer sched.Unrecoverable()
 	ctx = context.WithoutCancel(ctx) // the work is also that of other pods
 	for sums, more := m.qosRequests.next(); more; sums, more = m.qosRequests.next() {
 		wanted := m.classLimits(sums)

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/utils/lru"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/kube"
 	"cleat/internal/pod/podspec"
 )
@@ -137,6 +138,7 @@ func raise(signal chan<- struct{}) {
 
 // admit counts the event, and forwards it if its topic's allowance permits. Otherwise a later write has the count.
 func (e *EventLog) admit(about subject, message string, now time.Time) bool {
+	defer sched.Unrecoverable()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	cached, _ := e.topics.Get(about)

@@ -12,6 +12,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/kubelet/config/v1beta1"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/runtime/image/credential"
 )
 
@@ -163,6 +164,7 @@ func (a *access) takeTurn() (done func()) {
 }
 
 func (a *access) update(id string, change func(proofs)) error {
+	defer sched.Unrecoverable()
 	defer a.takeTurn()()
 	old, recorded := a.pulled[recordKey(id)] // only the holder of the turn writes the map
 	updated := proofs{}
@@ -177,6 +179,7 @@ func (a *access) update(id string, change func(proofs)) error {
 }
 
 func (a *access) intend(n name) error {
+	defer sched.Unrecoverable()
 	defer a.takeTurn()()
 	if err := a.files.putIntent(n.tagged); err != nil {
 		return err
@@ -203,6 +206,7 @@ func (a *access) settle(tagged string) {
 }
 
 func (a *access) changeIntent(tagged string, change func(*intent)) {
+	defer sched.Unrecoverable()
 	defer a.takeTurn()()
 	a.mu.Lock()
 	pull := a.pulling[tagged]

@@ -25,7 +25,8 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // node stands for all that is around a Manager. In its registry, images named "private" want the password "right",
-// and those named "slow" wait for release. Every image takes 10 bytes of a disk of 100.
+// and those named "slow" wait for release. A pull of one named "buggy" brings it, and then panics.
+// Every image takes 10 bytes of a disk of 100.
 type node struct {
 	runtimeapi.ImageServiceClient
 	runtimeapi.RuntimeServiceClient
@@ -117,6 +118,10 @@ func (n *node) PullImage(ctx context.Context, r *runtimeapi.PullImageRequest, _ 
 	n.pulling++
 	n.mu.Unlock()
 	defer func() { n.mu.Lock(); n.pulling--; n.mu.Unlock() }()
+	if strings.Contains(r.Image.Image, "buggy") {
+		n.add(r.Image.Image)
+		panic("a bug")
+	}
 	if strings.Contains(r.Image.Image, "private") && r.Auth.GetPassword() != "right" {
 		return nil, errors.New("unauthorized")
 	}

@@ -192,3 +192,15 @@ func TestCollectionTakesTheLeastRecentlyUsedAndNothingNeeded(t *testing.T) {
 		expect(t, "records left", len(c.access.keys()), 0)
 	})
 }
+
+func TestAPanicInAPullFailsOnlyThatPull(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, ctx := newNode(t), t.Context()
+		n.options.SerializeImagePulls = true
+		m := n.start(t)
+		expect(t, "the pull", m.try(ctx, "buggy", v1.PullAlways, "right"), "ErrImagePull")
+		expect(t, "another pod's, which needs the slot", m.try(ctx, "other", v1.PullAlways), "")
+		expect(t, "what it left, without the secret", m.try(ctx, "buggy", v1.PullNever), "ErrImageNeverPull")
+		expect(t, "pulls still marked", len(m.access.pulling), 0)
+	})
+}

@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/runtime/cri"
@@ -52,7 +53,14 @@ func (m *Manager) fetch(ctx context.Context, r *request, before *runtimeapi.Imag
 			return nil, fmt.Errorf("recording the pull: %w", err)
 		}
 	}
-	image, used, err := m.tryEach(ctx, r, credentials)
+	// A pull has a goroutine of its own, outside any pod's task. After a panic it is recorded like any that failed.
+	log := slog.With("image", r.given)
+	var image *runtimeapi.Image
+	var used credential.Credential
+	err := sched.Isolate(log, func() (err error) {
+		image, used, err = m.tryEach(ctx, r, credentials)
+		return err
+	})
 	var unrecorded error
 	if err == nil {
 		m.use(image.GetId(), time.Now())
@@ -61,10 +69,10 @@ func (m *Manager) fetch(ctx context.Context, r *request, before *runtimeapi.Imag
 			m.changed()
 		}
 	} else if restricted {
-		unrecorded = m.restrictLeftover(context.WithoutCancel(ctx), r.tagged, before)
+		unrecorded = sched.Isolate(log, func() error { return m.restrictLeftover(context.WithoutCancel(ctx), r.tagged, before) })
 	}
 	if unrecorded != nil {
-		slog.Warn("Could not record an image pull; pods may have to pull the image again", "image", r.given, "err", unrecorded)
+		log.Warn("Could not record an image pull; pods may have to pull the image again", "err", unrecorded)
 	}
 	if restricted {
 		m.access.finish(r.name, unrecorded == nil)

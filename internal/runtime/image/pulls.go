@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/base/sched"
 )
 
 // pulls runs each distinct pull once, within the node's limits, for as long as some pod waits for it.
@@ -46,6 +48,7 @@ func newPulls(options Options) *pulls {
 
 // join waits for the pull of that key, which it starts if nobody has.
 func (p *pulls) join(ctx context.Context, key string, fetch fetchFunc) (*runtimeapi.Image, time.Duration, error) {
+	defer sched.Unrecoverable()
 	p.mu.Lock()
 	f := p.running[key]
 	if f == nil {
@@ -67,6 +70,7 @@ func (p *pulls) join(ctx context.Context, key string, fetch fetchFunc) (*runtime
 }
 
 func (p *pulls) leave(key string, f *flight) {
+	defer sched.Unrecoverable()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	f.users--

@@ -64,7 +64,7 @@ func (m *Manager) keepRotated(ctx context.Context, id, path string) {
 	for {
 		written, release := m.notifier.next(path)
 		pause := m.interval
-		if err := m.check(ctx, id, path); err == nil {
+		if err := sched.Isolate(slog.Default(), func() error { return m.check(ctx, id, path) }); err == nil {
 			select {
 			case <-written:
 			case <-ctx.Done():

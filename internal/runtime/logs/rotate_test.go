@@ -1,12 +1,17 @@
 package logs
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"google.golang.org/grpc"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 func TestRotationKeepsTheNewestFiles(t *testing.T) {
@@ -72,4 +77,27 @@ func TestAWatchFiresOnAWriteAndNotBefore(t *testing.T) {
 	if len(n.notifier.waiters) != 0 {
 		t.Errorf("left %v", n.notifier.waiters)
 	}
+}
+
+// buggyOnce panics the first time that it is asked to reopen a log.
+type buggyOnce struct {
+	*writer
+	failed atomic.Bool
+}
+
+func (b *buggyOnce) ReopenContainerLog(ctx context.Context, r *runtimeapi.ReopenContainerLogRequest, _ ...grpc.CallOption) (*runtimeapi.ReopenContainerLogResponse, error) {
+	if !b.failed.Swap(true) {
+		panic("a bug")
+	}
+	return b.writer.ReopenContainerLog(ctx, r)
+}
+
+func TestRotationGoesOnAfterAPanic(t *testing.T) {
+	n := newNode(t, 4)
+	n.runtime = &buggyOnce{writer: n.writer}
+	n.writer.write(200)
+	n.Track(n.pod, n.instance)
+	eventually(t, "the log is reopened", func() bool { return n.writer.reopened() == 2 })
+	n.writer.write(200)
+	eventually(t, "the next rotation", func() bool { return n.writer.reopened() == 3 })
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/base/metrics"
+	"cleat/internal/base/sched"
 	"cleat/internal/pod/podspec"
 )
 
@@ -34,6 +35,7 @@ type containerCounters struct {
 var resultLabels = [...]string{passed: "successful", warned: "successful", failed: "failed", impossible: "unknown", runtimeAway: "unknown"}
 
 func (c *counters) hold(target podspec.Target) (count func(probe string, result outcome), release func()) {
+	defer sched.Unrecoverable()
 	key := containerKey{target.Pod.UID, target.Container.Name}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/kube"
 )
 
@@ -94,6 +95,7 @@ func (b *Bundles) Close() {
 }
 
 func (b *Bundles) use(uid types.UID) *bundleWatch {
+	defer sched.Unrecoverable()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.watch == nil {

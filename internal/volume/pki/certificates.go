@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -98,6 +99,7 @@ func (c *Certificates) Close() {
 }
 
 func (c *Certificates) use(pod *v1.Pod, key sourceKey, source *v1.PodCertificateProjection) *renewal {
+	defer sched.Unrecoverable()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.pods[pod.UID] == nil {
@@ -117,7 +119,11 @@ func (c *Certificates) renew(ctx context.Context, r *renewal, pod *v1.Pod, sourc
 	answer := sync.OnceFunc(func() { close(r.answered) })
 	failures, issued := 0, false
 	for wait := time.Duration(0); sched.Sleep(ctx, wait); {
-		fresh, err := c.request(ctx, pod, source)
+		var fresh *credential
+		err := sched.Isolate(slog.With("pod", podspec.FullName(pod)), func() (err error) {
+			fresh, err = c.request(ctx, pod, source)
+			return err
+		})
 		if ctx.Err() != nil {
 			return
 		}
