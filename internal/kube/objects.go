@@ -38,6 +38,7 @@ type holder struct {
 	references map[reference]bool
 	changed    func(podspec.Dependency)
 	tokens     map[tokenKey]token
+	immutable  map[reference]Object // as the pod first read them
 }
 
 // NewObjects takes nil for a node without an API server.
@@ -89,17 +90,46 @@ func (o *Objects) Release(uid types.UID) {
 	}
 }
 
-// ConfigMap returns the object, or the API's NotFound error. One that no pod holds is read from the server.
-func (o *Objects) ConfigMap(ctx context.Context, namespace, name string) (*v1.ConfigMap, error) {
-	return get[*v1.ConfigMap](ctx, o, reference{configMaps, namespace, name})
+// ConfigMapFor returns an object of the pod's namespace, or the API's NotFound error. One that no pod holds is read from
+// the server. A pod keeps an immutable object that it has read, even if that is deleted and made anew for later pods.
+func (o *Objects) ConfigMapFor(ctx context.Context, pod *v1.Pod, name string) (*v1.ConfigMap, error) {
+	return getFor[*v1.ConfigMap](ctx, o, pod.UID, reference{configMaps, pod.Namespace, name})
 }
 
-// Secret is like ConfigMap.
+// SecretFor is like ConfigMapFor.
+func (o *Objects) SecretFor(ctx context.Context, pod *v1.Pod, name string) (*v1.Secret, error) {
+	return getFor[*v1.Secret](ctx, o, pod.UID, reference{secrets, pod.Namespace, name})
+}
+
+func getFor[T Object](ctx context.Context, o *Objects, uid types.UID, ref reference) (object T, err error) {
+	var pinned bool
+	o.mu.Lock()
+	h := o.pods[uid]
+	if h != nil {
+		object, pinned = h.immutable[ref].(T)
+	}
+	o.mu.Unlock()
+	if pinned {
+		return object, nil
+	}
+	if object, err = get[T](ctx, o, ref); err != nil || h == nil || !immutable(object) {
+		return object, err
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if h.immutable == nil {
+		h.immutable = map[reference]Object{}
+	}
+	h.immutable[ref] = object
+	return object, nil
+}
+
+// Secret is SecretFor for credentials that the node uses itself, which are always the newest.
 func (o *Objects) Secret(ctx context.Context, namespace, name string) (*v1.Secret, error) {
 	return get[*v1.Secret](ctx, o, reference{secrets, namespace, name})
 }
 
-// RuntimeClass is like ConfigMap.
+// RuntimeClass is like Secret.
 func (o *Objects) RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
 	return get[*nodev1.RuntimeClass](ctx, o, reference{runtimeClasses, "", name})
 }

@@ -45,7 +45,7 @@ func hold(t *testing.T, objects *kube.Objects, pod *v1.Pod) *atomic.Int32 {
 
 func value(t *testing.T, objects *kube.Objects) string {
 	synctest.Wait()
-	found, err := objects.ConfigMap(t.Context(), "ns", "settings")
+	found, err := objects.ConfigMapFor(t.Context(), podUsing("reader", ""), "settings")
 	if apierrors.IsNotFound(err) {
 		return "not found"
 	} else if err != nil {
@@ -133,7 +133,7 @@ func TestWatchesOfObjectsComeBackOneByOne(t *testing.T) {
 					server.Put("services", &v1.Service{ObjectMeta: named(name), Spec: v1.ServiceSpec{ClusterIP: "10.0.0.1"}})
 					hold(t, objects, podUsing(types.UID("new-"+name), name))
 					synctest.Wait()
-					_, err := objects.ConfigMap(t.Context(), "ns", name)
+					_, err := objects.ConfigMapFor(t.Context(), podUsing("reader", ""), name)
 					services, _ := objects.Services(t.Context(), "ns")
 					expect(t, "a new pod sees the present", err == nil && len(services) == i+1, true)
 				}
@@ -155,6 +155,28 @@ func TestImmutableObjectsAreReadOncePerPod(t *testing.T) {
 			hold(t, objects, podUsing(types.UID(version), "settings"))
 			expect(t, "value", value(t, objects), version)
 			expect(t, "requests", verbs(server.Calls("configmaps")), "list")
+		}
+	})
+}
+
+func TestAPodKeepsTheImmutableObjectThatItRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := kubetest.New(t)
+		objects := kube.NewObjects(server.Client())
+		var pods []*v1.Pod
+		for _, version := range []string{"first", "second"} {
+			frozen := settings(version)
+			frozen.Immutable = new(true)
+			server.Put("configmaps", frozen)
+			pods = append(pods, podUsing(types.UID(version), "settings"))
+			hold(t, objects, pods[len(pods)-1])
+			for _, pod := range pods {
+				found, err := objects.ConfigMapFor(t.Context(), pod, "settings")
+				if err != nil {
+					t.Fatal(err)
+				}
+				expect(t, "value", found.Data["key"], string(pod.UID))
+			}
 		}
 	})
 }
@@ -259,7 +281,7 @@ func TestTokensAreCachedRefreshedAndOutlastAnOutage(t *testing.T) {
 func TestWithoutAServerReadsFailClearly(t *testing.T) {
 	objects, pod := kube.NewObjects(nil), podUsing("1", "settings")
 	hold(t, objects, pod)
-	_, configMap := objects.ConfigMap(t.Context(), "ns", "settings")
+	_, configMap := objects.ConfigMapFor(t.Context(), podUsing("reader", ""), "settings")
 	_, services := objects.Services(t.Context(), "ns")
 	_, _, token := objects.Token(t.Context(), pod, "", nil)
 	for _, err := range []error{configMap, services, token} {

@@ -54,15 +54,15 @@ func (n *node) restart() {
 	n.t.Cleanup(n.Close)
 }
 
-func (n *node) ConfigMap(_ context.Context, _, name string) (*v1.ConfigMap, error) {
+func (n *node) ConfigMapFor(_ context.Context, _ *v1.Pod, name string) (*v1.ConfigMap, error) {
 	if n.data[name] == nil {
 		return nil, apierrors.NewNotFound(v1.Resource("objects"), name)
 	}
 	return &v1.ConfigMap{Data: n.data[name]}, nil
 }
 
-func (n *node) Secret(ctx context.Context, namespace, name string) (*v1.Secret, error) {
-	_, err := n.ConfigMap(ctx, namespace, name)
+func (n *node) SecretFor(ctx context.Context, pod *v1.Pod, name string) (*v1.Secret, error) {
+	_, err := n.ConfigMapFor(ctx, pod, name)
 	secret := &v1.Secret{Data: map[string][]byte{}}
 	for key, value := range n.data[name] {
 		secret.Data[key] = []byte(value)

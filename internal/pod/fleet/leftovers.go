@@ -97,7 +97,8 @@ func (f *Fleet) Hinted(hint cri.Hint) {
 func (f *Fleet) clearOrphans(claimed map[types.UID]bool) {
 	all := f.allAnswered()
 	for _, uid := range slices.Sorted(maps.Keys(f.leftovers)) {
-		if !claimed[uid] && !f.past.Spared(uid) && (all || f.answered[sourceOf(f.leftovers[uid].sketch)]) {
+		answered := all || f.answered[sourceOf(f.leftovers[uid].sketch)]
+		if answered && !claimed[uid] && !f.past.Spared(uid) {
 			f.clearOrphan(uid)
 		}
 	}

@@ -48,7 +48,8 @@ func (f *Fleet) setMirrors(pods []*v1.Pod) {
 	}
 	// A mirror that came and went while the watch was broken is known only to the worker that made it.
 	for _, view := range f.All() {
-		if m := f.members[view.Pod.UID]; m != nil && podspec.IsStatic(view.Pod) && view.APIUID != "" && !present[view.APIUID] {
+		mirrorIsGone := podspec.IsStatic(view.Pod) && view.APIUID != "" && !present[view.APIUID]
+		if m := f.members[view.Pod.UID]; m != nil && mirrorIsGone {
 			m.worker.LostMirror(view.APIUID)
 		}
 	}

@@ -171,7 +171,8 @@ func (w *Worker) saw(copied *v1.Pod) {
 	w.seenCopy = true
 	sameLife := copied.Status.Phase == w.seen.Memory.Record.Outcome ||
 		!podspec.IsTerminal(copied.Status.Phase) && !podspec.IsTerminal(w.seen.Memory.Status.Phase)
-	if !podspec.IsStatic(w.pod) || w.origin.Found && copied.Status.StartTime != nil && sameLife {
+	resumed := w.origin.Found && copied.Status.StartTime != nil && sameLife
+	if resumed || !podspec.IsStatic(w.pod) {
 		w.seen.Memory.Status = copied.Status
 	}
 }

@@ -20,10 +20,10 @@ func (l *Launcher) envSources(ctx context.Context, pod *v1.Pod, c *v1.Container)
 	configMaps, secrets, files := envReferences(c)
 	var sources crispec.EnvSources
 	var err error
-	if sources.ConfigMaps, err = fetch(ctx, "ConfigMap", pod.Namespace, configMaps, l.options.Objects.ConfigMap); err != nil {
+	if sources.ConfigMaps, err = fetch(ctx, "ConfigMap", pod, configMaps, l.options.Objects.ConfigMapFor); err != nil {
 		return sources, err
 	}
-	if sources.Secrets, err = fetch(ctx, "Secret", pod.Namespace, secrets, l.options.Objects.Secret); err != nil {
+	if sources.Secrets, err = fetch(ctx, "Secret", pod, secrets, l.options.Objects.SecretFor); err != nil {
 		return sources, err
 	}
 	if sources.Files, err = l.readEnvFiles(pod, files); err != nil {
@@ -57,19 +57,19 @@ func envReferences(c *v1.Container) (configMaps, secrets []string, files []crisp
 }
 
 // fetch reads each object once, so that all of a container's variables come from the same version of it.
-func fetch[T any](ctx context.Context, kind, namespace string, names []string,
-	get func(ctx context.Context, namespace, name string) (*T, error),
+func fetch[T any](ctx context.Context, kind string, pod *v1.Pod, names []string,
+	get func(ctx context.Context, pod *v1.Pod, name string) (*T, error),
 ) (map[string]*T, error) {
 	objects := map[string]*T{}
 	for _, name := range names {
 		if objects[name] != nil {
 			continue
 		}
-		switch object, err := get(ctx, namespace, name); {
+		switch object, err := get(ctx, pod, name); {
 		case err == nil:
 			objects[name] = object
 		case !apierrors.IsNotFound(err):
-			return nil, fmt.Errorf("get %s %s/%s: %w", kind, namespace, name, err)
+			return nil, fmt.Errorf("get %s %s/%s: %w", kind, pod.Namespace, name, err)
 		}
 	}
 	return objects, nil

@@ -24,8 +24,8 @@ import (
 
 // Objects reads what pods refer to in the API. A missing object gives the API's NotFound error.
 type Objects interface {
-	ConfigMap(ctx context.Context, namespace, name string) (*v1.ConfigMap, error)
-	Secret(ctx context.Context, namespace, name string) (*v1.Secret, error)
+	ConfigMapFor(ctx context.Context, pod *v1.Pod, name string) (*v1.ConfigMap, error)
+	SecretFor(ctx context.Context, pod *v1.Pod, name string) (*v1.Secret, error)
 	// Services includes the API server's own, whatever the namespace. KnownServices does not wait for an answer.
 	Services(ctx context.Context, namespace string) ([]*v1.Service, error)
 	KnownServices(namespace string) []*v1.Service

@@ -38,11 +38,11 @@ func answer[T any](s *surroundings, name string, object *T) (*T, error) {
 	return object, nil
 }
 
-func (s *surroundings) ConfigMap(_ context.Context, _, name string) (*v1.ConfigMap, error) {
+func (s *surroundings) ConfigMapFor(_ context.Context, _ *v1.Pod, name string) (*v1.ConfigMap, error) {
 	return answer(s, name, &v1.ConfigMap{Data: map[string]string{"DIR": "logs"}})
 }
 
-func (s *surroundings) Secret(_ context.Context, _, name string) (*v1.Secret, error) {
+func (s *surroundings) SecretFor(_ context.Context, _ *v1.Pod, name string) (*v1.Secret, error) {
 	return answer(s, name, &v1.Secret{Data: map[string][]byte{"key": []byte("sesame")}})
 }
 

@@ -21,8 +21,8 @@ import (
 
 // Objects gives the API objects that pods name. A missing one is the API's NotFound error.
 type Objects interface {
-	ConfigMap(ctx context.Context, namespace, name string) (*v1.ConfigMap, error)
-	Secret(ctx context.Context, namespace, name string) (*v1.Secret, error)
+	ConfigMapFor(ctx context.Context, pod *v1.Pod, name string) (*v1.ConfigMap, error)
+	SecretFor(ctx context.Context, pod *v1.Pod, name string) (*v1.Secret, error)
 	Token(ctx context.Context, pod *v1.Pod, audience string, expirationSeconds *int64) (string, time.Time, error)
 }
 
@@ -140,7 +140,7 @@ func (b *builder) mode(own *int32) fs.FileMode {
 }
 
 func (b *builder) addConfigMap(ctx context.Context, source *v1.ConfigMapProjection) error {
-	object, err := b.Objects.ConfigMap(ctx, b.pod.Namespace, source.Name)
+	object, err := b.Objects.ConfigMapFor(ctx, b.pod, source.Name)
 	data := map[string][]byte{}
 	if err == nil {
 		for key, value := range object.Data {
@@ -152,7 +152,7 @@ func (b *builder) addConfigMap(ctx context.Context, source *v1.ConfigMapProjecti
 }
 
 func (b *builder) addSecret(ctx context.Context, source *v1.SecretProjection) error {
-	object, err := b.Objects.Secret(ctx, b.pod.Namespace, source.Name)
+	object, err := b.Objects.SecretFor(ctx, b.pod, source.Name)
 	var data map[string][]byte
 	if err == nil {
 		data = object.Data
