@@ -31,6 +31,7 @@ var layers = []string{
 var pure = []string{
 	"base/paths",
 	"base/retry",
+	"evict/pressure",
 	"hardware/placement",
 	"pod/admit",
 	"pod/explain",

@@ -5,8 +5,7 @@ import (
 	"maps"
 	"strings"
 
-	"cleat/internal/evict"
-	"cleat/internal/host/machine"
+	"cleat/internal/evict/pressure"
 	"cleat/internal/pod/explain"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/server"
@@ -50,7 +49,7 @@ func (a *agent) nodeFacts(ctx context.Context) explain.NodeFacts {
 		}
 		facts.Certificates = append(facts.Certificates, certificate)
 	}
-	for _, gauge := range a.evictor.Snapshot().Gauges {
+	for _, gauge := range a.evictor.Gauges() {
 		facts.Thresholds = append(facts.Thresholds, a.threshold(ctx, gauge))
 	}
 	return facts
@@ -71,11 +70,11 @@ func (a *agent) explainAPI(facts *explain.NodeFacts) {
 	}
 }
 
-func (a *agent) threshold(ctx context.Context, gauge evict.Gauge) explain.Threshold {
+func (a *agent) threshold(ctx context.Context, gauge pressure.Gauge) explain.Threshold {
 	const victimsShown = 3
 	signal := string(gauge.Signal)
 	threshold := explain.Threshold{
-		Signal: signal, Hard: gauge.Hard, Bytes: gauge.Signal != machine.PIDAvailable && strings.HasSuffix(signal, ".available"),
+		Signal: signal, Hard: gauge.Hard, Bytes: gauge.Signal != pressure.PIDAvailable && strings.HasSuffix(signal, ".available"),
 		Known: gauge.Known, Available: gauge.Available, Limit: gauge.Limit(), CrossedAt: gauge.CrossedAt,
 	}
 	// Ranking by a disk signal scans every pod's files, which is worth it only when eviction is near.

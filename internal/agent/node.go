@@ -40,11 +40,13 @@ func (a *agent) learn(change func(*facts)) {
 	change(f)
 	f.admission.Object, f.admission.Runtime = a.node.Current(), f.health.Status
 	f.runtimeStatus.Store(f.health.Status)
-	a.ledger.SetNode(f.admission)
+	admission := f.admission
+	admission.Pressure = a.node.Pressure()
+	a.ledger.SetNode(admission)
 
 	planning := &plan.NodeState{
 		RuntimeName: f.health.Version.GetRuntimeName(), IPs: a.node.HostIPs(), NetworkError: f.health.NetworkError(),
-		DiskPressure: slices.Contains(f.admission.Pressure, v1.NodeDiskPressure),
+		DiskPressure: slices.Contains(admission.Pressure, v1.NodeDiskPressure),
 		MaxBackOff:   a.cfg.CrashLoopBackOff.MaxContainerRestartPeriod.Duration,
 		RecursiveReadOnly: slices.ContainsFunc(f.health.Status.GetRuntimeHandlers(), func(handler *runtimeapi.RuntimeHandler) bool {
 			return handler.Name == "" && handler.GetFeatures().GetRecursiveReadOnlyMounts()
@@ -65,9 +67,8 @@ func (a *agent) learnRuntime(health cri.Health) {
 }
 
 func (a *agent) learnPressure(conditions []v1.NodeConditionType) {
-	a.learn(func(f *facts) { f.admission.Pressure = conditions })
-	a.node.SetPressure(slices.Contains(conditions, v1.NodeMemoryPressure), slices.Contains(conditions, v1.NodeDiskPressure),
-		slices.Contains(conditions, v1.NodePIDPressure))
+	a.node.SetPressure(conditions)
+	a.learnNode()
 }
 
 func (a *agent) openLedger() error {

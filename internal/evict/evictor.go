@@ -1,8 +1,8 @@
 // Package evict keeps the node alive when pods use up its memory, disks or process IDs, by ending as few of them as it
-// must. It also holds pods to their own storage limits, which no cgroup can do.
+// must. It also holds pods to their own storage limits, which no cgroup can do. Package pressure makes the decisions.
 //
-// One sampler reads the node's counters, more often as headroom shrinks, and a pure judge turns them into pressure.
-// Relief runs beside the sampler in two lanes, so that a slow scan of a disk never delays an eviction for memory.
+// The evictor is one state machine. It reads the node's counters, more often as headroom shrinks. Scans run beside it,
+// and disks have a lane of their own, so that a slow scan never delays an eviction for memory.
 package evict
 
 import (
@@ -10,160 +10,184 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
+	"cleat/internal/base/metrics"
 	"cleat/internal/base/retry"
 	"cleat/internal/base/sched"
-	"cleat/internal/config"
-	"cleat/internal/host/machine"
+	"cleat/internal/evict/pressure"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
 	"cleat/internal/stats"
 )
 
-// Meter is the part of *stats.Meter that eviction uses.
+// Meter is the part of *stats.Meter that eviction uses. Level and HoldsImages do not wait for the runtime.
 type Meter interface {
 	FindImages(ctx context.Context) error
-	HoldsImages(signal machine.Signal) bool
-	Level(signal machine.Signal) (stats.Level, error)
-	Use(ctx context.Context, pod *podview.Pod, signal machine.Signal) stats.Use
-	Storage(ctx context.Context, pod *podview.Pod) stats.Storage
+	HoldsImages(signal pressure.Signal) bool
+	Level(signal pressure.Signal) (pressure.Level, error)
+	Use(ctx context.Context, pod *podview.Pod, signal pressure.Signal) pressure.Use
+	Storage(ctx context.Context, pod *podview.Pod) pressure.Storage
 }
 
-// Parts is what the evictor works with.
-type Parts struct {
-	Meter    Meter
-	Pods     podview.Lister
-	Recorder podspec.Recorder
+// Pods is the part of *fleet.Index that eviction uses.
+type Pods interface {
+	All() []*podview.Pod
+	// AfterChange calls wake once, when any pod next changes.
+	AfterChange(wake func())
+}
+
+// Options are what an Evictor is made from.
+type Options struct {
+	Thresholds []pressure.Threshold // most urgent first
+	// TransitionPeriod is how long a condition outlasts its cause.
+	TransitionPeriod time.Duration
+	// MaxPodGrace, in seconds, bounds a pod's grace period under a soft threshold, unless it is negative.
+	MaxPodGrace int64
+	// StorageLimits turns on the enforcement of pods' own limits.
+	StorageLimits bool
+
+	Scheduler sched.Scheduler
+	Meter     Meter
+	Pods      Pods
+	Recorder  podspec.Recorder
 	// Evict ends a pod, or hastens its end. It reports whether that changed anything.
 	Evict func(uid types.UID, verdict podspec.Verdict) bool
-	// Pressure gets the node conditions that are true: once at the start, then on each change, before any eviction.
-	Pressure func(conditions []v1.NodeConditionType)
-	// ReclaimContainers removes dead containers, and ReclaimImages unused images. Each returns when it is done.
-	ReclaimContainers, ReclaimImages func(ctx context.Context) error
+	// SetPressure gets the node conditions that are true: once at the start, then on each change, before any eviction.
+	SetPressure func(conditions []v1.NodeConditionType)
+	// RemoveImages returns when the unused ones are gone.
+	RemoveImages func(ctx context.Context) error
 }
 
 // Evictor watches the node's signals.
 type Evictor struct {
-	cfg        *config.Config
-	thresholds []machine.Threshold
-	parts      Parts
-	wake       chan struct{}
-	latest     atomic.Pointer[Snapshot]
+	options Options
+	ctx     context.Context
+	mailbox *sched.Mailbox
+	gauges  atomic.Pointer[[]pressure.Gauge]
+
+	judge               *pressure.Judge
+	sampledAt, sampleAt time.Time
+	unreadable          map[pressure.Signal]bool
+	lanes               [2]lane
+	limits              limits
+	watchingPods        bool
+
+	findImagesAt time.Time // zero while the runtime is being asked, and once it has answered
+	findFailures int
 }
 
-// New does no I/O.
-func New(cfg *config.Config, info *machine.Info, parts Parts) *Evictor {
-	e := &Evictor{cfg: cfg, thresholds: info.Thresholds, parts: parts, wake: make(chan struct{}, 1)}
-	e.latest.Store(&Snapshot{})
+// Start returns an evictor that works until the context ends.
+func Start(ctx context.Context, options Options) *Evictor {
+	now := options.Scheduler.Now()
+	e := &Evictor{
+		options: options, ctx: ctx, judge: pressure.NewJudge(options.Thresholds, options.TransitionPeriod),
+		unreadable: map[pressure.Signal]bool{}, lanes: [...]lane{{disk: false}, {disk: true}}, findImagesAt: now,
+	}
+	if options.StorageLimits {
+		e.limits.scanAt = now.Add(pressure.ScanRest(0))
+	}
+	e.gauges.Store(new([]pressure.Gauge))
+	e.mailbox = sched.NewMailbox(options.Scheduler, e.step)
+	e.mailbox.Wake()
 	return e
 }
 
-// lane runs one relief at a time. Only the sampler touches it.
-type lane struct {
-	disk   bool
-	hard   bool
-	cancel context.CancelFunc
-	done   chan struct{} // nil before the first relief
+// Gauges returns the latest sample, most urgent first. Nothing in it may be changed. Ranking tells who would go first.
+func (e *Evictor) Gauges() []pressure.Gauge { return *e.gauges.Load() }
+
+func (e *Evictor) step() (wakeAt time.Time, done bool) {
+	e.mailbox.Deliver()
+	now := e.options.Scheduler.Now()
+	if isDue(e.findImagesAt, now) {
+		e.findImages()
+	}
+	if isDue(e.limits.scanAt, now) {
+		e.enforceLimits(now)
+	}
+	// The pods are listed first, so that a sample shows the gain from each that has ended.
+	var pods []*podview.Pod
+	relieving := e.lanes[0].relief != nil || e.lanes[1].relief != nil
+	if relieving {
+		pods = e.options.Pods.All()
+	}
+	if clockWentBack := now.Before(e.sampledAt); relieving || clockWentBack || !now.Before(e.sampleAt) {
+		e.sample(now)
+	}
+	for i := range e.lanes {
+		e.relieve(&e.lanes[i], now, pods)
+	}
+	return sched.Earliest(e.sampleAt, e.findImagesAt, e.limits.scanAt, e.lanes[0].until(), e.lanes[1].until()), false
 }
 
-func (l *lane) busy() bool {
-	select {
-	case <-l.done:
+func isDue(at, now time.Time) bool { return !at.IsZero() && !now.Before(at) }
+
+// watchPods asks for a step when any pod next changes. It reports whether that is new, in which case a change since
+// the pods were listed has been missed.
+func (e *Evictor) watchPods() (began bool) {
+	if e.watchingPods {
 		return false
-	default:
-		return l.done != nil
 	}
-}
-
-// Run samples and evicts until the context ends.
-func (e *Evictor) Run(ctx context.Context) {
-	var tasks sync.WaitGroup
-	defer tasks.Wait()
-	tasks.Go(func() { e.findImages(ctx) })
-	if ptr.Deref(e.cfg.LocalStorageCapacityIsolation, true) {
-		tasks.Go(func() { e.enforceLimits(ctx) })
-	}
-	judge, failing := newJudge(e.thresholds, e.cfg.EvictionPressureTransitionPeriod.Duration), map[machine.Signal]bool{}
-	lanes := []*lane{{disk: false}, {disk: true}}
-	for first := true; ctx.Err() == nil; first = false {
-		// A lane that ends after this point must not be started again on a sample from before its eviction.
-		busy := []bool{lanes[0].busy(), lanes[1].busy()}
-		pause := judge.observe(time.Now(), e.sample(failing))
-		e.publish(judge, first)
-		for i, l := range lanes {
-			switch gauge, ok := judge.urgent(l.disk); {
-			case ok && !busy[i]:
-				e.start(ctx, &tasks, l, gauge)
-			case ok && gauge.Hard && !l.hard:
-				l.cancel() // a hard threshold does not wait out a soft one's grace
-			}
-		}
-		select {
-		case <-ctx.Done():
-		case <-e.wake:
-		case <-time.After(pause):
-		}
-	}
-}
-
-func (e *Evictor) start(ctx context.Context, tasks *sync.WaitGroup, l *lane, gauge Gauge) {
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	l.hard, l.cancel, l.done = gauge.Hard, cancel, done
-	tasks.Go(func() {
-		defer cancel()
-		e.relieve(ctx, gauge)
-		close(done)
-		e.resample()
+	e.watchingPods = true
+	e.options.Pods.AfterChange(func() {
+		e.mailbox.Send(func() {
+			e.watchingPods = false
+			e.limits.podsChanged(e.options.Scheduler.Now())
+		})
 	})
-}
-
-func (e *Evictor) resample() {
-	select {
-	case e.wake <- struct{}{}:
-	default:
-	}
+	return true
 }
 
 // sample reads each signal that has a threshold. One that fails is logged once, until it has worked again.
-func (e *Evictor) sample(failing map[machine.Signal]bool) map[machine.Signal]stats.Level {
-	levels := make(map[machine.Signal]stats.Level, len(e.thresholds))
-	for _, threshold := range e.thresholds {
+func (e *Evictor) sample(now time.Time) {
+	levels := make(map[pressure.Signal]pressure.Level, len(e.options.Thresholds))
+	for _, threshold := range e.options.Thresholds {
 		signal := threshold.Signal
 		if _, done := levels[signal]; done {
 			continue
 		}
-		level, err := e.parts.Meter.Level(signal)
+		level, err := e.options.Meter.Level(signal)
 		if err == nil {
-			levels[signal], failing[signal] = level, false
-		} else if !failing[signal] && !errors.Is(err, stats.ErrUnknown) {
+			levels[signal], e.unreadable[signal] = level, false
+		} else if !e.unreadable[signal] && !errors.Is(err, stats.ErrUnknown) {
 			slog.Warn("Could not read an eviction signal, so it protects nothing", "signal", signal, "error", err)
-			failing[signal] = true
+			e.unreadable[signal] = true
 		}
 	}
-	return levels
-}
-
-func (e *Evictor) publish(j *judge, first bool) {
-	now := &Snapshot{Gauges: slices.Clone(j.gauges), Pressure: j.pressure()}
-	if before := e.latest.Swap(now); first || !slices.Equal(before.Pressure, now.Pressure) {
-		e.parts.Pressure(now.Pressure)
+	first, before := e.sampledAt.IsZero(), e.judge.Conditions()
+	e.sampledAt, e.sampleAt = now, now.Add(e.judge.Observe(now, levels))
+	e.gauges.Store(new(e.judge.Gauges()))
+	if conditions := e.judge.Conditions(); first || !slices.Equal(before, conditions) {
+		e.options.SetPressure(conditions)
 	}
 }
 
 // findImages asks until the runtime answers. The node's conditions already tell of a runtime that does not.
-func (e *Evictor) findImages(ctx context.Context) {
-	for failures := 1; e.parts.Meter.FindImages(ctx) != nil; failures++ {
-		if !sched.Sleep(ctx, sched.Jitter(retry.Delay(failures, time.Second, slowestSample))) {
-			return
-		}
+func (e *Evictor) findImages() {
+	scheduler := e.options.Scheduler
+	e.findImagesAt = time.Time{}
+	scheduler.Go(func() {
+		err := e.options.Meter.FindImages(e.ctx)
+		e.mailbox.Send(func() {
+			if err == nil {
+				e.sampleAt = scheduler.Now()
+				return
+			}
+			e.findFailures++
+			e.findImagesAt = scheduler.Now().Add(retry.Jitter(retry.Delay(e.findFailures, time.Second, 10*time.Second), scheduler.Random()))
+		})
+	})
+}
+
+func (e *Evictor) evict(pod *v1.Pod, signal string, verdict podspec.Verdict) bool {
+	if !e.options.Evict(pod.UID, verdict) {
+		return false
 	}
-	e.resample()
+	slog.Info("Evicting a pod", "pod", podspec.FullName(pod), "signal", signal, "why", verdict.Message)
+	metrics.Evictions.WithLabelValues(signal).Inc()
+	return true
 }

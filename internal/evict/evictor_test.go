@@ -13,14 +13,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/base/paths"
 	"cleat/internal/base/sched"
-	"cleat/internal/config"
-	"cleat/internal/host/machine"
+	"cleat/internal/evict/pressure"
+	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
 	"cleat/internal/pod/podview/podtest"
-	"cleat/internal/stats"
 )
 
 // world is a node with 100 of everything. A pod takes its grace period and a second to end.
@@ -30,31 +28,29 @@ type world struct {
 
 	ledger   sync.Mutex // both lanes may evict at once
 	mu       sync.Mutex
-	used     map[machine.Signal]map[types.UID]int64
+	used     map[pressure.Signal]map[types.UID]int64
 	log      []string
 	scans    int
 	scanTime time.Duration
 	tasks    sync.WaitGroup
 }
 
-func inWorld(t *testing.T, thresholds []machine.Threshold, story func(*world)) {
+func inWorld(t *testing.T, thresholds []pressure.Threshold, story func(*world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{t: t, used: map[machine.Signal]map[types.UID]int64{}}
-		cfg := config.Default("node", paths.Layout{})
-		cfg.EvictionMaxPodGracePeriod = 20
-		reclaim := func(what types.UID) func(context.Context) error {
-			return func(context.Context) error { w.use(machine.NodeFSAvailable, what, 0); return nil }
-		}
-		e := New(cfg, &machine.Info{Thresholds: thresholds}, Parts{
-			Meter: w, Pods: w, Recorder: &w.Pods, Evict: w.evict, ReclaimContainers: reclaim("containers"), ReclaimImages: reclaim("images"),
-			Pressure: func(conditions []v1.NodeConditionType) { w.note(fmt.Sprint(conditions)) },
-		})
+		w := &world{t: t, used: map[pressure.Signal]map[types.UID]int64{}}
 		ctx, cancel := context.WithCancel(t.Context())
-		w.tasks.Go(func() { e.Run(ctx) })
+		scheduler := sched.NewReal(ctx)
+		Start(ctx, Options{
+			Thresholds: thresholds, TransitionPeriod: 5 * time.Minute, MaxPodGrace: 20, StorageLimits: true,
+			Scheduler: scheduler, Meter: w, Pods: w, Recorder: &w.Pods, Evict: w.evict,
+			SetPressure:  func(conditions []v1.NodeConditionType) { w.note(fmt.Sprint(conditions)) },
+			RemoveImages: func(context.Context) error { w.use(pressure.NodeFSAvailable, "images", 0); return nil },
+		})
 		w.after(0, "[]")
 		story(w)
 		cancel()
+		scheduler.Wait()
 		w.tasks.Wait()
 	})
 }
@@ -78,7 +74,7 @@ func (w *world) after(d time.Duration, want string) {
 	w.log = nil
 }
 
-func (w *world) use(signal machine.Signal, uid types.UID, amount int64) {
+func (w *world) use(signal pressure.Signal, uid types.UID, amount int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.used[signal] == nil {
@@ -87,7 +83,7 @@ func (w *world) use(signal machine.Signal, uid types.UID, amount int64) {
 	w.used[signal][uid] = amount
 }
 
-func (w *world) add(pod *podview.Pod, signal machine.Signal, amount int64) {
+func (w *world) add(pod *podview.Pod, signal pressure.Signal, amount int64) {
 	w.Put(pod)
 	w.use(signal, pod.Pod.UID, amount)
 }
@@ -104,7 +100,7 @@ func (w *world) evict(uid types.UID, verdict podspec.Verdict) bool {
 	w.note(fmt.Sprintf("%s in %ds", uid, *verdict.Grace))
 	w.tasks.Go(func() {
 		time.Sleep(time.Duration(*verdict.Grace+1) * time.Second)
-		for signal := range kinds {
+		for signal := range conditions {
 			w.use(signal, uid, 0)
 		}
 		w.Finish(uid)
@@ -113,47 +109,64 @@ func (w *world) evict(uid types.UID, verdict podspec.Verdict) bool {
 }
 
 func (*world) FindImages(context.Context) error { return nil }
-func (*world) HoldsImages(machine.Signal) bool  { return true }
+func (*world) HoldsImages(pressure.Signal) bool { return true }
 
-func (w *world) Level(signal machine.Signal) (stats.Level, error) {
+func (w *world) Level(signal pressure.Signal) (pressure.Level, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	level := stats.Level{Available: 100, Capacity: 100}
+	level := pressure.Level{Available: 100, Capacity: 100}
 	for _, amount := range w.used[signal] {
 		level.Available -= amount
 	}
 	return level, nil
 }
 
-func (w *world) Use(ctx context.Context, pod *podview.Pod, signal machine.Signal) stats.Use {
+func (w *world) Use(ctx context.Context, pod *podview.Pod, signal pressure.Signal) pressure.Use {
 	w.mu.Lock()
-	use, scanTime := stats.Use{Total: w.used[signal][pod.Pod.UID]}, w.scanTime
-	if onDisk(signal) {
+	use, scanTime := pressure.Use{Total: w.used[signal][pod.Pod.UID]}, w.scanTime
+	if signal.OnDisk() {
 		w.scans++
 	}
 	w.mu.Unlock()
-	if onDisk(signal) {
+	if signal.OnDisk() {
 		sched.Sleep(ctx, scanTime)
 	}
 	return use
 }
 
-func (w *world) Storage(ctx context.Context, pod *podview.Pod) stats.Storage {
-	return stats.Storage{Other: stats.Size{Bytes: w.Use(ctx, pod, machine.NodeFSAvailable).Total}}
+func (w *world) Storage(ctx context.Context, pod *podview.Pod) pressure.Storage {
+	return pressure.Storage{Other: pressure.Size{Bytes: w.Use(ctx, pod, pressure.NodeFSAvailable).Total}}
 }
 
-func hard(signal machine.Signal) machine.Threshold {
-	return machine.Threshold{Signal: signal, Below: machine.Amount{Percent: 10}, Hard: true}
+// All shows workers that have heard of any pressure, unless a test says otherwise.
+func (w *world) All() []*podview.Pod {
+	pods := w.Pods.All()
+	for i, pod := range pods {
+		pods[i] = new(*pod)
+		pods[i].SawDiskPressure = pod.Pod.Name != "unaware"
+	}
+	return pods
 }
 
-var soft = machine.Threshold{Signal: machine.MemoryAvailable, Below: machine.Amount{Number: 30}, Grace: time.Minute}
+var conditions = map[pressure.Signal]v1.NodeConditionType{
+	pressure.MemoryAvailable: v1.NodeMemoryPressure, pressure.AllocatableMemoryAvailable: v1.NodeMemoryPressure,
+	pressure.NodeFSAvailable: v1.NodeDiskPressure, pressure.NodeFSInodesFree: v1.NodeDiskPressure,
+	pressure.ImageFSAvailable: v1.NodeDiskPressure, pressure.ImageFSInodesFree: v1.NodeDiskPressure,
+	pressure.PIDAvailable: v1.NodePIDPressure,
+}
+
+func hard(signal pressure.Signal) pressure.Threshold {
+	return pressure.Threshold{Signal: signal, Below: pressure.Amount{Percent: 10}, Hard: true}
+}
+
+var soft = pressure.Threshold{Signal: pressure.MemoryAvailable, Below: pressure.Amount{Number: 30}, Grace: time.Minute}
 
 func TestEachSignalEvictsOnePodAndHoldsItsCondition(t *testing.T) {
-	for signal, kind := range kinds {
-		inWorld(t, []machine.Threshold{hard(signal)}, func(w *world) {
+	for signal, condition := range conditions {
+		inWorld(t, []pressure.Threshold{hard(signal)}, func(w *world) {
 			w.add(podtest.Active("small", 0), signal, 5)
 			w.add(podtest.Active("hog", 0), signal, 90)
-			w.after(time.Second, fmt.Sprintf("[%s], hog in 0s", kind.condition))
+			w.after(1500*time.Millisecond, fmt.Sprintf("[%s], hog in 0s", condition))
 			w.after(4*time.Minute, "")
 			w.after(2*time.Minute, "[]")
 		})
@@ -161,9 +174,9 @@ func TestEachSignalEvictsOnePodAndHoldsItsCondition(t *testing.T) {
 }
 
 func TestMinimumReclaimTakesMorePodsOneAtATime(t *testing.T) {
-	threshold := hard(machine.MemoryAvailable)
+	threshold := hard(pressure.MemoryAvailable)
 	threshold.MinReclaim.Number = 50
-	inWorld(t, []machine.Threshold{threshold}, func(w *world) {
+	inWorld(t, []pressure.Threshold{threshold}, func(w *world) {
 		for priority, name := range []string{"a", "b", "c"} {
 			w.add(podtest.Active(name, int32(priority)), threshold.Signal, 31)
 		}
@@ -173,17 +186,17 @@ func TestMinimumReclaimTakesMorePodsOneAtATime(t *testing.T) {
 }
 
 func TestProtectedPodsAreNeverTaken(t *testing.T) {
-	inWorld(t, []machine.Threshold{hard(machine.MemoryAvailable)}, func(w *world) {
+	inWorld(t, []pressure.Threshold{hard(pressure.MemoryAvailable)}, func(w *world) {
 		static := podtest.Active("static", 0)
 		static.Pod.Annotations = map[string]string{podspec.SourceAnnotation: podspec.SourceFile}
-		w.add(static, machine.MemoryAvailable, 50)
-		w.add(podtest.Active("critical", podspec.SystemPriority), machine.MemoryAvailable, 49)
+		w.add(static, pressure.MemoryAvailable, 50)
+		w.add(podtest.Active("critical", podspec.SystemPriority), pressure.MemoryAvailable, 49)
 		w.after(time.Minute, "[MemoryPressure]")
 	})
 }
 
 func TestASoftThresholdMustStayCrossed(t *testing.T) {
-	inWorld(t, []machine.Threshold{soft}, func(w *world) {
+	inWorld(t, []pressure.Threshold{soft}, func(w *world) {
 		w.add(podtest.Active("hog", 0), soft.Signal, 80)
 		w.after(50*time.Second, "[MemoryPressure]")
 		w.use(soft.Signal, "hog", 10)
@@ -195,7 +208,7 @@ func TestASoftThresholdMustStayCrossed(t *testing.T) {
 }
 
 func TestAHardThresholdCutsASoftOnesGraceShort(t *testing.T) {
-	inWorld(t, []machine.Threshold{hard(soft.Signal), soft}, func(w *world) {
+	inWorld(t, []pressure.Threshold{hard(soft.Signal), soft}, func(w *world) {
 		w.add(podtest.Active("hog", 0), soft.Signal, 80)
 		w.after(62*time.Second, "[MemoryPressure], hog in 20s")
 		w.use(soft.Signal, "hog", 95)
@@ -203,55 +216,71 @@ func TestAHardThresholdCutsASoftOnesGraceShort(t *testing.T) {
 	})
 }
 
-func TestWhatNothingNeedsGoesBeforeAnyPod(t *testing.T) {
-	for _, garbage := range []types.UID{"containers", "images"} {
-		inWorld(t, []machine.Threshold{hard(machine.NodeFSAvailable)}, func(w *world) {
-			w.add(podtest.Active("pod", 0), machine.NodeFSAvailable, 60)
-			w.use(machine.NodeFSAvailable, garbage, 35)
-			w.after(time.Minute, "[DiskPressure]")
-		})
+func TestUnusedImagesGoBeforeAnyPod(t *testing.T) {
+	inWorld(t, []pressure.Threshold{hard(pressure.NodeFSAvailable)}, func(w *world) {
+		w.add(podtest.Active("pod", 0), pressure.NodeFSAvailable, 60)
+		w.use(pressure.NodeFSAvailable, "images", 35)
+		w.after(time.Minute, "[DiskPressure]")
+	})
+}
+
+func TestWorkersGetTimeToRemoveDeadContainers(t *testing.T) {
+	removing := podtest.Active("removing", 0)
+	removing.Doing = []podview.Entry{{Kind: plan.RemoveContainer}}
+	for _, slow := range []*podview.Pod{removing, podtest.Active("unaware", 0)} {
+		for inTime, want := range map[bool]string{true: "", false: "writer in 0s"} {
+			inWorld(t, []pressure.Threshold{hard(pressure.NodeFSAvailable)}, func(w *world) {
+				w.add(podtest.Active("writer", 0), pressure.NodeFSAvailable, 60)
+				w.add(slow, pressure.NodeFSAvailable, 35)
+				if w.after(9*time.Second, "[DiskPressure]"); inTime {
+					w.use(pressure.NodeFSAvailable, slow.Pod.UID, 0)
+					w.Finish(slow.Pod.UID)
+				}
+				w.after(3*time.Second, want)
+			})
+		}
 	}
 }
 
 func TestASlowScanDoesNotDelayMemory(t *testing.T) {
-	inWorld(t, []machine.Threshold{hard(machine.MemoryAvailable), hard(machine.NodeFSAvailable)}, func(w *world) {
+	inWorld(t, []pressure.Threshold{hard(pressure.MemoryAvailable), hard(pressure.NodeFSAvailable)}, func(w *world) {
 		w.mu.Lock()
 		w.scanTime = time.Hour
 		w.mu.Unlock()
-		w.add(podtest.Active("writer", 0), machine.NodeFSAvailable, 95)
+		w.add(podtest.Active("writer", 0), pressure.NodeFSAvailable, 95)
 		w.after(2*time.Second, "[DiskPressure]")
-		w.add(podtest.Active("hog", 0), machine.MemoryAvailable, 95)
+		w.add(podtest.Active("hog", 0), pressure.MemoryAvailable, 95)
 		w.after(time.Second, "[DiskPressure MemoryPressure], hog in 0s")
 	})
 }
 
 func TestAPodThatCrossesTwoThresholdsCostsNoOtherPod(t *testing.T) {
-	inWorld(t, []machine.Threshold{hard(machine.MemoryAvailable), hard(machine.NodeFSAvailable)}, func(w *world) {
+	inWorld(t, []pressure.Threshold{hard(pressure.MemoryAvailable), hard(pressure.NodeFSAvailable)}, func(w *world) {
 		w.Put(podtest.Active("bystander", 0))
-		w.add(podtest.Active("hog", 0), machine.NodeFSAvailable, 95)
-		w.use(machine.MemoryAvailable, "hog", 95)
+		w.add(podtest.Active("hog", 0), pressure.NodeFSAvailable, 95)
+		w.use(pressure.MemoryAvailable, "hog", 95)
 		w.after(time.Minute, "[DiskPressure MemoryPressure], hog in 0s")
 	})
 }
 
 func TestAStuckVictimDoesNotShieldTheNext(t *testing.T) {
-	inWorld(t, []machine.Threshold{hard(machine.MemoryAvailable)}, func(w *world) {
+	inWorld(t, []pressure.Threshold{hard(pressure.MemoryAvailable)}, func(w *world) {
 		stuck := podtest.Active("stuck", 0)
 		stuck.Verdict = &podspec.Verdict{Grace: new(int64(0))}
-		w.add(stuck, machine.MemoryAvailable, 60)
-		w.add(podtest.Active("next", 0), machine.MemoryAvailable, 35)
-		w.after(leavingTimeout, "[MemoryPressure]")
+		w.add(stuck, pressure.MemoryAvailable, 60)
+		w.add(podtest.Active("next", 0), pressure.MemoryAvailable, 35)
+		w.after(3*time.Second, "[MemoryPressure]")
 		w.after(time.Second, "next in 0s")
 	})
 }
 
 func TestOnlyPodsWithLimitsAreScanned(t *testing.T) {
 	inWorld(t, nil, func(w *world) {
-		w.add(podtest.Active("free", 0), machine.NodeFSAvailable, 50)
+		w.add(podtest.Active("free", 0), pressure.NodeFSAvailable, 50)
 		w.after(time.Hour, "")
 		limited := podtest.Active("limited", 0)
 		limited.Pod.Spec.Containers[0].Resources.Limits = v1.ResourceList{v1.ResourceEphemeralStorage: resource.MustParse("5")}
-		w.add(limited, machine.NodeFSAvailable, 6)
+		w.add(limited, pressure.NodeFSAvailable, 6)
 		w.after(time.Minute, "limited in 0s")
 		if w.scans != 1 {
 			w.t.Errorf("%d scans", w.scans)

@@ -42,16 +42,16 @@ func (f *facts) conditions(stored, shown []v1.NodeCondition, now metav1.Time) []
 
 // judge words each condition as the upstream kubelet does, because alerts match on that.
 func (f *facts) judge(kind v1.NodeConditionType) (holds bool, reason, message string) {
-	switch {
-	case kind == v1.NodeMemoryPressure && f.memoryPressure:
+	switch short := slices.Contains(f.pressure, kind); {
+	case kind == v1.NodeMemoryPressure && short:
 		return true, "KubeletHasInsufficientMemory", "kubelet has insufficient memory available"
 	case kind == v1.NodeMemoryPressure:
 		return false, "KubeletHasSufficientMemory", "kubelet has sufficient memory available"
-	case kind == v1.NodeDiskPressure && f.diskPressure:
+	case kind == v1.NodeDiskPressure && short:
 		return true, "KubeletHasDiskPressure", "kubelet has disk pressure"
 	case kind == v1.NodeDiskPressure:
 		return false, "KubeletHasNoDiskPressure", "kubelet has no disk pressure"
-	case kind == v1.NodePIDPressure && f.pidPressure:
+	case kind == v1.NodePIDPressure && short:
 		return true, "KubeletHasInsufficientPID", "kubelet has insufficient PID available"
 	case kind == v1.NodePIDPressure:
 		return false, "KubeletHasSufficientPID", "kubelet has sufficient PID available"

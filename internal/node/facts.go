@@ -26,8 +26,8 @@ type facts struct {
 	runtimeVersion string
 	runtimeStatus  *runtimeapi.StatusResponse // the last that it gave
 
-	memoryPressure, diskPressure, pidPressure bool
-	shuttingDown                              bool
+	pressure     []v1.NodeConditionType
+	shuttingDown bool
 
 	deviceCapacity, deviceAllocatable v1.ResourceList
 	labels, annotations               map[string]string // an empty value means that the key must be absent
@@ -79,9 +79,16 @@ func runtimeTrouble(status *runtimeapi.StatusResponse, err error) string {
 	return ""
 }
 
-// SetPressure says which resources the node is short of.
-func (m *Manager) SetPressure(memory, disk, pids bool) {
-	m.edit(func() { m.facts.memoryPressure, m.facts.diskPressure, m.facts.pidPressure = memory, disk, pids })
+// SetPressure replaces the conditions that say which resources the node is short of.
+func (m *Manager) SetPressure(conditions []v1.NodeConditionType) {
+	m.edit(func() { m.facts.pressure = conditions })
+}
+
+// Pressure returns what SetPressure was last given. Nothing in it may be changed.
+func (m *Manager) Pressure() []v1.NodeConditionType {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.facts.pressure
 }
 
 // SetShutdown makes the node NotReady while the machine shuts down.

@@ -15,6 +15,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/base/paths"
+	"cleat/internal/evict/pressure"
 	"cleat/internal/host/cgroup"
 	"cleat/internal/host/machine"
 	"cleat/internal/pod/podview"
@@ -76,50 +77,47 @@ func (m *Meter) imageInfo(ctx context.Context) (*runtimeapi.ImageFsInfoResponse,
 	return info, nil
 }
 
-// Level is how much is left of something.
-type Level struct{ Available, Capacity int64 }
-
 // Level reads a signal from the kernel's counters. It never waits for the runtime.
-func (m *Meter) Level(signal machine.Signal) (Level, error) {
+func (m *Meter) Level(signal pressure.Signal) (pressure.Level, error) {
 	switch signal {
-	case machine.MemoryAvailable:
+	case pressure.MemoryAvailable:
 		memory, err := m.cgroups.Group("/").Memory()
 		return m.nodeMemory(memory), err
-	case machine.AllocatableMemoryAvailable:
+	case pressure.AllocatableMemoryAvailable:
 		pods, ok := m.cgroups.AllPods()
 		if !ok {
-			return Level{}, ErrUnknown
+			return pressure.Level{}, ErrUnknown
 		}
 		memory, err := pods.Memory()
 		return m.podsMemory(memory), err
-	case machine.PIDAvailable:
+	case pressure.PIDAvailable:
 		tasks, err := m.tasks()
-		return Level{max(0, m.machine.MaxPIDs-tasks), m.machine.MaxPIDs}, err
+		return pressure.Level{Available: max(0, m.machine.MaxPIDs-tasks), Capacity: m.machine.MaxPIDs}, err
 	default:
 		path := m.diskOf(signal)
 		if path == "" {
-			return Level{}, ErrUnknown
+			return pressure.Level{}, ErrUnknown
 		}
 		disk, err := machine.StatDisk(path)
 		if !countsInodes(signal) {
-			return Level{disk.Available, disk.Capacity}, err
+			return pressure.Level{Available: disk.Available, Capacity: disk.Capacity}, err
 		}
 		if err == nil && disk.Inodes == 0 {
 			err = ErrUnknown
 		}
-		return Level{disk.InodesFree, disk.Inodes}, err
+		return pressure.Level{Available: disk.InodesFree, Capacity: disk.Inodes}, err
 	}
 }
 
 // nodeMemory leaves out huge pages, which no cgroup counts as used and no ordinary allocation can have.
-func (m *Meter) nodeMemory(used cgroup.Memory) Level {
+func (m *Meter) nodeMemory(used cgroup.Memory) pressure.Level {
 	capacity := m.machine.Capacity.Memory().Value()
-	return Level{max(0, capacity-m.machine.HugePageBytes()-used.WorkingSet), capacity}
+	return pressure.Level{Available: max(0, capacity-m.machine.HugePageBytes()-used.WorkingSet), Capacity: capacity}
 }
 
-func (m *Meter) podsMemory(used cgroup.Memory) Level {
+func (m *Meter) podsMemory(used cgroup.Memory) pressure.Level {
 	capacity := m.machine.ForPods.Memory().Value()
-	return Level{max(0, capacity-used.WorkingSet), capacity}
+	return pressure.Level{Available: max(0, capacity-used.WorkingSet), Capacity: capacity}
 }
 
 // tasks counts what takes process IDs on the node. Only a node that is a container has the count in its root cgroup.
@@ -138,13 +136,13 @@ func (m *Meter) tasks() (int64, error) {
 	return tasks, err
 }
 
-func countsInodes(signal machine.Signal) bool {
-	return signal == machine.NodeFSInodesFree || signal == machine.ImageFSInodesFree
+func countsInodes(signal pressure.Signal) bool {
+	return signal == pressure.NodeFSInodesFree || signal == pressure.ImageFSInodesFree
 }
 
 // diskOf is a path on the file system that a signal is about, or empty while that is unknown.
-func (m *Meter) diskOf(signal machine.Signal) string {
-	if signal == machine.NodeFSAvailable || signal == machine.NodeFSInodesFree {
+func (m *Meter) diskOf(signal pressure.Signal) string {
+	if signal == pressure.NodeFSAvailable || signal == pressure.NodeFSInodesFree {
 		return m.options.Layout.Root
 	}
 	if found := m.runtimeDirs.Load(); found != nil {
@@ -154,33 +152,27 @@ func (m *Meter) diskOf(signal machine.Signal) string {
 }
 
 // HoldsImages reports whether removing images would raise a disk signal.
-func (m *Meter) HoldsImages(signal machine.Signal) bool {
-	return sameDisk(m.diskOf(signal), m.diskOf(machine.ImageFSAvailable))
-}
-
-// Use is how much a pod takes of what a signal measures, in all and by container.
-type Use struct {
-	Total      int64
-	Containers map[string]int64
+func (m *Meter) HoldsImages(signal pressure.Signal) bool {
+	return sameDisk(m.diskOf(signal), m.diskOf(pressure.ImageFSAvailable))
 }
 
 // Use measures a pod. For a disk signal that means a scan of its files. What cannot be read counts as nothing.
-func (m *Meter) Use(ctx context.Context, pod *podview.Pod, signal machine.Signal) Use {
+func (m *Meter) Use(ctx context.Context, pod *podview.Pod, signal pressure.Signal) pressure.Use {
 	switch signal {
-	case machine.MemoryAvailable, machine.AllocatableMemoryAvailable:
+	case pressure.MemoryAvailable, pressure.AllocatableMemoryAvailable:
 		return m.cgroupUse(pod, func(g cgroup.Group) (int64, error) {
 			memory, err := g.Memory()
 			return memory.WorkingSet, err
 		})
-	case machine.PIDAvailable:
+	case pressure.PIDAvailable:
 		return m.cgroupUse(pod, cgroup.Group.Tasks)
 	default:
 		return m.diskUse(m.Storage(ctx, pod), signal)
 	}
 }
 
-func (m *Meter) cgroupUse(pod *podview.Pod, read func(cgroup.Group) (int64, error)) Use {
-	use := Use{Containers: map[string]int64{}}
+func (m *Meter) cgroupUse(pod *podview.Pod, read func(cgroup.Group) (int64, error)) pressure.Use {
+	use := pressure.Use{Containers: map[string]int64{}}
 	for i := range pod.Runtime.Instances {
 		if instance := &pod.Runtime.Instances[i]; instance.Live() {
 			if g, ok := m.cgroups.Container(pod.Pod, instance.ID); ok {
@@ -200,9 +192,9 @@ func (m *Meter) cgroupUse(pod *podview.Pod, read func(cgroup.Group) (int64, erro
 }
 
 // diskUse counts the parts of a pod's storage that lie on the signal's file system.
-func (m *Meter) diskUse(storage Storage, signal machine.Signal) Use {
+func (m *Meter) diskUse(storage pressure.Storage, signal pressure.Signal) pressure.Use {
 	disk, found := m.diskOf(signal), m.runtimeDirs.Load()
-	on := func(path string, size Size) int64 {
+	on := func(path string, size pressure.Size) int64 {
 		switch {
 		case !sameDisk(path, disk):
 			return 0
@@ -211,7 +203,7 @@ func (m *Meter) diskUse(storage Storage, signal machine.Signal) Use {
 		}
 		return size.Bytes
 	}
-	use := Use{Containers: map[string]int64{}, Total: on(m.options.Layout.Root, storage.inPodDir())}
+	use := pressure.Use{Containers: map[string]int64{}, Total: on(m.options.Layout.Root, storage.InPodDir())}
 	for name, container := range storage.Containers {
 		use.Containers[name] = on(m.options.Layout.PodLogs, container.Logs)
 		if found != nil {

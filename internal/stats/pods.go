@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/evict/pressure"
 	"cleat/internal/host/cgroup"
 	"cleat/internal/host/machine"
 	"cleat/internal/pod/plan"
@@ -117,8 +118,8 @@ func (r *reporter) measureVolumes(pod *podview.Pod, claimsOnly bool) (volumes []
 }
 
 // measureStorage scans a pod's files, unless that was done lately.
-func (r *reporter) measureStorage(pod *podview.Pod) *measurement[Storage] {
-	return r.storage.start(pod.Pod.UID, func(ctx context.Context) (Storage, error) {
+func (r *reporter) measureStorage(pod *podview.Pod) *measurement[pressure.Storage] {
+	return r.storage.start(pod.Pod.UID, func(ctx context.Context) (pressure.Storage, error) {
 		r.scans <- struct{}{}
 		defer func() { <-r.scans }()
 		return r.Storage(ctx, pod), ctx.Err()

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/base/metrics"
+	"cleat/internal/evict/pressure"
 	"cleat/internal/host/machine"
 	"cleat/internal/pod/podview"
 )
@@ -43,7 +44,7 @@ type reporter struct {
 	Sources
 	rates   rates
 	scans   chan struct{} // a slot for each scan that may run at once
-	storage cache[types.UID, Storage]
+	storage cache[types.UID, pressure.Storage]
 	volumes cache[volumeKey, machine.Disk]
 }
 

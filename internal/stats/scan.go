@@ -8,29 +8,23 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"cleat/internal/evict/pressure"
 )
 
-// MaxDepth is how far a scan follows nested folders. Each level holds a file open, and no path can name a deeper one.
-const MaxDepth = 2048
-
-var errTooDeep = fmt.Errorf("folders are nested more than %d deep", MaxDepth)
-
-// Size is what files take of a file system.
-type Size struct{ Bytes, Inodes int64 }
-
-func (s Size) plus(other Size) Size { return Size{s.Bytes + other.Bytes, s.Inodes + other.Inodes} }
+var errTooDeep = fmt.Errorf("folders are nested more than %d deep", pressure.MaxDepth)
 
 // scanner walks by descriptor and follows no link, since the pod that owns the tree may be changing it.
 type scanner struct {
 	device uint64
 	linked map[uint64]bool // the inodes with several names that have been counted
-	size   Size
+	size   pressure.Size
 	err    error // the first, or errTooDeep
 }
 
 // scan measures a file or a tree, without what is mounted in it. A missing one is empty.
 // After an error the size is that of all that could be read.
-func scan(ctx context.Context, path string) (Size, error) {
+func scan(ctx context.Context, path string) (pressure.Size, error) {
 	s := scanner{linked: map[uint64]bool{}}
 	s.visit(ctx, unix.AT_FDCWD, path, 0)
 	return s.size, errors.Join(s.err, ctx.Err())
@@ -61,8 +55,8 @@ func (s *scanner) visit(ctx context.Context, parent int, name string, depth int)
 		s.linked[stat.Ino] = true
 	}
 	const blockSize = 512
-	s.size = s.size.plus(Size{stat.Blocks * blockSize, 1})
-	if isDir && depth == MaxDepth {
+	s.size = s.size.Plus(pressure.Size{Bytes: stat.Blocks * blockSize, Inodes: 1})
+	if isDir && depth == pressure.MaxDepth {
 		s.err = errTooDeep
 	} else if isDir {
 		s.descend(ctx, parent, name, depth)

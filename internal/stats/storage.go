@@ -11,6 +11,7 @@ import (
 	kubelettypes "k8s.io/kubelet/pkg/types"
 
 	"cleat/internal/base/sched"
+	"cleat/internal/evict/pressure"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
 )
@@ -18,38 +19,8 @@ import (
 // runtimeTimeout keeps a hung runtime from holding up an eviction or a scrape.
 const runtimeTimeout = 5 * time.Second
 
-// Storage is a pod's ephemeral storage: every file on the node's disks that the pod can cause to grow.
-type Storage struct {
-	Containers map[string]ContainerStorage
-	Volumes    map[string]Size
-	// Other is the hosts file and the termination logs.
-	Other Size
-	// TooDeep names the volumes whose folders are nested beyond MaxDepth. Their sizes are too low.
-	TooDeep []string
-}
-
-// ContainerStorage is a container's part of Storage.
-type ContainerStorage struct{ Layer, Logs Size }
-
-// Total sums all parts.
-func (s Storage) Total() Size {
-	total := s.inPodDir()
-	for _, container := range s.Containers {
-		total = total.plus(container.Layer).plus(container.Logs)
-	}
-	return total
-}
-
-func (s Storage) inPodDir() Size {
-	total := s.Other
-	for _, volume := range s.Volumes {
-		total = total.plus(volume)
-	}
-	return total
-}
-
 // Storage scans a pod's files, and asks the runtime about its writable layers. What cannot be read counts as nothing.
-func (m *Meter) Storage(ctx context.Context, view *podview.Pod) (storage Storage) {
+func (m *Meter) Storage(ctx context.Context, view *podview.Pod) (storage pressure.Storage) {
 	// The evictor scans all pods in turn, and must not end with one of them. Isolate logs the only error.
 	_ = sched.Isolate(slog.With("pod", podspec.FullName(view.Pod)), func() error {
 		storage = m.scanPod(ctx, view)
@@ -58,10 +29,10 @@ func (m *Meter) Storage(ctx context.Context, view *podview.Pod) (storage Storage
 	return storage
 }
 
-func (m *Meter) scanPod(ctx context.Context, view *podview.Pod) Storage {
+func (m *Meter) scanPod(ctx context.Context, view *podview.Pod) pressure.Storage {
 	pod, paths := view.Pod, m.options.Layout
-	storage := Storage{Containers: map[string]ContainerStorage{}, Volumes: map[string]Size{}}
-	measure := func(path string) (size Size, tooDeep bool) {
+	storage := pressure.Storage{Containers: map[string]pressure.ContainerStorage{}, Volumes: map[string]pressure.Size{}}
+	measure := func(path string) (size pressure.Size, tooDeep bool) {
 		size, err := scan(ctx, path)
 		if err != nil && ctx.Err() == nil {
 			slog.Debug("Could not measure all of a pod's files", "pod", podspec.FullName(pod), "path", path, "error", err)
@@ -82,13 +53,13 @@ func (m *Meter) scanPod(ctx context.Context, view *podview.Pod) Storage {
 	for c := range podspec.Containers(pod) {
 		logs, _ := measure(filepath.Join(paths.PodLog(pod.Namespace, pod.Name, pod.UID), c.Name))
 		messages, _ := measure(paths.Container(pod.UID, c.Name))
-		storage.Containers[c.Name], storage.Other = ContainerStorage{Layer: layers[c.Name], Logs: logs}, storage.Other.plus(messages)
+		storage.Containers[c.Name], storage.Other = pressure.ContainerStorage{Layer: layers[c.Name], Logs: logs}, storage.Other.Plus(messages)
 	}
 	return storage
 }
 
 // layers gives the size of each container's newest writable layer. The runtime measures these on its own schedule.
-func (m *Meter) layers(ctx context.Context, pod *podview.Pod) map[string]Size {
+func (m *Meter) layers(ctx context.Context, pod *podview.Pod) map[string]pressure.Size {
 	if len(pod.Runtime.Instances) == 0 {
 		return nil
 	}
@@ -100,11 +71,11 @@ func (m *Meter) layers(ctx context.Context, pod *podview.Pod) map[string]Size {
 	if err != nil {
 		slog.Debug("Could not measure a pod's writable layers", "pod", podspec.FullName(pod.Pod), "error", err)
 	}
-	sizes := map[string]Size{}
+	sizes := map[string]pressure.Size{}
 	for _, container := range reply.GetStats() {
 		name, layer := container.GetAttributes().GetMetadata().GetName(), container.GetWritableLayer()
 		if newest := pod.Runtime.Newest(name); newest != nil && newest.ID == container.GetAttributes().GetId() {
-			sizes[name] = Size{int64(layer.GetUsedBytes().GetValue()), int64(layer.GetInodesUsed().GetValue())}
+			sizes[name] = pressure.Size{Bytes: int64(layer.GetUsedBytes().GetValue()), Inodes: int64(layer.GetInodesUsed().GetValue())}
 		}
 	}
 	return sizes

@@ -17,7 +17,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/base/paths"
-	"cleat/internal/host/machine"
+	"cleat/internal/evict/pressure"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podview"
 	"cleat/internal/pod/podview/podtest"
@@ -46,7 +46,7 @@ func TestScanCountsEachBlockOnceAndFollowsNoLink(t *testing.T) {
 	if size, err := scan(t.Context(), dir); err != nil || size.Bytes>>20 != 1 || size.Inodes != 6 {
 		t.Errorf("got %+v, %v", size, err)
 	}
-	if size, err := scan(t.Context(), dir+"/missing"); err != nil || size != (Size{}) {
+	if size, err := scan(t.Context(), dir+"/missing"); err != nil || size != (pressure.Size{}) {
 		t.Errorf("a missing tree: %+v, %v", size, err)
 	}
 }
@@ -55,7 +55,7 @@ func TestFilesCannotHideInDeepFolders(t *testing.T) {
 	dir := t.TempDir()
 	fd, err := unix.Open(dir, unix.O_DIRECTORY, 0)
 	must(t, err)
-	for range MaxDepth + 1 {
+	for range pressure.MaxDepth + 1 {
 		must(t, unix.Mkdirat(fd, "d", 0o700))
 		below, err := unix.Openat(fd, "d", unix.O_DIRECTORY, 0)
 		must(t, err, unix.Close(fd))
@@ -81,7 +81,7 @@ func TestEveryFileThatAPodCanWriteCounts(t *testing.T) {
 		writeMebibyte(t, path)
 	}
 	m := NewMeter(Options{Layout: paths}, nil, nil, nil, nil)
-	if use := m.Use(t.Context(), pod, machine.NodeFSAvailable); use.Total>>20 != 4 || use.Containers["main"]>>20 != 1 {
+	if use := m.Use(t.Context(), pod, pressure.NodeFSAvailable); use.Total>>20 != 4 || use.Containers["main"]>>20 != 1 {
 		t.Errorf("got %+v", use)
 	}
 }

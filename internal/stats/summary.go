@@ -124,14 +124,14 @@ func (z summarizer) usage(g cgroup.Group) (stats statsapi.ContainerStats) {
 	if cpu, ok := z.cpu[g.Path()]; ok {
 		stats.CPU = &statsapi.CPUStats{
 			Time: metav1.NewTime(cpu.at), UsageCoreNanoSeconds: unsigned(cpu.used.Nanoseconds()), UsageNanoCores: cpu.nanoCores,
-			PSI: pressure(g, "cpu"),
+			PSI: stalls(g, "cpu"),
 		}
 	}
 	now := metav1.Now()
 	if memory, err := g.Memory(); err == nil {
 		stats.Memory = &statsapi.MemoryStats{
 			Time: now, UsageBytes: unsigned(memory.Usage), WorkingSetBytes: unsigned(memory.WorkingSet), RSSBytes: unsigned(memory.RSS),
-			PageFaults: unsigned(memory.PageFaults), MajorPageFaults: unsigned(memory.MajorFaults), PSI: pressure(g, "memory"),
+			PageFaults: unsigned(memory.PageFaults), MajorPageFaults: unsigned(memory.MajorFaults), PSI: stalls(g, "memory"),
 		}
 		if limit := g.MemoryLimit(); limit > 0 {
 			stats.Memory.AvailableBytes = unsigned(limit - memory.WorkingSet)
@@ -146,13 +146,13 @@ func (z summarizer) usage(g cgroup.Group) (stats statsapi.ContainerStats) {
 	if z.brief {
 		return stats
 	}
-	if psi := pressure(g, "io"); psi != nil {
+	if psi := stalls(g, "io"); psi != nil {
 		stats.IO = &statsapi.IOStats{Time: now, PSI: psi}
 	}
 	return stats
 }
 
-func pressure(g cgroup.Group, resource string) *statsapi.PSIStats {
+func stalls(g cgroup.Group, resource string) *statsapi.PSIStats {
 	some, full, err := g.Pressure(resource)
 	if err != nil {
 		return nil

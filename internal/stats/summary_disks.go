@@ -9,6 +9,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
+	"cleat/internal/evict/pressure"
 	"cleat/internal/host/machine"
 )
 
@@ -16,7 +17,7 @@ import (
 func (r *reporter) addDisks(ctx context.Context, summary *statsapi.Summary, measuredPods []measuredPod) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	scans, volumes := make([]*measurement[Storage], len(measuredPods)), make([][]measuredVolume, len(measuredPods))
+	scans, volumes := make([]*measurement[pressure.Storage], len(measuredPods)), make([][]measuredVolume, len(measuredPods))
 	for i, s := range measuredPods {
 		scans[i], volumes[i] = r.measureStorage(s.view), r.measureVolumes(s.view, false)
 	}
@@ -67,7 +68,7 @@ func diskAt(path string) *statsapi.FsStats {
 }
 
 // share describes a file system with only some of its files counted as used.
-func share(disk *statsapi.FsStats, used Size) *statsapi.FsStats {
+func share(disk *statsapi.FsStats, used pressure.Size) *statsapi.FsStats {
 	if disk == nil {
 		return nil
 	}
@@ -77,5 +78,5 @@ func share(disk *statsapi.FsStats, used Size) *statsapi.FsStats {
 }
 
 func runtimeDisk(usage *runtimeapi.FilesystemUsage) *statsapi.FsStats {
-	return share(diskAt(usage.GetFsId().GetMountpoint()), Size{int64(usage.GetUsedBytes().GetValue()), int64(usage.GetInodesUsed().GetValue())})
+	return share(diskAt(usage.GetFsId().GetMountpoint()), pressure.Size{Bytes: int64(usage.GetUsedBytes().GetValue()), Inodes: int64(usage.GetInodesUsed().GetValue())})
 }

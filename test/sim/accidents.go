@@ -60,7 +60,6 @@ func (w *world) shutDown() string {
 	w.agent.shuttingDown = true
 	w.nodeChanged()
 	for _, view := range w.agent.index.All() {
-		w.allowEnd(view.Pod.UID, podspec.ReasonShutdown)
 		w.agent.ledger.Shutdown(view.Pod.UID, podspec.Verdict{Reason: podspec.ReasonShutdown, Message: "the node shuts down", Grace: new(int64(3))})
 	}
 	w.After(w.Between(0, 8*time.Second), func() { w.note("world", "powers off %s", w.reboot(false)) })
@@ -159,19 +158,6 @@ func (w *world) sicken(kind plan.Kind) string {
 	return fmt.Sprint(c.ID, " ", kind)
 }
 
-// evict does not look at what it picks: protecting static pods is the ledger's job.
-func (w *world) evict() string {
-	if w.agent == nil || len(w.agent.index.All()) == 0 {
-		return nothing
-	}
-	uid := pick(w, w.agent.index.All()...).Pod.UID
-	if story := w.byUID[uid]; !story.protected {
-		w.allowEnd(uid, podspec.ReasonEvicted)
-	}
-	w.agent.ledger.Evict(uid, podspec.Verdict{Reason: podspec.ReasonEvicted, Message: "pressure", Grace: new(pick[int64](w, 0, 5)), Disruption: true})
-	return string(uid)
-}
-
 func (w *world) changeAllocatable() string {
 	amount := fullNode + shrunkNode - w.allocatable[v1.ResourceCPU]
 	maps.Copy(w.allocatable, amounts(amount, amount))
@@ -194,7 +180,7 @@ func (w *world) damageRecord() string {
 func (w *world) stepClock() string {
 	by := w.Between(-2*time.Minute, 10*time.Minute)
 	w.StepClock(by)
-	w.leaps += max(by, 0)
+	w.leaps, w.setbacks = w.leaps+max(by, 0), w.setbacks-min(by, 0)
 	return "by " + by.String()
 }
 

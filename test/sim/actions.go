@@ -19,13 +19,12 @@ type action struct {
 
 // Faults that last for a while.
 const (
-	apiOutage    Fault = "API server is down"
-	watchStalls  Fault = "watch goes stale"
-	diskFull     Fault = "disk is full"
-	diskPressure Fault = "node has disk pressure"
-	networkDown  Fault = "pod network is not ready"
-	busyWriter   Fault = "another writer keeps getting in first"
-	powerOff     Fault = "node reboots"
+	apiOutage   Fault = "API server is down"
+	watchStalls Fault = "watch goes stale"
+	diskFull    Fault = "disk is full"
+	networkDown Fault = "pod network is not ready"
+	busyWriter  Fault = "another writer keeps getting in first"
+	powerOff    Fault = "node reboots"
 )
 
 func actions() []action {
@@ -65,11 +64,13 @@ func actions() []action {
 		{"probe fails", 2, false, func(w *world) string {
 			return w.sicken(pick(w, plan.ProbeStartup, plan.ProbeReadiness, plan.ProbeLiveness))
 		}},
-		{"pod is evicted", 1, false, (*world).evict},
+		{"daemons take the node's memory", 1, false, (*world).squeezeMemory},
+		{"files or images fill the node's disk", 1, false, (*world).squeezeDisk},
+		{"pod writes files", 1.5, false, (*world).writeFiles},
 		{"allocatable changes", 0.7, false, (*world).changeAllocatable},
 		{"record is damaged", 0.5, false, (*world).damageRecord},
 		{"clock steps", 1, false, (*world).stepClock},
 		{"watch breaks and lists again", 1, false, (*world).breakWatch},
-		lasting(apiOutage), lasting(watchStalls), lasting(busyWriter), lasting(diskFull), lasting(diskPressure), lasting(networkDown),
+		lasting(apiOutage), lasting(watchStalls), lasting(busyWriter), lasting(diskFull), lasting(networkDown),
 	}
 }

@@ -34,10 +34,12 @@ type agent struct {
 	index  *fleet.Index
 	ledger *ledger.Ledger
 	fleet  *fleet.Fleet
+	meter  *meter // nil until the evictor starts
 
 	podStream, runtimeStream *stream // nil while not connected
 	reading                  bool    // the manifests have been read once
 	shuttingDown             bool
+	pressure                 []v1.NodeConditionType
 
 	started time.Duration
 	books
@@ -95,7 +97,8 @@ func (w *world) loadRecords() (records map[string]plan.Record) {
 }
 
 func (w *world) planningFacts() plan.NodeState {
-	node := plan.NodeState{RuntimeName: runtimeName, IPs: nodeIPs, DiskPressure: w.holds(diskPressure), MaxBackOff: 5 * time.Minute}
+	node := plan.NodeState{RuntimeName: runtimeName, IPs: nodeIPs, MaxBackOff: 5 * time.Minute}
+	node.DiskPressure = w.agent != nil && slices.Contains(w.agent.pressure, v1.NodeDiskPressure)
 	if w.holds(networkDown) {
 		node.NetworkError = "no plugin"
 	}
@@ -109,7 +112,7 @@ func (w *world) nodeChanged() {
 	}
 	node := admit.NodeInfo{
 		Object:       &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}, Status: v1.NodeStatus{Allocatable: w.allocatable.list()}},
-		ShuttingDown: a.shuttingDown,
+		ShuttingDown: a.shuttingDown, Pressure: a.pressure,
 	}
 	a.ledger.SetNode(node)
 	a.index.WakeAll()
@@ -130,6 +133,7 @@ func (a *agent) watchRuntime() {
 		a.fleet.Listed(listing, round == 0)
 		if !sourcesAsked {
 			sourcesAsked = true
+			a.startEvictor()
 			w.After(w.Between(0, 300*time.Millisecond), a.readManifests)
 			w.After(w.Between(0, 300*time.Millisecond), a.listPods)
 		}

@@ -46,6 +46,9 @@ func (w *world) expireGrounds() {
 // age is the monotonic clock plus the wall clock's steps forward: no reading of either says that more time has passed.
 func (w *world) age() time.Duration { return w.Elapsed() + w.leaps }
 
+// leastAge is its opposite: no reading says that less has.
+func (w *world) leastAge() time.Duration { return w.Elapsed() - w.setbacks }
+
 func (w *world) pastDeadline(story *story) bool {
 	const rounding = time.Second // of the start time in a status
 	limit := story.pod.Spec.ActiveDeadlineSeconds

@@ -16,6 +16,12 @@ import (
 
 // whyNotConverged compares the node and the API with what the specs ask for. It is empty if they agree.
 func (w *world) whyNotConverged() string {
+	if w.agent == nil {
+		return "the agent is down"
+	}
+	if len(w.agent.pressure) > 0 {
+		return fmt.Sprint("the node keeps ", w.agent.pressure)
+	}
 	wanted := map[types.UID]bool{w.stuck: true}
 	for _, name := range staticNames {
 		switch manifest, mirror := w.manifests[name], w.api.Pod(name); {
@@ -179,8 +185,8 @@ func (w *world) whatIsLeft() string {
 	}
 	a := w.agent
 	requested, _ := a.ledger.Usage()
-	// The fleet is a machine, and the runtime's watcher a task.
-	if a.Machines > 1 || a.Tasks > 1 || len(a.index.All())+len(a.held)+len(a.tracked) > 0 || !requested.Pods().IsZero() || len(requested) > 1 {
+	// The fleet and the evictor are machines, and the runtime's watcher is a task.
+	if a.Machines > 2 || a.Tasks > 1 || len(a.index.All())+len(a.held)+len(a.tracked) > 0 || !requested.Pods().IsZero() || len(requested) > 1 {
 		return fmt.Sprintf("the agent has %d machines, %d tasks, %d snapshots, the objects of %v, the logs of %v, and %s pods booked",
 			a.Machines, a.Tasks, len(a.index.All()), a.held, a.tracked, requested.Pods())
 	}

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -52,6 +53,7 @@ var rated = []struct {
 // Faults lists every fault that a run can count.
 func Faults() []Fault {
 	all := []Fault{noEvents, stuckPod, fewPods, outOfMemory}
+	all = append(all, slices.Sorted(maps.Values(verdicts))...)
 	for _, fault := range rated {
 		all = append(all, fault.Fault)
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -101,6 +102,10 @@ func (w *world) randomPod(name string, protected bool) *v1.Pod {
 	}
 	if w.Chance(0.2) {
 		spec.Containers[0].Ports = []v1.ContainerPort{{ContainerPort: 80, HostPort: 80, Protocol: v1.ProtocolTCP}}
+	}
+	if w.Chance(0.2) {
+		scratch := &v1.EmptyDirVolumeSource{SizeLimit: resource.NewQuantity(scratchLimit, resource.BinarySI)}
+		spec.Volumes = append(spec.Volumes, v1.Volume{Name: scratchVolume, VolumeSource: v1.VolumeSource{EmptyDir: scratch}})
 	}
 	if w.Chance(0.07) {
 		spec.ActiveDeadlineSeconds = new(1 + w.Rand.Int64N(60))

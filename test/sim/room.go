@@ -88,24 +88,45 @@ func (a *agent) grantChanged(uid types.UID) {
 	switch {
 	case story == nil:
 	case grant.Verdict != nil && grant.Verdict != before.Verdict:
-		a.judgeVerdict(story, grant)
+		a.judgeVerdict(story, grant.Verdict)
 	case grant.Verdict == nil && grant.Allocation != nil && grant.Allocation != before.Allocation:
 		a.judgeAllocation(story, grant.Allocation.Apply(story.pod))
 	}
 }
 
-func (a *agent) judgeVerdict(story *story, grant plan.Grant) {
-	w, uid, reason := a.w, story.pod.UID, grant.Verdict.Reason
-	switch {
-	case story.protected && (reason == podspec.ReasonEvicted || reason == podspec.ReasonPreempting):
-		w.broke(Protected, "%s is %s", uid, reason)
-	case story.grounds[reason]:
-	case grant.Allocation == nil && !a.mayReject(story, reason):
-		w.broke(NoNeedlessVerdict, "%s is rejected: %s", uid, grant.Verdict.Message)
-	case grant.Allocation != nil && (reason != podspec.ReasonPreempting || !a.mayPreempt(story)):
-		w.broke(NoNeedlessVerdict, "%s is ended: %s", uid, grant.Verdict.Message)
+func (a *agent) judgeVerdict(story *story, verdict *podspec.Verdict) {
+	w, uid := a.w, story.pod.UID
+	rule, sound := NoNeedlessVerdict, false
+	switch kind := verdict.Kind(); {
+	case a.fleet == nil: // it is from the disk, so an earlier agent was judged for it
+		sound = story.grounds[verdict.Reason] || kind == podspec.PastDeadline && w.pastDeadline(story)
+	case kind == podspec.Rejected:
+		sound = a.mayReject(story, verdict.Reason)
+	case kind == podspec.ShutDown:
+		sound = a.shuttingDown
+	case story.protected:
+		rule = Protected
+	case kind == podspec.Preempted:
+		sound = a.mayPreempt(story)
+	case kind == podspec.EvictedForNode:
+		rule, sound = NoNeedlessEviction, a.meter.mayEvict(verdict)
+	case kind == podspec.EvictedForLimit:
+		rule, sound = NoNeedlessEviction, a.meter.overLimit[uid]
 	}
-	w.allowEnd(uid, reason)
+	if !sound {
+		w.broke(rule, "%s is %s: %s", uid, verdict.Reason, verdict.Message)
+	}
+	if a.fleet != nil {
+		w.count(verdicts[verdict.Kind()], string(uid))
+	}
+	w.allowEnd(uid, verdict.Reason)
+}
+
+// verdicts are counted like faults, so that a sweep shows whether each was reached.
+var verdicts = map[podspec.VerdictKind]Fault{
+	podspec.Rejected: "pod is rejected", podspec.EvictedForNode: "pod is evicted for the node's sake",
+	podspec.EvictedForLimit: "pod is evicted for its own limit", podspec.Preempted: "pod is preempted",
+	podspec.ShutDown: "pod is ended by a shutdown",
 }
 
 func hasHostPort(story *story) bool { return story.pod.Spec.Containers[0].Ports != nil }
@@ -116,6 +137,8 @@ func (a *agent) mayReject(story *story, reason string) bool {
 		return false
 	case short:
 		return a.crowded(story, v1.ResourceName(name))
+	case reason == podspec.ReasonEvicted:
+		return a.meter.mayTurnAway(story)
 	case reason == "NodePorts":
 		return hasHostPort(story) && slices.ContainsFunc(a.rivalsOf(story), hasHostPort)
 	default:

@@ -21,25 +21,26 @@ type Rule string
 
 // The rules.
 const (
-	OneSandbox        Rule = "one live sandbox per pod"
-	OneInstance       Rule = "one live instance per container"
-	RunsOnce          Rule = "a run-once container starts at most once"
-	InitOrder         Rule = "init order holds in every sandbox"
-	NoNeedlessStop    Rule = "no container is stopped without a cause"
-	NoNeedlessVerdict Rule = "no pod is rejected or preempted without a cause"
-	LimitsHold        Rule = "no memory limit is set below what it has to hold"
-	SetUpComesFirst   Rule = "a container starts only with its volumes, cgroup and devices"
-	TeardownComesLast Rule = "nothing is taken from a pod that still runs"
-	Fits              Rule = "no admission or resize exceeds what is allocatable"
-	Exclusive         Rule = "host ports and static pods' names have one holder"
-	Protected         Rule = "no static or system pod is evicted"
-	TerminalIsFinal   Rule = "terminal phases are final, and mean that all has stopped"
-	CountsNeverFall   Rule = "restart counts never fall"
-	ForeignSurvives   Rule = "other writers' fields survive"
-	StatusIsTrue      Rule = "status says nothing untrue"
-	NoPanic           Rule = "the agent does not panic"
-	Converges         Rule = "everything converges"
-	NothingLeaks      Rule = "nothing leaks"
+	OneSandbox         Rule = "one live sandbox per pod"
+	OneInstance        Rule = "one live instance per container"
+	RunsOnce           Rule = "a run-once container starts at most once"
+	InitOrder          Rule = "init order holds in every sandbox"
+	NoNeedlessStop     Rule = "no container is stopped without a cause"
+	NoNeedlessVerdict  Rule = "no pod is rejected or preempted without a cause"
+	NoNeedlessEviction Rule = "no pod is evicted without a cause"
+	LimitsHold         Rule = "no memory limit is set below what it has to hold"
+	SetUpComesFirst    Rule = "a container starts only with its volumes, cgroup and devices"
+	TeardownComesLast  Rule = "nothing is taken from a pod that still runs"
+	Fits               Rule = "no admission or resize exceeds what is allocatable"
+	Exclusive          Rule = "host ports and static pods' names have one holder"
+	Protected          Rule = "no static or system pod is evicted"
+	TerminalIsFinal    Rule = "terminal phases are final, and mean that all has stopped"
+	CountsNeverFall    Rule = "restart counts never fall"
+	ForeignSurvives    Rule = "other writers' fields survive"
+	StatusIsTrue       Rule = "status says nothing untrue"
+	NoPanic            Rule = "the agent does not panic"
+	Converges          Rule = "everything converges"
+	NothingLeaks       Rule = "nothing leaks"
 )
 
 func (w *world) mustHaveStopped(rule Rule, uid types.UID, what string) {
@@ -86,7 +87,7 @@ func (w *world) started(c *containerd.Container) {
 	if story.ended {
 		w.broke(TerminalIsFinal, "%v starts after the pod has ended", c)
 	}
-	if len(held.volumes) < len(story.pod.Spec.Volumes) || held.cgroup == nil || !held.hardware && story.pod.Annotations[hardwareAnnotation] != "" {
+	if len(held.volumes) < len(story.pod.Spec.Containers[0].VolumeMounts) || held.cgroup == nil || !held.hardware && story.pod.Annotations[hardwareAnnotation] != "" {
 		w.broke(SetUpComesFirst, "%v starts with %+v", c, *held)
 	}
 	w.checkSize(c)

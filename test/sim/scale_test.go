@@ -16,6 +16,7 @@ func fullOf(tb testing.TB, pods int) *world {
 	tb.Helper()
 	w := newWorld(1, Options{})
 	tb.Cleanup(w.Close)
+	w.capacity += int64(pods) * restingMemory
 	w.startAgent()
 	for i := range pods {
 		w.submit(w.plainPod(fmt.Sprint("pod", i)))
@@ -69,7 +70,7 @@ func TestAnIdleNodeTakesNoSteps(t *testing.T) {
 	const minutes = 4
 	before := w.agent.Steps
 	w.run(minutes * time.Minute)
-	if steps := w.agent.Steps - before; steps > minutes { // the fleet's, for each listing
+	if steps := w.agent.Steps - before; steps > minutes*7 { // the fleet's for each listing, and the evictor's for each sample
 		t.Errorf("%d steps in %d idle minutes", steps, minutes)
 	}
 }

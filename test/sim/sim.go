@@ -66,14 +66,15 @@ type world struct {
 	agent   *agent // nil while it is down
 
 	// The node.
-	records      map[string]plan.Record
-	holdings     map[types.UID]*holdings
-	manifests    map[string]*v1.Pod
-	allocatable  size
-	memorySurges map[string]surge // by instance
-	leaps        time.Duration    // the sum of the clock's steps forward
-	hasEvents    bool
-	rebooting    bool
+	records     map[string]plan.Record
+	holdings    map[types.UID]*holdings
+	manifests   map[string]*v1.Pod
+	allocatable size
+	usage
+	// leaps sums the wall clock's steps forward, setbacks those back.
+	leaps, setbacks time.Duration
+	hasEvents       bool
+	rebooting       bool
 
 	// The faults.
 	rates     map[Fault]float64       // empty once all has healed
@@ -111,7 +112,8 @@ func newWorld(seed uint64, options Options) *world {
 	w := &world{
 		Loop: loop.New(seed), Options: options, Result: Result{Faults: map[Fault]int{}, Steps: map[plan.Kind]int{}},
 		records: map[string]plan.Record{}, holdings: map[types.UID]*holdings{}, manifests: map[string]*v1.Pod{},
-		allocatable: amounts(fullNode, fullNode), memorySurges: map[string]surge{}, hasEvents: true, until: map[Fault]time.Duration{}, sick: map[ailment]time.Duration{},
+		allocatable: amounts(fullNode, fullNode), usage: usage{capacity: nodeCapacity, memorySurges: map[string]surge{}, writes: map[types.UID]surge{}},
+		hasEvents: true, until: map[Fault]time.Duration{}, sick: map[ailment]time.Duration{},
 		bug:     func(string, types.UID) {},
 		stories: map[string]*story{}, byUID: map[types.UID]*story{}, instances: map[string]*containerd.Container{},
 		condemned: map[string]bool{}, interrupted: map[string]bool{}, shownEnded: map[string]bool{}, passed: map[ailment]bool{},

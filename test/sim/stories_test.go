@@ -8,6 +8,7 @@ import (
 
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
+	"cleat/test/sim/containerd"
 )
 
 // These are findings that no transcript can hold, because they need the worker or the fleet.
@@ -90,5 +91,24 @@ func TestAFinishedPodWithoutARecordCostsNoOtherItsPlace(t *testing.T) {
 	wantConverged(t, w)
 	if next := w.api.Pod("next"); next.Status.Phase != v1.PodRunning {
 		t.Errorf("%v", status{next})
+	}
+}
+
+func TestPressureCostsOnlyThePodThatCausedIt(t *testing.T) {
+	for resource, squeeze := range map[string]func(*world, *containerd.Container, surge){
+		"memory": func(w *world, c *containerd.Container, s surge) { w.memorySurges[c.ID] = s },
+		"disk":   func(w *world, c *containerd.Container, s surge) { w.writes[uidOf(c.Sandbox)] = s },
+	} {
+		t.Run(resource, func(t *testing.T) {
+			w := fullOf(t, 3)
+			hog := w.runtime.Containers[1]
+			squeeze(w, hog, surge{bytes: nodeCapacity - 4*gibibyte, until: forever})
+			wantConverged(t, w)
+			for _, pod := range w.api.List() {
+				if evicted := pod.Status.Reason == podspec.ReasonEvicted; evicted != (pod.UID == uidOf(hog.Sandbox)) {
+					t.Errorf("%v, when %v was the cause", status{pod}, hog)
+				}
+			}
+		})
 	}
 }

@@ -14,6 +14,16 @@ import (
 // before (zero for never), or that the machine has ended.
 type Step func() (wakeAt time.Time, done bool)
 
+// Earliest is for a Step that waits for several things. Zero times do not count.
+func Earliest(times ...time.Time) (first time.Time) {
+	for _, t := range times {
+		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
+			first = t
+		}
+	}
+	return first
+}
+
 // Scheduler runs state machines, and the slow work beside them.
 type Scheduler interface {
 	Now() time.Time

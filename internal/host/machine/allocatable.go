@@ -6,6 +6,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/cpuset"
+
+	"cleat/internal/evict/pressure"
 )
 
 func (i *Info) reserve(options Options, online cpuset.CPUSet) (err error) {
@@ -57,7 +59,7 @@ func (i *Info) allocate(withMargins bool) error {
 		}
 	}
 	i.Allocatable = i.ForPods.DeepCopy()
-	margins := map[Signal]v1.ResourceName{MemoryAvailable: v1.ResourceMemory, NodeFSAvailable: v1.ResourceEphemeralStorage}
+	margins := map[pressure.Signal]v1.ResourceName{pressure.MemoryAvailable: v1.ResourceMemory, pressure.NodeFSAvailable: v1.ResourceEphemeralStorage}
 	for _, threshold := range i.Thresholds {
 		if name, ok := margins[threshold.Signal]; ok && threshold.Hard && withMargins {
 			capacity := i.Capacity[name]

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"cleat/internal/base/version"
+	"cleat/internal/evict/pressure"
 )
 
 // PIDs is the resource name under which process IDs are reserved. The Node does not show it.
@@ -35,7 +36,7 @@ type Info struct {
 	ForPods v1.ResourceList
 	// MaxPIDs is how many tasks the node can have.
 	MaxPIDs    int64
-	Thresholds []Threshold
+	Thresholds []pressure.Threshold
 }
 
 // Options are the settings that say how much of the machine pods may have.

@@ -10,6 +10,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"cleat/internal/evict/pressure"
 )
 
 type pairs = map[string]string
@@ -119,11 +121,11 @@ func TestThresholdsComeInOrderOfUrgency(t *testing.T) {
 	options.EvictionHard = pairs{"nodefs.available": "5%", "memory.available": "1Ki", "imagefs.available": "0%", "pid.available": "100%"}
 	options.EvictionSoft, options.EvictionSoftGracePeriod = pairs{"memory.available": "2Ki"}, pairs{"memory.available": "1m"}
 	options.EvictionMinimumReclaim = pairs{"nodefs.available": "1k"}
-	want := []Threshold{
-		{Signal: MemoryAvailable, Below: Amount{Number: 1024}, Hard: true},
-		{Signal: AllocatableMemoryAvailable, Below: Amount{Number: 1024}, Hard: true},
-		{Signal: NodeFSAvailable, Below: Amount{Percent: 5}, Hard: true, MinReclaim: Amount{Number: 1000}},
-		{Signal: MemoryAvailable, Below: Amount{Number: 2048}, Grace: time.Minute},
+	want := []pressure.Threshold{
+		{Signal: pressure.MemoryAvailable, Below: pressure.Amount{Number: 1024}, Hard: true},
+		{Signal: pressure.AllocatableMemoryAvailable, Below: pressure.Amount{Number: 1024}, Hard: true},
+		{Signal: pressure.NodeFSAvailable, Below: pressure.Amount{Percent: 5}, Hard: true, MinReclaim: pressure.Amount{Number: 1000}},
+		{Signal: pressure.MemoryAvailable, Below: pressure.Amount{Number: 2048}, Grace: time.Minute},
 	}
 	if got, err := thresholds(options); err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)

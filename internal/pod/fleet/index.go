@@ -25,6 +25,7 @@ type Index struct {
 	names   map[string][]types.UID
 	ended   []*podview.Pod
 	changed chan struct{} // nil while nobody waits
+	waiting []func()      // for the next change
 
 	sourcesAnswered, complete bool
 }
@@ -105,6 +106,13 @@ func (x *Index) Changed() <-chan struct{} {
 	return x.changed
 }
 
+// AfterChange is Changed for a state machine: it calls wake once, when any pod next changes.
+func (x *Index) AfterChange(wake func()) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.waiting = append(x.waiting, wake)
+}
+
 // Complete reports whether every source has answered, and every pod that they gave has had a snapshot.
 func (x *Index) Complete() bool {
 	x.mu.Lock()
@@ -138,6 +146,12 @@ func (x *Index) remove(uid types.UID) {
 }
 
 func (x *Index) publish(view *podview.Pod) {
+	for _, wake := range x.store(view) {
+		wake()
+	}
+}
+
+func (x *Index) store(view *podview.Pod) (waiting []func()) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	uid := view.Pod.UID
@@ -160,4 +174,6 @@ func (x *Index) publish(view *podview.Pod) {
 		close(x.changed)
 		x.changed = nil
 	}
+	waiting, x.waiting = x.waiting, nil
+	return waiting
 }

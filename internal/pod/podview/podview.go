@@ -24,6 +24,8 @@ type Pod struct {
 	Active bool
 	// Ending means that the pod is being stopped for good, or has been.
 	Ending bool
+	// SawDiskPressure means that the pod's plan was made under disk pressure, and so removes all that it can spare.
+	SawDiskPressure bool
 	// Verdict is set if the node rejected or ended the pod.
 	Verdict *podspec.Verdict
 	// SeenAt is when this run of the agent learnt of the pod. GoneAt is set once nothing is left of it.

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
@@ -35,7 +36,7 @@ func (w *Worker) remember(t *task, now time.Time, problem *podspec.Problem) {
 		if alike && (problem != nil || t.Volume != "") {
 			history = slices.Delete(slices.Clone(history), i, i+1)
 			if sideBySide := problem == nil && !isRefresh(entry.Why); sideBySide {
-				entry.Began = earliest(earlier.Began, entry.Began)
+				entry.Began = sched.Earliest(earlier.Began, entry.Began)
 			} else {
 				entry.Repeats = earlier.Repeats + 1
 			}

@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
@@ -100,7 +101,7 @@ func (w *Worker) publish(now time.Time, gone bool) {
 	view := &podview.Pod{
 		Pod: &pod, Runtime: w.seen.Runtime, Verdict: record.Verdict, SeenAt: w.seenAt,
 		Active: record.Allocation != nil && w.plan.Stage < plan.Released, Ending: w.plan.Stage >= plan.Ending,
-		Waits: w.plan.Waits, History: w.history, Unreported: w.reporter.Trouble(),
+		Waits: w.plan.Waits, History: w.history, Unreported: w.reporter.Trouble(), SawDiskPressure: w.seen.Node.DiskPressure,
 	}
 	if copied := w.reporter.Copy(); copied != nil {
 		view.APIUID = copied.UID
@@ -109,7 +110,7 @@ func (w *Worker) publish(now time.Time, gone bool) {
 	for _, t := range w.tasks {
 		entry := entryOf(t)
 		if t.Kind == plan.PreStop || t.Kind == plan.StopContainer {
-			entry.KillAt = earliest(w.plan.Memory.EndBy, w.plan.Memory.StopBy[t.ID])
+			entry.KillAt = sched.Earliest(w.plan.Memory.EndBy, w.plan.Memory.StopBy[t.ID])
 		}
 		view.Doing = append(view.Doing, entry)
 	}

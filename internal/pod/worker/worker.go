@@ -222,7 +222,7 @@ func (w *Worker) planAndAct() (wakeAt time.Time, done bool) {
 		w.send(request)
 	}
 	w.measure(&before, now)
-	return earliest(w.plan.WakeAt, readAt, reportAt), done
+	return sched.Earliest(w.plan.WakeAt, readAt, reportAt), done
 }
 
 func (w *Worker) observe() {
@@ -300,13 +300,4 @@ func (w *Worker) measure(before *plan.Plan, began time.Time) {
 
 func (w *Worker) jitter(d time.Duration) time.Duration {
 	return retry.Jitter(d, w.env.Scheduler.Random())
-}
-
-func earliest(times ...time.Time) (first time.Time) {
-	for _, t := range times {
-		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
-			first = t
-		}
-	}
-	return first
 }

@@ -16,6 +16,7 @@ type Pods struct {
 	mu      sync.Mutex
 	pods    []*podview.Pod
 	changed chan struct{}
+	waiting []func()
 }
 
 // Active is an admitted pod whose UID is its name.
@@ -27,6 +28,12 @@ func Active(name string, priority int32) *podview.Pod {
 
 // Put adds pods, or replaces those with the same UID.
 func (n *Pods) Put(pods ...*podview.Pod) {
+	for _, wake := range n.put(pods) {
+		wake()
+	}
+}
+
+func (n *Pods) put(pods []*podview.Pod) (waiting []func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, pod := range pods {
@@ -36,6 +43,15 @@ func (n *Pods) Put(pods ...*podview.Pod) {
 		close(n.changed)
 		n.changed = nil
 	}
+	waiting, n.waiting = n.waiting, nil
+	return waiting
+}
+
+// AfterChange calls wake once, when any pod next changes.
+func (n *Pods) AfterChange(wake func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.waiting = append(n.waiting, wake)
 }
 
 // Finish shows a pod as stopped and released.

@@ -1,13 +1,10 @@
-package evict
+package pressure
 
 import (
 	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-
-	"cleat/internal/host/machine"
-	"cleat/internal/stats"
 )
 
 const slowestSample = 10 * time.Second
@@ -27,19 +24,23 @@ var (
 	bytes  = kind{v1.ResourceEphemeralStorage, v1.NodeDiskPressure, 500 << 20, time.Second}
 	inodes = kind{"inodes", v1.NodeDiskPressure, 20_000, time.Second}
 
-	kinds = map[machine.Signal]kind{
-		machine.MemoryAvailable: memory, machine.AllocatableMemoryAvailable: memory, machine.PIDAvailable: pids,
-		machine.NodeFSAvailable: bytes, machine.ImageFSAvailable: bytes,
-		machine.NodeFSInodesFree: inodes, machine.ImageFSInodesFree: inodes,
+	kinds = map[Signal]kind{
+		MemoryAvailable: memory, AllocatableMemoryAvailable: memory, PIDAvailable: pids,
+		NodeFSAvailable: bytes, ImageFSAvailable: bytes,
+		NodeFSInodesFree: inodes, ImageFSInodesFree: inodes,
 	}
 )
 
-func onDisk(signal machine.Signal) bool { return kinds[signal].condition == v1.NodeDiskPressure }
+// OnDisk reports whether the signal is about a file system.
+func (s Signal) OnDisk() bool { return kinds[s].condition == v1.NodeDiskPressure }
+
+// Resource names what the signal measures, as events and messages do.
+func (s Signal) Resource() v1.ResourceName { return kinds[s].resource }
 
 // Gauge is one threshold, and where its signal stood at the latest sample.
 type Gauge struct {
-	machine.Threshold
-	stats.Level
+	Threshold
+	Level
 	// Known is false if the signal could not be read. Nothing is evicted on ignorance.
 	Known bool
 	// CrossedAt is when the signal fell below the threshold. It is zero again once the signal has recovered.
@@ -59,24 +60,25 @@ func (g Gauge) Headroom() int64 {
 	return g.Available - g.Limit()
 }
 
-// judge turns samples into pressure. It does no I/O and reads no clock.
-type judge struct {
+// Judge turns samples into pressure.
+type Judge struct {
 	gauges     []Gauge // most urgent first
 	transition time.Duration
 	// lastPressed is when each condition that is still true last had a crossed threshold.
 	lastPressed map[v1.NodeConditionType]time.Time
 }
 
-func newJudge(thresholds []machine.Threshold, transition time.Duration) *judge {
-	j := &judge{transition: transition, lastPressed: map[v1.NodeConditionType]time.Time{}}
+// NewJudge takes the thresholds, most urgent first, and how long a condition outlasts its cause.
+func NewJudge(thresholds []Threshold, transition time.Duration) *Judge {
+	j := &Judge{transition: transition, lastPressed: map[v1.NodeConditionType]time.Time{}}
 	for _, threshold := range thresholds {
 		j.gauges = append(j.gauges, Gauge{Threshold: threshold})
 	}
 	return j
 }
 
-// observe takes a sample, and returns how long the next one can wait.
-func (j *judge) observe(now time.Time, levels map[machine.Signal]stats.Level) time.Duration {
+// Observe takes a sample, and returns how long the next one can wait.
+func (j *Judge) Observe(now time.Time, levels map[Signal]Level) time.Duration {
 	wait := slowestSample
 	for condition, last := range j.lastPressed {
 		if now.Sub(last) >= j.transition {
@@ -106,8 +108,8 @@ func (j *judge) observe(now time.Time, levels map[machine.Signal]stats.Level) ti
 	return wait
 }
 
-// pressure lists the node conditions that are true, in a fixed order.
-func (j *judge) pressure() []v1.NodeConditionType {
+// Conditions lists the node conditions that are true, in a fixed order.
+func (j *Judge) Conditions() []v1.NodeConditionType {
 	var conditions []v1.NodeConditionType
 	for condition := range j.lastPressed {
 		conditions = append(conditions, condition)
@@ -116,12 +118,27 @@ func (j *judge) pressure() []v1.NodeConditionType {
 	return conditions
 }
 
-// urgent finds the threshold to act on first, among those about disks or among the others.
-func (j *judge) urgent(disk bool) (Gauge, bool) {
+// Urgent finds the threshold to act on first, among those about disks or among the others.
+func (j *Judge) Urgent(disk bool) (Gauge, bool) {
 	for _, g := range j.gauges {
-		if g.Acting && onDisk(g.Signal) == disk {
+		if g.Acting && g.Signal.OnDisk() == disk {
 			return g, true
 		}
 	}
 	return Gauge{}, false
+}
+
+// Overtakes reports whether a hard threshold calls for eviction while this soft one is being relieved.
+// It does not wait out the soft one's grace.
+func (j *Judge) Overtakes(relieved Threshold) bool {
+	gauge, urgent := j.Urgent(relieved.Signal.OnDisk())
+	return urgent && gauge.Hard && !relieved.Hard
+}
+
+// Gauges returns a copy of them all.
+func (j *Judge) Gauges() []Gauge { return slices.Clone(j.gauges) }
+
+// Gauge returns that of one of the judge's thresholds.
+func (j *Judge) Gauge(threshold Threshold) Gauge {
+	return j.gauges[slices.IndexFunc(j.gauges, func(g Gauge) bool { return g.Threshold == threshold })]
 }

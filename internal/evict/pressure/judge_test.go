@@ -1,4 +1,4 @@
-package evict
+package pressure
 
 import (
 	"strings"
@@ -9,9 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"pgregory.net/rapid"
 
-	"cleat/internal/host/machine"
 	"cleat/internal/pod/podview/podtest"
-	"cleat/internal/stats"
 )
 
 func TestAHogCannotOutrunTheSampler(t *testing.T) {
@@ -19,12 +17,12 @@ func TestAHogCannotOutrunTheSampler(t *testing.T) {
 		const threshold = 100 << 20
 		free := rapid.Int64Range(threshold, 1<<40).Draw(t, "free")
 		perSecond := rapid.Float64Range(1<<28, memory.perSecond).Draw(t, "perSecond")
-		j := newJudge([]machine.Threshold{{Signal: machine.MemoryAvailable, Below: machine.Amount{Number: threshold}, Hard: true}}, time.Minute)
+		j := NewJudge([]Threshold{{Signal: MemoryAvailable, Below: Amount{Number: threshold}, Hard: true}}, time.Minute)
 		var elapsed time.Duration
 		for {
-			level := stats.Level{Available: free - int64(elapsed.Seconds()*perSecond)}
-			wait := j.observe(time.Unix(1, 0).Add(elapsed), map[machine.Signal]stats.Level{machine.MemoryAvailable: level})
-			if _, acting := j.urgent(false); acting {
+			level := Level{Available: free - int64(elapsed.Seconds()*perSecond)}
+			wait := j.Observe(time.Unix(1, 0).Add(elapsed), map[Signal]Level{MemoryAvailable: level})
+			if _, acting := j.Urgent(false); acting {
 				break
 			}
 			elapsed += wait
@@ -36,28 +34,28 @@ func TestAHogCannotOutrunTheSampler(t *testing.T) {
 }
 
 func TestAnUnknownSignalEvictsNothing(t *testing.T) {
-	j := newJudge([]machine.Threshold{{Signal: machine.ImageFSAvailable, Below: machine.Amount{Number: 1}, Hard: true}}, time.Minute)
-	wait := j.observe(time.Unix(1, 0), nil)
-	if _, acting := j.urgent(true); acting || len(j.pressure()) > 0 || wait != slowestSample {
-		t.Errorf("acting %v, pressure %v, wait %v", acting, j.pressure(), wait)
+	j := NewJudge([]Threshold{{Signal: ImageFSAvailable, Below: Amount{Number: 1}, Hard: true}}, time.Minute)
+	wait := j.Observe(time.Unix(1, 0), nil)
+	if _, acting := j.Urgent(true); acting || len(j.Conditions()) > 0 || wait != slowestSample {
+		t.Errorf("acting %v, pressure %v, wait %v", acting, j.Conditions(), wait)
 	}
 }
 
 func TestRank(t *testing.T) {
 	pod := func(name string, priority int32, use, request int64) Candidate {
-		return Candidate{Pod: podtest.Active(name, priority).Pod, Use: stats.Use{Total: use}, Request: request}
+		return Candidate{Pod: podtest.Active(name, priority).Pod, Use: Use{Total: use}, Request: request}
 	}
-	for signal, test := range map[machine.Signal]struct {
+	for signal, test := range map[Signal]struct {
 		pods []Candidate
 		want string
 	}{
-		machine.MemoryAvailable: {
+		MemoryAvailable: {
 			[]Candidate{pod("within", -5, 90, 90), pod("important", 9, 99, 1), pod("big", 0, 50, 45), pod("greedy", 0, 20, 1)},
 			"greedy big important within",
 		},
-		machine.PIDAvailable: {[]Candidate{pod("important", 9, 99, 0), pod("few", 0, 1, 0), pod("many", 0, 5, 0), pod("low", -1, 0, 0)}, "low many few important"},
+		PIDAvailable: {[]Candidate{pod("important", 9, 99, 0), pod("few", 0, 1, 0), pod("many", 0, 5, 0), pod("low", -1, 0, 0)}, "low many few important"},
 	} {
-		rank(test.pods, signal)
+		Rank(test.pods, signal)
 		var names []string
 		for _, c := range test.pods {
 			names = append(names, c.Pod.Name)
@@ -69,11 +67,11 @@ func TestRank(t *testing.T) {
 }
 
 func TestTheVerdictSaysWhy(t *testing.T) {
-	c := Candidate{Pod: podtest.Active("a", 0).Pod, Use: stats.Use{Containers: map[string]int64{"main": 1 << 30}}}
-	g := Gauge{Threshold: machine.Threshold{Signal: machine.MemoryAvailable, Below: machine.Amount{Number: 100 << 20}}, Level: stats.Level{Available: 1 << 20}}
+	c := Candidate{Pod: podtest.Active("a", 0).Pod, Use: Use{Containers: map[string]int64{"main": 1 << 30}}}
+	g := Gauge{Threshold: Threshold{Signal: MemoryAvailable, Below: Amount{Number: 100 << 20}}, Level: Level{Available: 1 << 20}}
 	const want = "The node was low on resource: memory. Threshold quantity: 100Mi, available: 1Mi. " +
 		"Container main was using 1Gi, request is 0, has larger consumption of memory. "
-	if got := c.verdict(g, -1); got.Message != want || got.Grace != nil || !got.Disruption {
+	if got := c.Verdict(g, -1); got.Message != want || got.Grace != nil || !got.Disruption {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -85,15 +83,19 @@ func TestExcess(t *testing.T) {
 		Containers: []v1.Container{{Name: "a", Resources: limits}, {Name: "b", Resources: limits}},
 		Volumes:    []v1.Volume{{Name: "scratch", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{SizeLimit: &ten}}}},
 	}}
-	size := func(n int64) stats.Size { return stats.Size{Bytes: n} }
-	for want, storage := range map[string]stats.Storage{
-		"":                            {Volumes: map[string]stats.Size{"scratch": size(10)}, Other: size(10)},
-		`"scratch" exceeds the limit`: {Volumes: map[string]stats.Size{"scratch": size(11)}},
+	size := func(n int64) Size { return Size{Bytes: n} }
+	for want, storage := range map[string]Storage{
+		"":                            {Volumes: map[string]Size{"scratch": size(10)}, Other: size(10)},
+		`"scratch" exceeds the limit`: {Volumes: map[string]Size{"scratch": size(11)}},
 		"nested more than":            {TooDeep: []string{"scratch"}},
 		"total limit of containers":   {Other: size(21)},
-		"Container b exceeded":        {Containers: map[string]stats.ContainerStorage{"b": {Layer: size(6), Logs: size(5)}}},
+		"Container b exceeded":        {Containers: map[string]ContainerStorage{"b": {Layer: size(6), Logs: size(5)}}},
 	} {
-		if _, got := excess(pod, storage); !strings.Contains(got, want) || (got == "") != (want == "") {
+		got := ""
+		if _, verdict := Excess(pod, storage); verdict != nil {
+			got = verdict.Message
+		}
+		if !strings.Contains(got, want) || (got == "") != (want == "") {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

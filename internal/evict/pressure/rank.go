@@ -1,4 +1,4 @@
-package evict
+package pressure
 
 import (
 	"cmp"
@@ -9,29 +9,29 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"cleat/internal/host/machine"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
-	"cleat/internal/stats"
 )
 
 // Candidate is a pod that could be evicted, with its use of the scarce resource and its request for it.
 type Candidate struct {
 	Pod     *v1.Pod
-	Use     stats.Use
+	Use     Use
 	Request int64
 }
 
-func evictable(pod *podview.Pod) bool { return pod.Active && !podspec.IsProtected(pod.Pod) }
+// Evictable reports whether the pod holds resources, and may lose them.
+func Evictable(pod *podview.Pod) bool { return pod.Active && !podspec.IsProtected(pod.Pod) }
 
-func candidate(pod *v1.Pod, use stats.Use, signal machine.Signal) Candidate {
+// NewCandidate finds the pod's request for what the signal measures.
+func NewCandidate(pod *v1.Pod, use Use, signal Signal) Candidate {
 	request := podspec.Requests(pod)[kinds[signal].resource]
 	return Candidate{Pod: pod, Use: use, Request: request.Value()}
 }
 
-// rank sorts pods as Kubernetes documents: those that use more than they requested come first, then those of lower
+// Rank sorts pods as Kubernetes documents: those that use more than they requested come first, then those of lower
 // priority, then those further beyond their request. Inodes and process IDs cannot be requested, so priority leads there.
-func rank(candidates []Candidate, signal machine.Signal) {
+func Rank(candidates []Candidate, signal Signal) {
 	requestable := kinds[signal] == memory || kinds[signal] == bytes
 	within := func(c Candidate) int {
 		if requestable && c.Use.Total <= c.Request {
@@ -49,8 +49,8 @@ func rank(candidates []Candidate, signal machine.Signal) {
 	})
 }
 
-// verdict says why the pod goes, in the words that tools match on. A negative softGrace leaves the pod its own.
-func (c Candidate) verdict(g Gauge, softGrace int64) podspec.Verdict {
+// Verdict says why the pod goes, in the words that tools match on. A negative softGrace leaves the pod its own.
+func (c Candidate) Verdict(g Gauge, softGrace int64) podspec.Verdict {
 	name := kinds[g.Signal].resource
 	var message strings.Builder
 	fmt.Fprintf(&message, "The node was low on resource: %s. Threshold quantity: %s, available: %s. ",

@@ -1,0 +1,47 @@
+package pressure
+
+// Use is how much a pod takes of what a signal measures, in all and by container.
+type Use struct {
+	Total      int64
+	Containers map[string]int64
+}
+
+// Size is what files take of a file system.
+type Size struct{ Bytes, Inodes int64 }
+
+// Plus adds two sizes.
+func (s Size) Plus(other Size) Size { return Size{s.Bytes + other.Bytes, s.Inodes + other.Inodes} }
+
+// MaxDepth is how far a scan follows nested folders. Each level holds a file open, and no path can name a deeper one.
+const MaxDepth = 2048
+
+// Storage is a pod's ephemeral storage: every file on the node's disks that the pod can cause to grow.
+type Storage struct {
+	Containers map[string]ContainerStorage
+	Volumes    map[string]Size
+	// Other is the hosts file and the termination logs.
+	Other Size
+	// TooDeep names the volumes whose folders are nested beyond MaxDepth. Their sizes are too low.
+	TooDeep []string
+}
+
+// ContainerStorage is a container's part of Storage.
+type ContainerStorage struct{ Layer, Logs Size }
+
+// Total sums all parts.
+func (s Storage) Total() Size {
+	total := s.InPodDir()
+	for _, container := range s.Containers {
+		total = total.Plus(container.Layer).Plus(container.Logs)
+	}
+	return total
+}
+
+// InPodDir sums the parts that lie in the pod's folder.
+func (s Storage) InPodDir() Size {
+	total := s.Other
+	for _, volume := range s.Volumes {
+		total = total.Plus(volume)
+	}
+	return total
+}
