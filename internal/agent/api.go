@@ -4,6 +4,7 @@ import (
 	"context"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/kube"
 	"cleat/internal/kube/certs"
@@ -11,17 +12,31 @@ import (
 	"cleat/internal/pod/explain"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/report"
+	"cleat/internal/pod/worker"
+	"cleat/internal/runtime/image/credential"
+	"cleat/internal/runtime/launch"
 	"cleat/internal/server"
 	"cleat/internal/staticpod"
+	"cleat/internal/volume/pki"
+	"cleat/internal/volume/projection"
 )
 
-// api is all that other parts have of the API server. connectAPI and doWithoutAPI each fill in the whole of it.
+// objects gives what pods refer to.
+type objects interface {
+	worker.Objects
+	launch.Objects
+	credential.Objects
+}
+
+// api is all that other parts have of the API server. connectAPI fills it in, or else doWithoutAPI.
 type api struct {
-	objects  *kube.Objects
-	events   podspec.Recorder
-	pods     report.API
-	reviewer server.Reviewer
-	mirror   func(ctx context.Context, namespace, name string) (*v1.Pod, error)
+	objects      objects
+	bundles      projection.Bundles
+	certificates projection.Certificates
+	events       podspec.Recorder
+	pods         report.API // never called without a server, which alone can show a pod or the Node
+	reviewer     server.Reviewer
+	mirror       func(ctx context.Context, namespace, name string) (*v1.Pod, error)
 	// refreshNode brings the node manager's copy of the Node up to date.
 	refreshNode func(context.Context) error
 	explain     func(*explain.NodeFacts)
@@ -37,14 +52,20 @@ func (a *agent) connectAPI() (err error) {
 	}
 	objects := kube.NewObjects(a.client)
 	events := report.NewEvents(a.client, a.cfg.NodeName, float32(*a.cfg.EventRecordQPS), int(a.cfg.EventBurst))
+	issued := func(uid types.UID) { a.pods.DependencyChanged(uid, podspec.Dependency{Kind: podspec.OnCredentials}) }
+	bundles, certificates := pki.NewBundles(a.client, issued), pki.NewCertificates(a.client, a.cfg.NodeName, events, issued)
+	a.atExit(bundles.Close)
+	a.atExit(certificates.Close)
 	a.api = api{
-		objects:     objects,
-		events:      events,
-		pods:        report.NewAPI(a.client),
-		reviewer:    server.APIReviewer{Client: a.client},
-		mirror:      a.client.Pod,
-		refreshNode: func(ctx context.Context) error { return a.reporter.Refresh(ctx) },
-		explain:     a.explainAPI,
+		objects:      objects,
+		bundles:      bundles,
+		certificates: certificates,
+		events:       events,
+		pods:         report.NewAPI(a.client),
+		reviewer:     server.APIReviewer{Client: a.client},
+		mirror:       a.client.Pod,
+		refreshNode:  func(ctx context.Context) error { return a.reporter.Refresh(ctx) },
+		explain:      a.explainAPI,
 	}
 	a.background(func(ctx context.Context) { a.identity.Run(ctx, a.client) })
 	a.background(events.Run)
@@ -53,12 +74,14 @@ func (a *agent) connectAPI() (err error) {
 
 func (a *agent) doWithoutAPI() error {
 	a.api = api{
-		objects:     kube.NewObjects(nil),
-		events:      report.NewEventLog(a.cfg.NodeName),
-		reviewer:    server.NoReviewer{},
-		mirror:      staticpod.NoMirror,
-		refreshNode: func(context.Context) error { return nil },
-		explain:     func(*explain.NodeFacts) {},
+		objects:      kube.NoObjects{},
+		bundles:      pki.NoServer{},
+		certificates: pki.NoServer{},
+		events:       report.NewEventLog(a.cfg.NodeName),
+		reviewer:     server.NoReviewer{},
+		mirror:       staticpod.NoMirror,
+		refreshNode:  func(context.Context) error { return nil },
+		explain:      func(*explain.NodeFacts) {},
 	}
 	return offline.Erase(a.cfg.Layout)
 }

@@ -17,6 +17,7 @@ import (
 	"cleat/internal/node"
 	"cleat/internal/runtime/image"
 	"cleat/internal/runtime/image/credential"
+	"cleat/internal/runtime/launch"
 	"cleat/internal/runtime/logs"
 	"cleat/internal/server"
 	"cleat/internal/staticpod"
@@ -248,5 +249,22 @@ func ServerOptions(cfg *config.Config) server.Options {
 		EnableCheckpoints:         cfg.Gate("ContainerCheckpoint"),
 		Configz:                   &cfg.KubeletConfiguration,
 		Flagz:                     cfg.Flags,
+	}
+}
+
+func launchSettings(cfg *config.Config) launch.Settings {
+	return launch.Settings{
+		Layout:                  cfg.Layout,
+		ClusterDNS:              cfg.ClusterDNS,
+		ClusterDomain:           cfg.ClusterDomain,
+		ResolverConfig:          *cfg.ResolverConfig,
+		SeccompDefault:          *cfg.SeccompDefault,
+		CPUCFSQuota:             *cfg.CPUCFSQuota,
+		CPUCFSQuotaPeriod:       cfg.CPUCFSQuotaPeriod.Duration,
+		LimitedSwap:             cfg.MemorySwap.SwapBehavior == "LimitedSwap",
+		SingleProcessOOMKill:    ptr.Deref(cfg.SingleProcessOOMKill, false),
+		MemoryQoS:               cfg.Gate("MemoryQoS"),
+		MemoryReservationPolicy: cfg.MemoryReservationPolicy,
+		MemoryThrottlingFactor:  ptr.Deref(cfg.MemoryThrottlingFactor, 0),
 	}
 }

@@ -20,7 +20,7 @@ func TestEveryOptionFollowsItsSetting(t *testing.T) {
 	for _, options := range []any{
 		MachineOptions(cfg), CgroupOptions(cfg), HostFactsOptions(cfg), hostOptions(cfg), shutdownOptions(cfg), handoverOptions(cfg),
 		ClientOptions(cfg), ServingOptions(cfg), nodeOptions(cfg), reporterOptions(cfg), StaticPodOptions(cfg), logOptions(cfg),
-		ImageOptions(cfg), ImageOptions(cfg).Credentials, collectorOptions(cfg), statsOptions(cfg),
+		ImageOptions(cfg), ImageOptions(cfg).Credentials, collectorOptions(cfg), statsOptions(cfg), launchSettings(cfg),
 		ServerOptions(cfg), ServerOptions(cfg).TLS, ServerOptions(cfg).Auth,
 	} {
 		for field, option := range reflect.ValueOf(options).Fields() {
@@ -58,6 +58,8 @@ func fill(v reflect.Value, serial *int) {
 		v.SetBool(true)
 	case v.Kind() == reflect.String:
 		v.SetString(fmt.Sprint(*serial))
+	case v.CanFloat():
+		v.SetFloat(float64(*serial))
 	case v.CanInt():
 		v.SetInt(int64(*serial))
 	}

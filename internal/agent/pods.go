@@ -35,7 +35,7 @@ func (a *agent) openLogs() (err error) {
 }
 
 func (a *agent) openImages() (err error) {
-	a.images, err = image.New(ImageOptions(a.cfg), a.imageAPI, image.API{Objects: a.api.objects, Client: a.client}, a.api.events, a.node.ImagesChanged)
+	a.images, err = image.New(ImageOptions(a.cfg), a.imageAPI, a.api.objects, a.api.events, a.node.ImagesChanged)
 	return err
 }
 
@@ -47,7 +47,7 @@ func (a *agent) workerEnv(records worker.Records) *worker.Env {
 		Volumes: a.volumes, Hardware: a.hardware, Cgroups: liftingQuota{a.cgroups, a.hardware}, Images: a.images,
 		Prober: probe.New(a.runtime, a.api.events), Logs: a.logs, API: a.api.pods,
 		Launcher: launch.New(launch.Options{
-			Config: a.cfg, Objects: a.api.objects, Volumes: a.volumes, Recorder: a.api.events,
+			Settings: launchSettings(a.cfg), Objects: a.api.objects, Volumes: a.volumes, Recorder: a.api.events,
 			Capacity: a.machine.Capacity, SwapBytes: a.machine.SwapBytes,
 			Allocatable:   func() v1.ResourceList { return a.node.Current().Status.Allocatable },
 			HostIPs:       a.node.HostIPs,

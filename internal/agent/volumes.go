@@ -26,10 +26,9 @@ func (a *agent) openVolumes() error {
 		return err
 	}
 	a.volumes = volume.New(volume.Options{
-		Layout: a.cfg.Layout, NodeName: a.cfg.NodeName, Client: a.client, Objects: a.api.objects, Recorder: a.api.events,
-		Persistent: claims, Allocatable: a.machine.Allocatable, Changed: a.pods.DependencyChanged,
+		Layout: a.cfg.Layout, Objects: a.api.objects, Bundles: a.api.bundles, Certificates: a.api.certificates,
+		Recorder: a.api.events, Persistent: claims, Allocatable: a.machine.Allocatable,
 	})
-	a.atExit(a.volumes.Close)
 	return nil
 }
 

@@ -2,8 +2,6 @@ package kube
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -18,9 +16,6 @@ import (
 
 // patience is how long a reader waits for a first answer before it gets an error to show.
 const patience = 5 * time.Second
-
-// ErrNoServer is what a read returns on a node that has no kubeconfig.
-var ErrNoServer = errors.New("this node has no API server")
 
 // Objects has what the node's pods refer to. Each object is watched once, for as long as some pod holds it.
 // What it returns is shared and must not be changed.
@@ -41,7 +36,7 @@ type holder struct {
 	immutable  map[reference]Object // as the pod first read them
 }
 
-// NewObjects takes nil for a node without an API server.
+// NewObjects does no I/O.
 func NewObjects(client *Client) *Objects {
 	return &Objects{client: client, pods: map[types.UID]*holder{}, entries: map[reference]*entry{}}
 }
@@ -50,9 +45,6 @@ func NewObjects(client *Client) *Objects {
 // It calls changed, which must not block, when one of the pod's ConfigMaps or Secrets changes, and when an answer
 // comes that a reader had given up on.
 func (o *Objects) Hold(pod *v1.Pod, changed func(podspec.Dependency)) {
-	if o.client == nil {
-		return
-	}
 	wanted := references(pod)
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -134,6 +126,13 @@ func (o *Objects) RuntimeClass(ctx context.Context, name string) (*nodev1.Runtim
 	return get[*nodev1.RuntimeClass](ctx, o, reference{runtimeClasses, "", name})
 }
 
+// ServiceAccount asks each time, because a node may not watch service accounts.
+func (o *Objects) ServiceAccount(ctx context.Context, namespace, name string) (*v1.ServiceAccount, error) {
+	var account v1.ServiceAccount
+	err := o.client.Core().Get().Namespace(namespace).Resource("serviceaccounts").Name(name).Do(ctx).Into(&account)
+	return &account, err
+}
+
 func get[T Object](ctx context.Context, o *Objects, ref reference) (T, error) {
 	object, err := o.get(ctx, ref)
 	typed, ok := object.(T)
@@ -144,9 +143,6 @@ func get[T Object](ctx context.Context, o *Objects, ref reference) (T, error) {
 }
 
 func (o *Objects) get(ctx context.Context, ref reference) (Object, error) {
-	if o.client == nil {
-		return nil, fmt.Errorf("cannot read %s: %w", ref, ErrNoServer)
-	}
 	if ref.name != "" {
 		objects, held, err := o.await(ctx, ref)
 		switch {
@@ -171,9 +167,6 @@ func (o *Objects) fetch(ctx context.Context, ref reference) (Object, error) {
 // Services returns default/kubernetes and, if a held pod there wants service links, the namespace's other Services.
 // They have only their names, cluster IPs and ports. Headless ones are left out.
 func (o *Objects) Services(ctx context.Context, namespace string) ([]*v1.Service, error) {
-	if o.client == nil {
-		return nil, fmt.Errorf("cannot read services: %w", ErrNoServer)
-	}
 	for _, ref := range []reference{apiService, {services, namespace, ""}} {
 		if _, _, err := o.await(ctx, ref); err != nil {
 			return nil, err

@@ -279,9 +279,8 @@ func TestTokensAreCachedRefreshedAndOutlastAnOutage(t *testing.T) {
 }
 
 func TestWithoutAServerReadsFailClearly(t *testing.T) {
-	objects, pod := kube.NewObjects(nil), podUsing("1", "settings")
-	hold(t, objects, pod)
-	_, configMap := objects.ConfigMapFor(t.Context(), podUsing("reader", ""), "settings")
+	objects, pod := kube.NoObjects{}, podUsing("1", "settings")
+	_, configMap := objects.ConfigMapFor(t.Context(), pod, "settings")
 	_, services := objects.Services(t.Context(), "ns")
 	_, _, token := objects.Token(t.Context(), pod, "", nil)
 	for _, err := range []error{configMap, services, token} {

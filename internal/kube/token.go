@@ -35,9 +35,6 @@ type token struct {
 // Token returns a token of the pod's service account, bound to the pod, and when to ask again. An empty audience
 // means the API server. If a refresh fails, the old token is returned for as long as it is valid.
 func (o *Objects) Token(ctx context.Context, pod *v1.Pod, audience string, expirationSeconds *int64) (string, time.Time, error) {
-	if o.client == nil {
-		return "", time.Time{}, fmt.Errorf("cannot get a service account token: %w", ErrNoServer)
-	}
 	key := tokenKey{Audience: audience}
 	if expirationSeconds != nil {
 		key.Seconds = *expirationSeconds

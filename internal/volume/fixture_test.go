@@ -19,6 +19,7 @@ import (
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	mt "cleat/internal/volume/mounttest"
+	"cleat/internal/volume/pki"
 	"cleat/internal/volume/projection"
 )
 
@@ -48,10 +49,9 @@ func newNode(t testing.TB) *node {
 
 func (n *node) restart() {
 	n.Manager = New(Options{
-		Layout: n.layout, Objects: n, Recorder: n, Changed: func(types.UID, podspec.Dependency) {},
+		Layout: n.layout, Objects: n, Recorder: n, Bundles: pki.NoServer{}, Certificates: pki.NoServer{},
 		Allocatable: v1.ResourceList{v1.ResourceMemory: resource.MustParse("1Gi")},
 	})
-	n.t.Cleanup(n.Close)
 }
 
 func (n *node) ConfigMapFor(_ context.Context, _ *v1.Pod, name string) (*v1.ConfigMap, error) {

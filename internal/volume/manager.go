@@ -15,11 +15,9 @@ import (
 	"cleat/internal/base/metrics"
 	"cleat/internal/base/paths"
 	"cleat/internal/host/machine"
-	"cleat/internal/kube"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/persistent"
-	"cleat/internal/volume/pki"
 	"cleat/internal/volume/projection"
 )
 
@@ -35,17 +33,15 @@ const (
 
 // Options is what a Manager needs.
 type Options struct {
-	Layout   paths.Layout
-	NodeName string
-	Client   *kube.Client // nil without an API server
-	Objects  projection.Objects
-	Recorder podspec.Recorder
+	Layout       paths.Layout
+	Objects      projection.Objects
+	Bundles      projection.Bundles
+	Certificates projection.Certificates
+	Recorder     podspec.Recorder
 	// Persistent takes claims, CSI and NFS volumes. Without it they are refused.
 	Persistent *persistent.Manager
 	// Allocatable bounds memory-backed volumes, and stands in for missing limits in the downward API.
 	Allocatable v1.ResourceList
-	// Changed says that something has changed which the pod's volumes are made from. It must not block.
-	Changed func(types.UID, podspec.Dependency)
 }
 
 // Info describes a volume that is set up.
@@ -63,10 +59,8 @@ type Info struct {
 
 // Manager owns the volumes of all pods. Calls for one volume of one pod must not overlap.
 type Manager struct {
-	options      Options
-	sources      projection.Sources
-	bundles      *pki.Bundles
-	certificates *pki.Certificates
+	options Options
+	sources projection.Sources
 
 	mu   sync.Mutex
 	pods map[types.UID]map[string]ready // by volume name
@@ -88,17 +82,9 @@ type ready struct {
 
 // New makes a Manager. It touches nothing until a pod needs it.
 func New(options Options) *Manager {
-	issued := func(uid types.UID) { options.Changed(uid, podspec.Dependency{Kind: podspec.OnCredentials}) }
-	m := &Manager{
-		options:      options,
-		bundles:      pki.NewBundles(options.Client, issued),
-		certificates: pki.NewCertificates(options.Client, options.NodeName, options.Recorder, issued),
-		pods:         map[types.UID]map[string]ready{},
-	}
-	m.sources = projection.Sources{
-		Objects: options.Objects, Bundles: m.bundles, Certificates: m.certificates, Allocatable: options.Allocatable,
-	}
-	return m
+	return &Manager{options: options, pods: map[types.UID]map[string]ready{}, sources: projection.Sources{
+		Objects: options.Objects, Bundles: options.Bundles, Certificates: options.Certificates, Allocatable: options.Allocatable,
+	}}
 }
 
 // Acquire gets what the volume is made from, and reports whether containers can use it as it is.
@@ -180,12 +166,6 @@ func (m *Manager) Groups(uid types.UID) []int64 {
 	return slices.Compact(groups)
 }
 
-// Close ends what runs in the background. Volumes stay as they are.
-func (m *Manager) Close() {
-	m.bundles.Close()
-	m.certificates.Close()
-}
-
 func (m *Manager) lookup(uid types.UID, name string) (ready, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -211,8 +191,8 @@ func (m *Manager) forget(uid types.UID, folder string) {
 
 // Release forgets a pod that has no mounts left.
 func (m *Manager) Release(uid types.UID) {
-	m.bundles.Release(uid)
-	m.certificates.Release(uid)
+	m.options.Bundles.Release(uid)
+	m.options.Certificates.Release(uid)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.pods, uid)

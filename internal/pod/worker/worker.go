@@ -34,7 +34,7 @@ type Env struct {
 	Node      func() plan.NodeState
 
 	Runtime  runtimeapi.RuntimeServiceClient
-	API      report.API // nil without an API server
+	API      report.API // called only once the server has shown a pod or the Node
 	Events   podspec.Recorder
 	Ledger   Ledger
 	Records  Records
@@ -216,7 +216,7 @@ func (w *Worker) planAndAct() (wakeAt time.Time, done bool) {
 	w.launches.Store(w.launching())
 	readAt := w.read(now)
 	request, reportAt := w.report(now)
-	done = w.plan.Stage == plan.Gone && len(w.tasks) == 0 && (w.reporter.Settled() || w.dismissed || w.env.API == nil)
+	done = w.plan.Stage == plan.Gone && len(w.tasks) == 0 && (w.reporter.Settled() || w.dismissed)
 	w.publish(now, done) // first, so that a client who sees the status can at once get logs or exec
 	if request != nil {
 		w.send(request)
@@ -254,7 +254,7 @@ func (w *Worker) advance(before *plan.Plan) {
 }
 
 func (w *Worker) report(now time.Time) (*report.Request, time.Time) {
-	if w.env.API == nil || !w.seen.RuntimeKnown {
+	if !w.seen.RuntimeKnown {
 		return nil, time.Time{}
 	}
 	if !w.seen.Grant.Queued || w.seen.Withdrawn {

@@ -25,7 +25,7 @@ const (
 )
 
 func (l *Launcher) makeLogDir(pod *v1.Pod, c *v1.Container) error {
-	return os.MkdirAll(filepath.Join(l.options.Config.Layout.PodLog(pod.Namespace, pod.Name, pod.UID), c.Name), logDirMode)
+	return os.MkdirAll(filepath.Join(l.options.Settings.Layout.PodLog(pod.Namespace, pod.Name, pod.UID), c.Name), logDirMode)
 }
 
 // writeHostsFile returns the file's path, or nothing if the container does not get it.
@@ -40,7 +40,7 @@ func (l *Launcher) writeHostsFile(node *crispec.NodeSettings, pod crispec.Pod, c
 			return "", err
 		}
 	}
-	path := l.options.Config.Layout.HostsFile(pod.UID)
+	path := l.options.Settings.Layout.HostsFile(pod.UID)
 	return path, overwrite(path, crispec.HostsFile(node, pod, nodeFile), 0o644)
 }
 
@@ -50,7 +50,7 @@ func (l *Launcher) makeTerminationLog(pod *v1.Pod, instance crispec.Instance) (s
 		return "", nil
 	}
 	path := func(attempt int32) string {
-		return filepath.Join(l.options.Config.Layout.Container(pod.UID, instance.Container.Name), fmt.Sprintf("%08x", attempt))
+		return filepath.Join(l.options.Settings.Layout.Container(pod.UID, instance.Container.Name), fmt.Sprintf("%08x", attempt))
 	}
 	if old := instance.Attempt - keptTerminationLogs; old >= 0 {
 		_ = os.Remove(path(old)) // at worst it goes with the pod's folder

@@ -17,7 +17,6 @@ import (
 	"k8s.io/utils/lru"
 	"k8s.io/utils/ptr"
 
-	"cleat/internal/config"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/runtime/crispec"
 )
@@ -43,7 +42,7 @@ type Volumes interface {
 
 // Options is what a Launcher draws on. No function does I/O, and only Hardware may be nil.
 type Options struct {
-	Config   *config.Config
+	Settings Settings
 	Objects  Objects
 	Volumes  Volumes
 	Recorder podspec.Recorder
@@ -102,7 +101,7 @@ func (l *Launcher) sandbox(ctx context.Context, pod crispec.Pod, attempt int32) 
 	if facts.Handler, err = l.handler(ctx, pod.Pod); err != nil {
 		return nil, err
 	}
-	if path := ptr.Deref(l.options.Config.ResolverConfig, ""); path != "" && pod.Spec.DNSPolicy != v1.DNSNone {
+	if path := l.options.Settings.ResolverConfig; path != "" && pod.Spec.DNSPolicy != v1.DNSNone {
 		content, err := readNodeFile(path)
 		if err != nil {
 			return nil, fmt.Errorf("read resolvConf: %w", err)

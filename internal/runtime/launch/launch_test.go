@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -17,7 +18,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"cleat/internal/base/paths"
-	"cleat/internal/config"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/runtime/crispec"
 )
@@ -72,10 +72,11 @@ func (s *surroundings) Node(_, _, _ string)                   {}
 func setUp(t *testing.T, spec string) (*Launcher, *surroundings, crispec.Pod) {
 	t.Helper()
 	dir, around := t.TempDir(), &surroundings{}
-	cfg := &config.Config{Layout: paths.Layout{Root: filepath.Join(dir, "root"), PodLogs: filepath.Join(dir, "logs")}}
-	cfg.ResolverConfig = new(write(t, filepath.Join(dir, "resolv.conf"), "nameserver 192.0.2.53\n"))
+	settings := Settings{Layout: paths.Layout{Root: filepath.Join(dir, "root"), PodLogs: filepath.Join(dir, "logs")}}
+	settings.ResolverConfig = write(t, filepath.Join(dir, "resolv.conf"), "nameserver 192.0.2.53\n")
+	settings.CPUCFSQuota, settings.CPUCFSQuotaPeriod = true, 100*time.Millisecond
 	l := New(Options{
-		Config: cfg, Objects: around, Volumes: around, Recorder: around,
+		Settings: settings, Objects: around, Volumes: around, Recorder: around,
 		Allocatable:   func() v1.ResourceList { return nil },
 		HostIPs:       func() []string { return nil },
 		CgroupParent:  func(*v1.Pod) string { return "/kubepods/podu1" },
@@ -134,7 +135,7 @@ func TestSandboxNamesWhatItLacks(t *testing.T) {
 	wantProblem(t, err, crispec.ReasonSandbox, `RuntimeClass "absent"`)
 
 	pod.Spec.RuntimeClassName = nil
-	must(t, os.Truncate(*l.options.Config.ResolverConfig, maxNodeFile+1))
+	must(t, os.Truncate(l.options.Settings.ResolverConfig, maxNodeFile+1))
 	_, err = l.Sandbox(t.Context(), pod, 0)
 	wantProblem(t, err, crispec.ReasonSandbox, "resolv.conf is larger than")
 }
@@ -150,7 +151,7 @@ func TestContainerGathersItsSources(t *testing.T) {
 		config.Mounts[0].HostPath != "/volumes/v/logs" || !config.Mounts[0].Readonly {
 		t.Errorf("got %v", config)
 	}
-	_, err = os.Stat(filepath.Join(l.options.Config.Layout.PodLog("shop", "web", "u1"), "app"))
+	_, err = os.Stat(filepath.Join(l.options.Settings.Layout.PodLog("shop", "web", "u1"), "app"))
 	must(t, err)
 }
 
@@ -175,7 +176,7 @@ func TestOnlyAStaticPodStartsWithoutServices(t *testing.T) {
 
 func TestHostsFileIsRewrittenInPlaceAndNeverThroughALink(t *testing.T) {
 	l, _, pod := setUp(t, "hostNetwork: true, containers: [{name: app}]")
-	path := write(t, l.options.Config.Layout.HostsFile("u1"), strings.Repeat("scribble\n", 100))
+	path := write(t, l.options.Settings.Layout.HostsFile("u1"), strings.Repeat("scribble\n", 100))
 	mounted := path + ".mounted"
 	must(t, os.Link(path, mounted))
 	_, err := create(t, l, pod, 0)
@@ -201,7 +202,7 @@ func TestTerminationLogsAreWritableAndDoNotPileUp(t *testing.T) {
 		}
 		write(t, path, "last words")
 	}
-	if files, _ := os.ReadDir(l.options.Config.Layout.Container("u1", "app")); len(files) != keptTerminationLogs {
+	if files, _ := os.ReadDir(l.options.Settings.Layout.Container("u1", "app")); len(files) != keptTerminationLogs {
 		t.Errorf("%d files are left", len(files))
 	}
 }
@@ -221,7 +222,7 @@ func TestDescribeNode(t *testing.T) {
 		for _, file := range tc.files {
 			write(t, filepath.Join(sys, "fs/cgroup", file), "")
 		}
-		node := describeNode(Options{Config: &config.Config{}, SwapBytes: 1 << 30}, sys)
+		node := describeNode(Options{SwapBytes: 1 << 30}, sys)
 		if node.CgroupV2 != tc.v2 || node.SwapAccounting != tc.swap || node.PodSwap != 0 ||
 			!slices.Equal(node.MaskedPaths, []string{"/sys/devices/system/cpu/cpu1/thermal_throttle"}) {
 			t.Errorf("%v: got %+v", tc.files, node)

@@ -3,30 +3,49 @@ package launch
 import (
 	"io/fs"
 	"os"
+	"time"
 
 	"k8s.io/kubelet/config/v1beta1"
-	"k8s.io/utils/ptr"
 
+	"cleat/internal/base/paths"
 	"cleat/internal/runtime/crispec"
 )
 
+// Settings are what the configuration says about every pod's requests to the runtime.
+type Settings struct {
+	Layout         paths.Layout
+	ClusterDNS     []string
+	ClusterDomain  string
+	ResolverConfig string // empty for none
+	SeccompDefault bool
+
+	CPUCFSQuota          bool
+	CPUCFSQuotaPeriod    time.Duration
+	LimitedSwap          bool
+	SingleProcessOOMKill bool
+
+	MemoryQoS               bool
+	MemoryReservationPolicy v1beta1.MemoryReservationPolicy
+	MemoryThrottlingFactor  float64 // 0 for no throttling
+}
+
 // describeNode gathers what does not change while the agent runs. sys is where sysfs is mounted.
 func describeNode(options Options, sys string) crispec.NodeSettings {
-	find := func(patterns ...string) (paths []string) {
+	find := func(patterns ...string) (found []string) {
 		for _, pattern := range patterns {
 			matches, _ := fs.Glob(os.DirFS(sys), pattern) // fails only on a malformed pattern
 			for _, match := range matches {
-				paths = append(paths, "/sys/"+match)
+				found = append(found, "/sys/"+match)
 			}
 		}
-		return paths
+		return found
 	}
-	cfg := options.Config
+	settings := options.Settings
 	node := crispec.NodeSettings{
-		Layout:         cfg.Layout,
-		ClusterDNS:     cfg.ClusterDNS,
-		ClusterDomain:  cfg.ClusterDomain,
-		SeccompDefault: ptr.Deref(cfg.SeccompDefault, false),
+		Layout:         settings.Layout,
+		ClusterDNS:     settings.ClusterDNS,
+		ClusterDomain:  settings.ClusterDomain,
+		SeccompDefault: settings.SeccompDefault,
 		// Thermal interrupt counters are a side channel between containers.
 		MaskedPaths: find("devices/system/cpu/cpu[0-9]*/thermal_throttle"),
 		Capacity:    options.Capacity,
@@ -34,20 +53,17 @@ func describeNode(options Options, sys string) crispec.NodeSettings {
 		// The true root of a v2 hierarchy has no limits, but a namespace's root does.
 		SwapAccounting: find("fs/cgroup/memory/memory.memsw.limit_in_bytes",
 			"fs/cgroup/memory.swap.max", "fs/cgroup/*/memory.swap.max") != nil,
-		SingleProcessOOMKill: ptr.Deref(cfg.SingleProcessOOMKill, false),
+		SingleProcessOOMKill: settings.SingleProcessOOMKill,
 	}
-	if ptr.Deref(cfg.CPUCFSQuota, true) {
-		node.CPUPeriod = crispec.DefaultCPUPeriod
-		if period := cfg.CPUCFSQuotaPeriod; period != nil && period.Duration > 0 {
-			node.CPUPeriod = period.Microseconds()
-		}
+	if settings.CPUCFSQuota {
+		node.CPUPeriod = settings.CPUCFSQuotaPeriod.Microseconds()
 	}
-	if cfg.MemorySwap.SwapBehavior == "LimitedSwap" {
+	if settings.LimitedSwap {
 		node.PodSwap = options.SwapBytes
 	}
-	if cfg.Gate("MemoryQoS") {
-		node.ReserveMemory = cfg.MemoryReservationPolicy == v1beta1.TieredReservationMemoryReservationPolicy
-		node.MemoryThrottling = ptr.Deref(cfg.MemoryThrottlingFactor, 0)
+	if settings.MemoryQoS {
+		node.ReserveMemory = settings.MemoryReservationPolicy == v1beta1.TieredReservationMemoryReservationPolicy
+		node.MemoryThrottling = settings.MemoryThrottlingFactor
 	}
 	return node
 }

@@ -49,16 +49,13 @@ type bundleWatch struct {
 	failure error
 }
 
-// NewBundles takes a nil client for a node without an API server. It calls changed for each user when a bundle changes.
+// NewBundles does no I/O. It calls changed for each user when a bundle changes.
 func NewBundles(client *kube.Client, changed func(types.UID)) *Bundles {
 	return &Bundles{client: client, changed: changed}
 }
 
 // Anchors returns the certificates that the source selects, each once. The pod is a user until Release.
 func (b *Bundles) Anchors(ctx context.Context, pod *v1.Pod, source *v1.ClusterTrustBundleProjection) ([]byte, error) {
-	if b.client == nil {
-		return nil, fmt.Errorf("cannot read ClusterTrustBundles: %w", kube.ErrNoServer)
-	}
 	watch := b.use(pod.UID)
 	await(ctx, watch.answered)
 	b.mu.Lock()

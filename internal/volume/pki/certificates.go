@@ -53,7 +53,7 @@ type renewal struct {
 	failure error
 }
 
-// NewCertificates takes a nil client for a node without an API server. It calls changed when a pod has a new certificate.
+// NewCertificates does no I/O. It calls changed when a pod has a new certificate.
 func NewCertificates(client *kube.Client, nodeName string, recorder podspec.Recorder, changed func(types.UID)) *Certificates {
 	return &Certificates{
 		client: client, nodeName: nodeName, recorder: recorder, changed: changed,
@@ -63,9 +63,6 @@ func NewCertificates(client *kube.Client, nodeName string, recorder podspec.Reco
 
 // Credential returns the source's latest key and chain, and has them renewed until Release.
 func (c *Certificates) Credential(ctx context.Context, pod *v1.Pod, volume string, index int, source *v1.PodCertificateProjection) (key, chain []byte, err error) {
-	if c.client == nil {
-		return nil, nil, kube.ErrNoServer
-	}
 	r := c.use(pod, sourceKey{volume, index}, source)
 	await(ctx, r.answered)
 	c.mu.Lock()

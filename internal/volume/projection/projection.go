@@ -13,6 +13,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"cleat/internal/pod/podspec"
@@ -26,14 +27,17 @@ type Objects interface {
 	Token(ctx context.Context, pod *v1.Pod, audience string, expirationSeconds *int64) (string, time.Time, error)
 }
 
-// Bundles gives the trust anchors that a source selects, as PEM.
+// Bundles gives the trust anchors that a source selects, as PEM, and follows them for the pod until Release.
 type Bundles interface {
 	Anchors(ctx context.Context, pod *v1.Pod, source *v1.ClusterTrustBundleProjection) ([]byte, error)
+	Release(uid types.UID)
 }
 
-// Certificates gives the key and chain, as PEM, of the source at that index of that volume.
+// Certificates gives the key and chain, as PEM, of the source at that index of that volume,
+// and renews them until Release.
 type Certificates interface {
 	Credential(ctx context.Context, pod *v1.Pod, volume string, index int, source *v1.PodCertificateProjection) (key, chain []byte, err error)
+	Release(uid types.UID)
 }
 
 // Sources is where content comes from.
