@@ -38,6 +38,7 @@ var pure = []string{
 	"pod/plan",
 	"pod/podspec",
 	"pod/podview",
+	"pod/redact",
 	"runtime/cri/termination",
 	"runtime/crispec",
 }

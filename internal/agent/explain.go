@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"maps"
-	"strings"
 
 	"cleat/internal/evict/pressure"
 	"cleat/internal/pod/explain"
@@ -72,14 +71,12 @@ func (a *agent) explainAPI(facts *explain.NodeFacts) {
 
 func (a *agent) threshold(ctx context.Context, gauge pressure.Gauge) explain.Threshold {
 	const victimsShown = 3
-	signal := string(gauge.Signal)
 	threshold := explain.Threshold{
-		Signal: signal, Hard: gauge.Hard, Bytes: gauge.Signal != pressure.PIDAvailable && strings.HasSuffix(signal, ".available"),
+		Signal: string(gauge.Signal), Condition: gauge.Signal.Condition(), Hard: gauge.Hard, Bytes: gauge.Signal.InBytes(),
 		Known: gauge.Known, Available: gauge.Available, Limit: gauge.Limit(), CrossedAt: gauge.CrossedAt,
 	}
 	// Ranking by a disk signal scans every pod's files, which is worth it only when eviction is near.
-	onDisk := strings.Contains(signal, "fs.")
-	if threshold.Ranked = gauge.Known && (!onDisk || gauge.Headroom() < gauge.Limit()); !threshold.Ranked {
+	if threshold.Ranked = gauge.Known && (!gauge.Signal.OnDisk() || gauge.Headroom() < gauge.Limit()); !threshold.Ranked {
 		return threshold
 	}
 	ranking := a.evictor.Ranking(ctx, gauge.Signal)

@@ -121,6 +121,20 @@ func (o *Objects) Secret(ctx context.Context, namespace, name string) (*v1.Secre
 	return get[*v1.Secret](ctx, o, reference{secrets, namespace, name})
 }
 
+// KnownSecret is a held Secret as its watch has it, without a wait. It is nil if there is none, or no answer yet.
+func (o *Objects) KnownSecret(namespace, name string) (secret *v1.Secret, answered bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	e := o.entries[reference{secrets, namespace, name}]
+	if e == nil {
+		return nil, false
+	}
+	if len(e.objects) > 0 {
+		secret, _ = e.objects[0].(*v1.Secret)
+	}
+	return secret, e.known
+}
+
 // RuntimeClass is like Secret.
 func (o *Objects) RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
 	return get[*nodev1.RuntimeClass](ctx, o, reference{runtimeClasses, "", name})

@@ -85,6 +85,14 @@ func sameConditions(want, have []v1.NodeCondition) bool {
 	})
 }
 
+// transitions has the reason of the event for each status that a condition can take.
+var transitions = map[v1.NodeConditionType]map[v1.ConditionStatus]string{
+	v1.NodeMemoryPressure: {v1.ConditionTrue: "NodeHasInsufficientMemory", v1.ConditionFalse: "NodeHasSufficientMemory"},
+	v1.NodeDiskPressure:   {v1.ConditionTrue: "NodeHasDiskPressure", v1.ConditionFalse: "NodeHasNoDiskPressure"},
+	v1.NodePIDPressure:    {v1.ConditionTrue: "NodeHasInsufficientPID", v1.ConditionFalse: "NodeHasSufficientPID"},
+	v1.NodeReady:          {v1.ConditionTrue: "NodeReady", v1.ConditionFalse: "NodeNotReady"},
+}
+
 // announce records the events for a write that turned before, which may be nil, into after.
 func (r *Reporter) announce(before, after *v1.Node) {
 	if before == nil {
@@ -96,7 +104,7 @@ func (r *Reporter) announce(before, after *v1.Node) {
 	for _, kind := range ownConditions {
 		was, is := condition(before.Status.Conditions, kind), condition(after.Status.Conditions, kind)
 		if is != nil && (was == nil || was.Status != is.Status) {
-			r.announceState(strings.Replace(is.Reason, "Kubelet", "Node", 1))
+			r.announceState(transitions[kind][is.Status])
 		}
 	}
 }

@@ -147,9 +147,9 @@ func loggedInstance(pod *v1.Pod, name string, previous bool) (id string, err err
 		id = last.ContainerID
 	case state.Waiting == nil:
 		return unavailable("terminated")
-	case state.Waiting.Reason == "ErrImagePull":
+	case state.Waiting.Reason == plan.ReasonPullError:
 		return unavailable("waiting to start: image can't be pulled")
-	case state.Waiting.Reason == "ImagePullBackOff":
+	case state.Waiting.Reason == plan.ReasonPullBackOff:
 		return unavailable("waiting to start: trying and failing to pull image")
 	default:
 		return unavailable("waiting to start: " + state.Waiting.Reason)

@@ -233,4 +233,17 @@ func secretsStayOut(t *testing.T, c *cluster.Cluster) {
 		t.Errorf("the Secret shows: %s", shown)
 	}
 	prints(t, c.Node, "explain careless --show-output", 1, `\x1b[2Jhunter2`)
+	if event := c.WaitEvent(t, "careless", "Unhealthy"); !strings.HasSuffix(event.Message, "[2J[secret]") {
+		t.Errorf("the probe's event says %q", event.Message)
+	}
+
+	// The runtime quotes the argument that it took for the command.
+	c.Create(t, pod("slipped", cluster.Idle, func(_ *v1.Pod, c *v1.Container) {
+		c.EnvFrom = []v1.EnvFromSource{{SecretRef: &v1.SecretEnvSource{LocalObjectReference: v1.LocalObjectReference{Name: "login"}}}}
+		c.Command = []string{"--password=$(password)"}
+	}))
+	shown = answers(t, c.Node, "slipped", 1, "--password=[secret]")
+	if shown += c.WaitEvent(t, "slipped", "Failed").Message + c.Log(cluster.Agent); strings.Contains(shown, "hunter2") {
+		t.Errorf("the Secret shows: %s", shown)
+	}
 }

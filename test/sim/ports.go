@@ -14,6 +14,7 @@ import (
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/runtime/crispec"
+	"cleat/internal/runtime/probe"
 )
 
 // holdings is what a pod has on the node, outside the runtime.
@@ -186,7 +187,7 @@ func (n nodePorts) Resources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxCont
 	return crispec.Resources(&requestFacts, pod, c, crispec.Hardware{})
 }
 
-func (n nodePorts) Watch(ctx context.Context, target podspec.Target, kind plan.Kind, first time.Time, passing bool, _ func(string)) (bool, error) {
+func (n nodePorts) Watch(ctx context.Context, target podspec.Target, kind plan.Kind, first time.Time, passing bool, _ func(probe.Result)) (bool, error) {
 	const period = 5 * time.Second
 	w, c := n.w, n.w.runtime.Container(target.ID)
 	w.Steps[kind]++
@@ -248,6 +249,7 @@ func (logsPort) TerminationMessage(*runtimeapi.ContainerStatus, int) string { re
 type objectsPort struct{ *agent }
 
 func (o objectsPort) Hold(pod *v1.Pod, _ func(podspec.Dependency)) { o.held[pod.UID] = true }
+func (objectsPort) KnownSecret(_, _ string) (*v1.Secret, bool)     { return nil, true }
 func (o objectsPort) Release(uid types.UID)                        { delete(o.held, uid) }
 
 // ledgerPort passes calls on to the real ledger.

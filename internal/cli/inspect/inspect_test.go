@@ -21,6 +21,7 @@ import (
 	"cleat/internal/base/paths"
 	"cleat/internal/pod/explain"
 	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
 	"cleat/internal/runtime/logs"
 	"cleat/internal/server"
@@ -87,7 +88,7 @@ func startNode(t *testing.T) *node {
 			}},
 		},
 		Runtime: plan.Runtime{Instances: []plan.Instance{{ID: "a", Name: "main", State: plan.Running, LogPath: n.root + "/0.log"}}},
-		Waits:   []plan.Wait{{Cause: plan.WaitGate, Why: "gate a is closed"}},
+		Waits:   []plan.Wait{{Cause: plan.WaitGate, Problem: podspec.Problem{Message: "gate a is closed"}}},
 	}
 	layout := paths.Layout{Root: n.root, PodLogs: n.root + "/pods", ContainerLogs: n.root + "/links"}
 	reader, err := logs.New(logs.Options{Layout: layout, ContainerLogMaxSize: "10Mi"}, nil)

@@ -155,8 +155,12 @@ func (s *show) update(ctx context.Context, view *podview.Pod) (ended bool) {
 	if !podspec.IsTerminal(pod.Status.Phase) && view.GoneAt.IsZero() {
 		return false
 	}
-	s.out.Printf("%s: %s", label(pod), strings.TrimSuffix(string(pod.Status.Phase)+": "+pod.Status.Message, ": "))
+	s.out.Printf("%s: %s", label(pod), withMessage(string(pod.Status.Phase), pod.Status.Message))
 	return true
+}
+
+func withMessage(news, message string) string {
+	return podspec.Complaint{Words: news, Output: strings.TrimSpace(message)}.String()
 }
 
 // followInstances prints each instance's start, its log and its exit, in that order.
@@ -177,8 +181,7 @@ func (s *show) followInstances(ctx context.Context, view *podview.Pod) {
 			s.readers[instance.ID] = reader
 		}
 		if instance.State == plan.Exited && reader.finish() {
-			s.out.Printf("%s: %s", subject, strings.TrimSuffix(
-				fmt.Sprintf("exited with %d (%s): %s", instance.ExitCode, instance.Reason, strings.TrimSpace(instance.Message)), ": "))
+			s.out.Printf("%s: %s", subject, withMessage(fmt.Sprintf("exited with %d (%s)", instance.ExitCode, instance.Reason), instance.Message))
 		}
 	}
 	for id, reader := range s.readers {

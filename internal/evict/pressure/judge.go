@@ -31,6 +31,12 @@ var (
 	}
 )
 
+// Condition is the pressure that the signal raises.
+func (s Signal) Condition() v1.NodeConditionType { return kinds[s].condition }
+
+// InBytes reports whether the signal measures bytes. The others count inodes or processes.
+func (s Signal) InBytes() bool { return kinds[s] == memory || kinds[s] == bytes }
+
 // OnDisk reports whether the signal is about a file system.
 func (s Signal) OnDisk() bool { return kinds[s].condition == v1.NodeDiskPressure }
 

@@ -73,9 +73,8 @@ func (s *subject) aboutExits() (found []Finding) {
 func (s *subject) crashLoop(status v1.ContainerStatus, ended *v1.ContainerStateTerminated) string {
 	habit := "exiting"
 	if ended != nil {
-		why, _ := s.whyStopped(status.Name, ended)
-		if _, check, failed := strings.Cut(why, " failed "); failed {
-			habit = "failing its " + strings.TrimPrefix(check, "its ")
+		if check, failed := checks[s.stopOf(status.Name, ended).Why.Motive]; failed {
+			habit = "failing its " + check.name
 		} else if termination.KindOf(ended.Reason, ended.ExitCode) == termination.OutOfMemory {
 			habit = "running out of memory"
 		}
@@ -85,9 +84,11 @@ func (s *subject) crashLoop(status v1.ContainerStatus, ended *v1.ContainerStateT
 
 // endedWithPod reports whether a container ended, or never ran, merely because its pod was told to go.
 func (s *subject) endedWithPod(container string, ended *v1.ContainerStateTerminated) bool {
-	why, _ := s.whyStopped(container, ended)
+	why := s.stopOf(container, ended).Why
 	told := s.pod().DeletionTimestamp != nil || !s.GoneAt.IsZero()
-	return strings.HasPrefix(why, "Stopping container") || told && ended.ContainerID == ""
+	stoppedWithPod := !why.IsZero() && !why.Motive.LiesInContainer()
+	neverRan := told && ended.ContainerID == ""
+	return stoppedWithPod || neverRan
 }
 
 // exitOf says why an instance ended. It gives advice only where there is better than to read the log.
@@ -100,14 +101,19 @@ func (s *subject) exitOf(c *v1.Container, ended *v1.ContainerStateTerminated) (c
 	if instance := s.Runtime.Instance(id); instance != nil && instance.StartedAt.Unix() > 0 {
 		after = " after " + took(instance.FinishedAt.Sub(instance.StartedAt))
 	}
-	if why, failure := s.whyStopped(c.Name, ended); why != "" {
-		return strings.TrimSuffix(fmt.Sprintf("cleat stopped it%s. %s: %s", after, why, failure), ": "), ""
+	if stop := s.stopOf(c.Name, ended); !stop.Why.IsZero() {
+		stop.Why.Again = false // The summary says what came next.
+		cause = fmt.Sprintf("cleat stopped it%s. %s", after, stop.Why)
+		if failure := s.failureBehind(stop); failure != "" {
+			cause += ": " + failure
+		}
+		return cause, ""
 	}
 	switch termination.KindOf(ended.Reason, ended.ExitCode) {
 	case termination.OutOfMemory:
 		return s.outOfMemory(c, after)
 	case termination.NeverStarted:
-		return "The runtime could not start it: " + ended.Message, "Check the container's command, user and mounts against its image."
+		return "The runtime could not start it: " + s.startError(c, ended), "Check the container's command, user and mounts against its image."
 	case termination.Lost:
 		return "Its outcome is not known: " + ended.Message, ""
 	case termination.Interrupted:
@@ -124,10 +130,8 @@ func (s *subject) exitOf(c *v1.Container, ended *v1.ContainerStateTerminated) (c
 		return cause + ". That was before the agent restarted; a failed probe may have had it stopped", ""
 	case ended.ExitCode == 0 && s.pod().Spec.RestartPolicy == v1.RestartPolicyAlways:
 		return cause + ", and restartPolicy is Always", "Keep its main process in the foreground, or run it as a Job."
-	case ended.Message != "" && s.withhold:
-		return cause + ", saying: " + withheld, ""
 	case ended.Message != "":
-		return cause + ", saying: " + ended.Message, ""
+		return cause + ", saying: " + s.quote(podspec.Complaint{Output: ended.Message}), ""
 	}
 	return cause, ""
 }
@@ -143,21 +147,32 @@ func (s *subject) outOfMemory(c *v1.Container, after string) (cause, advice stri
 	return cause + "; it has no limit, so the node ran short", "Give it a memory request that covers what it uses."
 }
 
-// whyStopped returns cleat's reason for stopping an instance, if it did, and the failure behind that.
-func (s *subject) whyStopped(container string, ended *v1.ContainerStateTerminated) (why, failure string) {
-	stop := cmp.Or(latest(s.Doing, plan.StopContainer, container), latest(s.History, plan.StopContainer, container))
+// stopOf returns the step by which cleat stopped an instance, or zero if it did not.
+func (s *subject) stopOf(container string, ended *v1.ContainerStateTerminated) podview.Entry {
+	key := plan.Key{Kind: plan.StopContainer, Container: container}
+	stop := cmp.Or(latest(s.Doing, key), latest(s.History, key))
 	// Status has whole seconds.
 	if stop == nil || stop.Began.Before(ended.StartedAt.Time) || stop.Began.After(ended.FinishedAt.Add(time.Second)) {
-		return "", ""
+		return podview.Entry{}
 	}
-	return strings.TrimSuffix(stop.Why.String(), ", will be restarted"), s.failureBehind(*stop)
+	return *stop
+}
+
+// checks has the probes and hooks whose failure is a motive for a stop.
+var checks = map[plan.Motive]struct {
+	name string
+	step plan.Kind
+}{
+	plan.LivenessProbeFailed: {"liveness probe", plan.ProbeLiveness},
+	plan.StartupProbeFailed:  {"startup probe", plan.ProbeStartup},
+	plan.PostStartFailed:     {"postStart hook", plan.PostStart},
 }
 
 // failureBehind is the output of the probe or hook for which a container is stopped, if that is why.
 func (s *subject) failureBehind(stop podview.Entry) string {
-	for check, kind := range map[string]plan.Kind{"liveness probe": plan.ProbeLiveness, "startup probe": plan.ProbeStartup, "postStart hook": plan.PostStart} {
-		if entry := latest(s.History, kind, stop.Container); entry != nil && strings.Contains(stop.Why.String(), check) {
-			return s.output(kind, stop.Container, entry.Failure)
+	if check, failed := checks[stop.Why.Motive]; failed {
+		if entry := latest(s.History, plan.Key{Kind: check.step, Container: stop.Container}); entry != nil {
+			return s.quote(entry.Failure)
 		}
 	}
 	return ""

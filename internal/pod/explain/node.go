@@ -3,7 +3,6 @@ package explain
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -29,6 +28,8 @@ type Threshold struct {
 	Signal string `json:"signal"`
 	Hard   bool   `json:"hard"`
 	Bytes  bool   `json:"bytes"` // otherwise the numbers count inodes or processes
+	// Condition is the pressure that the signal raises.
+	Condition v1.NodeConditionType `json:"-"`
 	// Known is false if the signal could not be read.
 	Known     bool      `json:"known"`
 	Available int64     `json:"available"`
@@ -99,24 +100,19 @@ func OfNode(facts NodeFacts, pods []Row, now time.Time) NodeReport {
 	return node
 }
 
-// pressureSignals gives the first letters of the signals behind each condition.
-var pressureSignals = map[v1.NodeConditionType][]string{
-	v1.NodeMemoryPressure: {"memory.", "allocatableMemory."},
-	v1.NodeDiskPressure:   {"nodefs.", "imagefs."},
-	v1.NodePIDPressure:    {"pid."},
-}
+var pressures = []v1.NodeConditionType{v1.NodeMemoryPressure, v1.NodeDiskPressure, v1.NodePIDPressure}
 
 func (n *NodeReport) aboutConditions() (found []Finding) {
 	for _, condition := range n.Conditions {
 		finding := Finding{Cause: condition.Message, Since: condition.LastTransitionTime.Time}
-		switch prefixes := pressureSignals[condition.Type]; {
+		switch {
 		case condition.Type == v1.NodeReady && condition.Status != v1.ConditionTrue:
 			finding.Summary, finding.Advice = "it is not Ready", "Check the runtime (systemctl status containerd) and the network add-on."
 			found = slices.Insert(found, 0, finding)
-		case prefixes != nil && condition.Status == v1.ConditionTrue:
+		case slices.Contains(pressures, condition.Type) && condition.Status == v1.ConditionTrue:
 			finding.Summary = "it is under " + string(condition.Type)
 			finding.Cause, finding.Next = "No threshold is crossed any more.", "cleat clears the condition after evictionPressureTransitionPeriod"
-			if i := slices.IndexFunc(n.Thresholds, func(t Threshold) bool { return !t.CrossedAt.IsZero() && hasAnyPrefix(t.Signal, prefixes) }); i >= 0 {
+			if i := slices.IndexFunc(n.Thresholds, func(t Threshold) bool { return !t.CrossedAt.IsZero() && t.Condition == condition.Type }); i >= 0 {
 				t := n.Thresholds[i]
 				finding.Cause = fmt.Sprintf("%s is %s, against a threshold of %s.", t.Signal, t.amount(t.Available), t.amount(t.Limit))
 				finding.Next = "cleat frees what it can, and then evicts pods until there is enough"
@@ -128,10 +124,6 @@ func (n *NodeReport) aboutConditions() (found []Finding) {
 		}
 	}
 	return found
-}
-
-func hasAnyPrefix(text string, prefixes []string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }
 
 func (n *NodeReport) aboutCertificates() (found []Finding) {

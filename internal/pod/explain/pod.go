@@ -57,6 +57,7 @@ const (
 	rankProbe
 	rankRestarted
 	rankInit
+	rankTurn // a wait that is part of a start which is going well
 	rankGate
 	rankManifest
 	rankBusy
@@ -77,7 +78,7 @@ type Refusal struct {
 type Options struct {
 	Now      time.Time
 	Refusals []Refusal
-	// ShowOutput includes what containers wrote even if the pod uses a Secret, whose value that might hold.
+	// ShowOutput withholds and masks nothing, even if the pod uses a Secret.
 	ShowOutput bool
 }
 
@@ -93,11 +94,11 @@ type subject struct {
 func OfPod(view *podview.Pod, options Options) Pod {
 	s := newSubject(view, options)
 	findings := s.findings()
-	return Pod{
+	return s.masked(Pod{
 		Namespace: view.Pod.Namespace, Name: nameOf(view.Pod), UID: view.Pod.UID, At: options.Now,
 		Status: statusColumn(view), Settled: s.settled(findings),
 		Findings: findings, Containers: s.containers(), Timeline: s.timeline(),
-	}
+	})
 }
 
 func newSubject(view *podview.Pod, options Options) *subject {

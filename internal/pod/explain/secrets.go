@@ -6,50 +6,48 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 )
 
-// cleat's own messages never hold a Secret's value, but a container can print one from a probe, a hook or as its
-// termination message. Searching such text for the value would miss it once it is encoded, or the Secret has changed.
-// So it is left out altogether for a pod that uses a Secret.
+// A Secret's value is masked wherever it turns up. But a container can print one in an encoding of its own, or one
+// that the agent never saw. So what it wrote is left out altogether for a pod that uses a Secret.
 const withheld = "[withheld, as the pod uses a Secret; see --show-output]"
 
 func usesSecret(pod *v1.Pod) bool {
-	for c := range podspec.Containers(pod) {
-		if slices.ContainsFunc(c.Env, func(env v1.EnvVar) bool { return env.ValueFrom != nil && env.ValueFrom.SecretKeyRef != nil }) ||
-			slices.ContainsFunc(c.EnvFrom, func(from v1.EnvFromSource) bool { return from.SecretRef != nil }) {
-			return true
-		}
-	}
-	return slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool {
-		return volume.Secret != nil || volume.CSI != nil || // Secret stores are inline CSI volumes.
-			volume.Projected != nil && slices.ContainsFunc(volume.Projected.Sources, func(source v1.VolumeProjection) bool { return source.Secret != nil })
-	})
+	// Secret stores are inline CSI volumes.
+	return len(podspec.GivenSecrets(pod)) > 0 || slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool { return volume.CSI != nil })
 }
 
-// output is a step's failure, without what the pod itself wrote if that is withheld.
-func (s *subject) output(kind plan.Kind, container, failure string) string {
-	if !s.withhold || failure == "" {
-		return failure
+// quote is a failure, without what the pod itself wrote if that is withheld.
+func (s *subject) quote(complaint podspec.Complaint) string {
+	if s.withhold && complaint.Output != "" {
+		complaint.Output = withheld
 	}
-	c := s.container(container)
-	switch probe := map[plan.Kind]*v1.Probe{plan.ProbeStartup: c.StartupProbe, plan.ProbeReadiness: c.ReadinessProbe, plan.ProbeLiveness: c.LivenessProbe}[kind]; {
-	case kind == plan.PostStart || kind == plan.PreStop:
-		if ours, _, more := strings.Cut(failure, ": "); more {
-			return ours + ": " + withheld
-		}
-	case probe == nil || probe.TCPSocket != nil:
-	case probe.HTTPGet != nil && !strings.Contains(failure, "malformed"): // Only that error quotes the response.
-	case isOwnVerdict(failure):
-	default:
-		return withheld
-	}
-	return failure
+	return complaint.String()
 }
 
-// isOwnVerdict recognises what the prober says of a command that printed nothing.
-func isOwnVerdict(failure string) bool {
-	words := strings.TrimRight(failure, "0123456789hms")
-	return words == "command exited with code " || words == "command timed out after "
+// startError is what the runtime said of a command that it could not start. That quotes the command with its variables
+// expanded, and the mask may lack the values that an earlier run of the agent gave them.
+func (s *subject) startError(c *v1.Container, ended *v1.ContainerStateTerminated) string {
+	expands := slices.ContainsFunc(slices.Concat(c.Command, c.Args), func(word string) bool { return strings.Contains(word, "$(") })
+	if expands && !ended.FinishedAt.After(s.SeenAt) {
+		return s.quote(podspec.Complaint{Output: ended.Message})
+	}
+	return ended.Message
+}
+
+// masked takes the values of the pod's Secrets out of every part of an explanation that quotes others.
+func (s *subject) masked(explanation Pod) Pod {
+	if s.ShowOutput {
+		return explanation
+	}
+	mask := func(text *string) { *text = s.Mask.Apply(s.pod(), *text) }
+	for i := range explanation.Findings {
+		mask(&explanation.Findings[i].Cause)
+	}
+	for i := range explanation.Timeline {
+		mask(&explanation.Timeline[i].Why)
+		mask(&explanation.Timeline[i].Failure)
+	}
+	return explanation
 }

@@ -43,7 +43,7 @@ func (s *subject) aboutState() Finding {
 
 // whyEnded is the planner's reason, which every step of a teardown carries.
 func (s *subject) whyEnded() string {
-	if entry := cmp.Or(latest(s.History, plan.RemoveFiles, ""), latest(s.History, plan.ListVolumes, "")); entry != nil {
+	if entry := cmp.Or(latest(s.History, plan.Key{Kind: plan.RemoveFiles}), latest(s.History, plan.Key{Kind: plan.ListVolumes})); entry != nil {
 		return entry.Why.String()
 	}
 	return ""

@@ -11,6 +11,8 @@ import (
 	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/util/duration"
+
+	"cleat/internal/pod/podspec"
 )
 
 // The longest that a message is shown, in characters. JSON has all of it.
@@ -33,7 +35,11 @@ func (r Pod) Text(colour bool) string {
 
 	var rows [][]string
 	for _, c := range r.Containers {
-		rows = append(rows, []string{strings.TrimSuffix(c.Name+" ("+c.Role+")", " (main)"), fmt.Sprint(c.Restarts), c.State})
+		name := c.Name
+		if c.Role != roles[podspec.Main] {
+			name += " (" + c.Role + ")"
+		}
+		rows = append(rows, []string{name, fmt.Sprint(c.Restarts), c.State})
 	}
 	p.table([]string{"CONTAINER", "RESTARTS", "STATE"}, rows)
 	rows = nil

@@ -17,6 +17,7 @@ type Step struct {
 	// Kind is a kind of the planner's steps, or Run for the time that a container ran.
 	Kind      plan.Kind `json:"kind"`
 	Container string    `json:"container,omitempty"`
+	Volume    string    `json:"volume,omitempty"`
 	Began     time.Time `json:"began"`
 	Ended     time.Time `json:"ended,omitzero"`
 	Why       string    `json:"why,omitempty"`
@@ -34,8 +35,8 @@ func (s *subject) timeline() []Step {
 			continue
 		}
 		steps = append(steps, Step{
-			Kind: entry.Kind, Container: entry.Container, Began: entry.Began, Ended: entry.Ended,
-			Why: entry.Why.String(), Failure: s.output(entry.Kind, entry.Container, entry.Failure), Repeats: entry.Repeats,
+			Kind: entry.Kind, Container: entry.Container, Volume: entry.Volume, Began: entry.Began, Ended: entry.Ended,
+			Why: entry.Why.String(), Failure: s.quote(entry.Failure), Repeats: entry.Repeats,
 		})
 	}
 	// Waiting for an init container is no step of cleat's, but is often why a start is slow.
@@ -76,10 +77,10 @@ func (s *subject) slowestStep() string {
 }
 
 func (s Step) name() string {
-	if s.Container == "" {
-		return string(s.Kind)
+	if about := cmp.Or(s.Volume, s.Container); about != "" {
+		return string(s.Kind) + " " + about
 	}
-	return string(s.Kind) + " " + s.Container
+	return string(s.Kind)
 }
 
 // Container is where one of the pod's containers stands.

@@ -11,8 +11,6 @@ import (
 	"cleat/internal/pod/podspec"
 )
 
-const cniAdvice = "Check that the network add-on runs on this node, and its configuration, usually in /etc/cni/net.d."
-
 func (s *subject) aboutWaits() (found []Finding) {
 	for _, wait := range s.Waits {
 		finding := s.aboutWait(wait)
@@ -32,21 +30,21 @@ func (s *subject) aboutWait(wait plan.Wait) Finding {
 	case plan.WaitRuntime:
 		return Finding{
 			rank: rankRuntime, Summary: "cleat cannot see or change its containers",
-			Next: "cleat asks the runtime again every few seconds", Advice: "Check the runtime: systemctl status containerd",
+			Next: "cleat asks the runtime again every few seconds", Advice: runtimeAdvice,
 		}
 	case plan.WaitAdmission:
-		finding := Finding{
-			rank: rankBlocked, Summary: "it waits to be admitted to the node",
-			Next: "cleat starts it as soon as that changes", Advice: "See what the node has room for with: cleat explain --node",
-		}
-		return finding
+		return aboutAdmission(wait.Holdup)
+	case plan.WaitVolume:
+		return aboutVolume(wait)
+	case plan.WaitTurn:
+		return Finding{rank: rankTurn, Summary: "its sandbox waits for its turn", Next: "cleat creates it after those of the pods ahead"}
 	case plan.WaitNetwork:
 		return Finding{
 			rank: rankBlocked, Summary: "it waits for the node's network plugin (CNI)",
 			Next: "cleat starts it once the runtime reports its network ready", Advice: cniAdvice,
 		}
 	case plan.WaitRetry:
-		return s.aboutFailure(wait, c)
+		return s.aboutFailure(wait)
 	case plan.WaitBackOff:
 		status := statusOf(s.pod(), c.Name)
 		ended := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
@@ -56,7 +54,7 @@ func (s *subject) aboutWait(wait plan.Wait) Finding {
 			Cause: cause, Next: "cleat starts it again", Advice: cmp.Or(advice, "Read its last words: "+s.logsCommand(c.Name)),
 		}
 	case plan.WaitInit:
-		if _, role := podspec.Container(s.pod(), c.Name); role == podspec.Sidecar {
+		if wait.Role == podspec.Sidecar {
 			return Finding{rank: rankInit, Summary: "sidecar " + c.Name + " is still starting"}
 		}
 		return Finding{
@@ -78,13 +76,7 @@ func (s *subject) aboutWait(wait plan.Wait) Finding {
 			Advice: "Check the controller that sets that condition, often a load balancer's.",
 		}
 	case plan.WaitResize:
-		if wait.Problem.Reason == v1.PodReasonInfeasible {
-			return Finding{rank: rankGate, Summary: "it cannot be resized on this node", Advice: "Take the resize back, or ask for less."}
-		}
-		return Finding{
-			rank: rankGate, Summary: "its resize waits for room", Next: "cleat resizes it once other pods leave or shrink",
-			Advice: "See what the node has room for with: cleat explain --node",
-		}
+		return aboutResize(wait.Holdup)
 	case plan.WaitStopOrder:
 		return Finding{rank: rankBusy, Summary: "sidecar " + c.Name + " waits for its turn to stop", Next: "if its turn has not come, cleat stops it"}
 	case plan.WaitFinalizer:
@@ -95,6 +87,46 @@ func (s *subject) aboutWait(wait plan.Wait) Finding {
 		}
 	}
 	return Finding{rank: rankBlocked, Summary: "it is waiting"}
+}
+
+const roomAdvice = "See what the node has room for with: cleat explain --node"
+
+func aboutAdmission(holdup plan.Holdup) Finding {
+	finding := Finding{
+		rank: rankBlocked, Summary: "it waits to be admitted to the node", Next: "cleat starts it as soon as that changes", Advice: roomAdvice,
+	}
+	switch rejection := holdup.Rejection; {
+	case holdup.Kind == plan.BehindOlderSelf:
+		finding.Advice = ""
+	case rejection.Field != "":
+		finding.Advice = "Do without " + rejection.Field + "."
+	case rejection.Shortage.Resource != "":
+		name, figures := aboutShortage(rejection.Shortage)
+		finding.Summary, finding.Cause = "it waits because the node has too little "+name, figures
+	}
+	if holdup.Kind == plan.BehindLeavingPods {
+		finding.Next = "cleat starts it once the pods that are stopping have gone"
+	}
+	return finding
+}
+
+func aboutResize(holdup plan.Holdup) Finding {
+	if holdup.Kind == plan.ResizeInfeasible {
+		return Finding{rank: rankGate, Summary: "it cannot be resized on this node", Advice: "Take the resize back, or ask for less."}
+	}
+	return Finding{rank: rankGate, Summary: "its resize waits for room", Next: "cleat resizes it once other pods leave or shrink", Advice: roomAdvice}
+}
+
+// aboutVolume is about the attachment and staging that pods share, which are no steps of this one.
+func aboutVolume(wait plan.Wait) Finding {
+	finding := Finding{rank: rankBlocked, Summary: "it waits for volume " + wait.Volume, Cause: wait.Problem.Message, Next: "cleat goes on once that changes"}
+	if !wait.Until.IsZero() {
+		finding.Next = "cleat tries again"
+	}
+	if finding = finding.diagnosed(wait.Problem.Cause); wait.IsRoutine() {
+		finding.rank = rankTurn
+	}
+	return finding
 }
 
 func (s *subject) aboutProbe(c *v1.Container, kind plan.Kind, name string, probe *v1.Probe) Finding {

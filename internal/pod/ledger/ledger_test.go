@@ -57,7 +57,7 @@ func expect(t *testing.T, l *Ledger, want map[types.UID]string) {
 		case grant.Verdict != nil:
 			got = grant.Verdict.Reason
 		case grant.Allocation != nil:
-			got = fmt.Sprint(grant.Allocation.Claim.Requests.Cpu(), grant.ResizeReason)
+			got = fmt.Sprint(grant.Allocation.Claim.Requests.Cpu(), grant.Holdup.ResizeReason())
 		}
 		if got != state {
 			t.Errorf("%s: got %s, want %s", uid, got, state)
@@ -98,7 +98,7 @@ func TestEditedStaticPodWaitsForItsOldSelf(t *testing.T) {
 	old := pod("web", 1, static)
 	l.Restore("v1", plan.Record{Name: "web", Source: podspec.SourceFile, Allocation: plan.Allocate(old, nil)})
 	l.Update(old)
-	if !l.Grant("web").Queued {
+	if l.Grant("web").Holdup.Kind != plan.BehindOlderSelf {
 		t.Errorf("got %+v", l.Grant("web"))
 	}
 	l.Release("v1")

@@ -51,7 +51,7 @@ func (l *Ledger) usedWith(claims []admit.Claim) *admit.Usage {
 // admit reports whether the pod has its answer.
 func (l *Ledger) admit(e *entry, promised *[]admit.Claim) bool {
 	if l.names[e.name] > 0 {
-		l.setGrant(e, plan.Grant{Queued: true, Waiting: "an older static pod of the same name has to stop first"})
+		l.setGrant(e, plan.Grant{Holdup: plan.Holdup{Kind: plan.BehindOlderSelf}})
 		return false
 	}
 	if rejection := admit.Check(e.pod, l.node); rejection != nil {
@@ -82,7 +82,7 @@ func (l *Ledger) admit(e *entry, promised *[]admit.Claim) bool {
 	if protected {
 		*promised = append(*promised, allocation.Claim)
 	}
-	l.setGrant(e, plan.Grant{Waiting: "pods that are stopping still hold what it needs: " + short.String()})
+	l.setGrant(e, plan.Grant{Holdup: plan.Holdup{Kind: plan.BehindLeavingPods, Rejection: *short}})
 	return false
 }
 
@@ -100,7 +100,7 @@ func (l *Ledger) refuse(e *entry, rejection *podspec.Rejection) bool {
 		l.giveVerdict(e, rejection.Verdict())
 		return true
 	}
-	l.setGrant(e, plan.Grant{Waiting: fmt.Sprintf("the node cannot take the pod (%s): %s", rejection.Reason, rejection)})
+	l.setGrant(e, plan.Grant{Holdup: plan.Holdup{Kind: plan.NodeUnfit, Rejection: *rejection}})
 	return false
 }
 
@@ -144,17 +144,15 @@ func (l *Ledger) resize(e *entry, promised []admit.Claim) bool {
 	others := l.usedWith(promised)
 	others.Remove(held.Claim)
 
-	pending := plan.Grant{Allocation: held, ResizeReason: v1.PodReasonInfeasible}
-	if why := admit.CheckResize(held.Apply(e.pod), e.pod, l.node); why != nil {
-		pending.ResizeMessage = why.String()
-	} else if short := admit.Fit(growth, &admit.Usage{}, l.allocatable()); short != nil {
-		pending.ResizeMessage = short.String()
-	} else if short := admit.Fit(growth, others, l.allocatable()); short != nil && len(growth.Requests) > 0 {
-		pending.ResizeReason, pending.ResizeMessage = v1.PodReasonDeferred, short.String()
-	} else {
-		l.book(e, wanted)
-		return true
+	kind := plan.ResizeInfeasible
+	rejection := cmp.Or(admit.CheckResize(held.Apply(e.pod), e.pod, l.node), admit.Fit(growth, &admit.Usage{}, l.allocatable()))
+	if rejection == nil && len(growth.Requests) > 0 {
+		kind, rejection = plan.ResizeDeferred, admit.Fit(growth, others, l.allocatable())
 	}
-	l.setGrant(e, pending)
-	return false
+	if rejection != nil {
+		l.setGrant(e, plan.Grant{Allocation: held, Holdup: plan.Holdup{Kind: kind, Rejection: *rejection}})
+		return false
+	}
+	l.book(e, wanted)
+	return true
 }

@@ -142,13 +142,14 @@ func (p *planner) resizeConditions() (conditions []v1.PodCondition) {
 		return nil
 	}
 	previous := &p.seen.Memory.Status
-	if grant := p.seen.Grant; grant.ResizeReason != "" {
-		conditions = append(conditions, condition(v1.PodResizePending, true, grant.ResizeReason, grant.ResizeMessage))
-		wait := Wait{Cause: WaitResize, Problem: podspec.Problem{Reason: grant.ResizeReason, Message: grant.ResizeMessage}, Since: p.now}
-		if before := findCondition(previous, v1.PodResizePending); before != nil && before.Reason == grant.ResizeReason {
+	if holdup := p.seen.Grant.Holdup; holdup.ResizeReason() != "" {
+		reason := holdup.ResizeReason()
+		conditions = append(conditions, condition(v1.PodResizePending, true, reason, holdup.String()))
+		wait := Wait{Cause: WaitResize, Holdup: holdup, Since: p.now}
+		if before := findCondition(previous, v1.PodResizePending); before != nil && before.Reason == reason {
 			wait.Since = before.LastTransitionTime.Time
 		} else {
-			p.tell(v1.EventTypeWarning, "Resize"+grant.ResizeReason, "Pod resize "+strings.ToLower(grant.ResizeReason)+": "+grant.ResizeMessage)
+			p.tell(v1.EventTypeWarning, "Resize"+reason, "Pod resize "+strings.ToLower(reason)+": "+holdup.String())
 		}
 		p.wait(wait)
 	}

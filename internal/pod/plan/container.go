@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"cleat/internal/pod/podspec"
+	"cleat/internal/runtime/cri/termination"
 )
 
 // container is a container of the spec, with its history.
@@ -31,11 +32,8 @@ type container struct {
 	passed    bool // an init container or sidecar lets the next container start
 }
 
-// What status shows for a container whose fate is not known.
-const (
-	reasonLost   = "ContainerStatusUnknown"
-	exitCodeLost = 137
-)
+// exitCodeLost is what status shows for a container whose fate is not known.
+const exitCodeLost = 137
 
 var neverShown v1.ContainerStatus
 
@@ -168,7 +166,7 @@ func remembered(shown *v1.ContainerStatus, ended *v1.ContainerStateTerminated, a
 
 func lostInstance(name string, attempt int32) *Instance {
 	return &Instance{
-		Name: name, Attempt: attempt, State: Exited, ExitCode: exitCodeLost, Reason: reasonLost,
+		Name: name, Attempt: attempt, State: Exited, ExitCode: exitCodeLost, Reason: termination.ReasonLost,
 		Message: "The container runtime has no record of this container",
 	}
 }

@@ -12,6 +12,8 @@ import (
 const (
 	// ReasonPullError is a pull that failed, and is retried with back-off.
 	ReasonPullError = "ErrImagePull"
+	// ReasonPullBackOff takes its place while the pull waits to be tried again.
+	ReasonPullBackOff = "ImagePullBackOff"
 	// ReasonCreateError is a failure of the runtime to create an instance, for example because its image has gone.
 	ReasonCreateError = "CreateContainerError"
 
@@ -84,5 +86,5 @@ func (p *planner) pullTrouble(c *container, failed *Failure) *podspec.Problem {
 		p.wakeAt(failed.At.Add(errorShown))
 		return &failed.Problem
 	}
-	return podspec.Problemf("ImagePullBackOff", "Back-off pulling image %q: %s: %s", c.Image, failed.Reason, failed.Message)
+	return podspec.Problemf(ReasonPullBackOff, "Back-off pulling image %q: %s: %s", c.Image, failed.Reason, failed.Message)
 }

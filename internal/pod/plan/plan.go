@@ -95,7 +95,7 @@ func Next(pod *v1.Pod, seen *Observed, now time.Time) Plan {
 	case runs:
 		p.run()
 	case whyEnd.IsZero():
-		p.wait(Wait{Cause: WaitAdmission, Problem: podspec.Problem{Message: seen.Grant.Waiting}})
+		p.wait(Wait{Cause: WaitAdmission, Holdup: seen.Grant.Holdup})
 	default:
 		p.end(whyEnd)
 	}

@@ -4,6 +4,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"cleat/internal/pod/podspec"
+	"cleat/internal/runtime/cri/termination"
 )
 
 // run plans for a pod that is admitted and has more to do. It also runs for a pod that the agent finds running,
@@ -124,7 +125,7 @@ func whyStart(c *container) Why {
 		return because(FirstRun)
 	case c.wasRetired():
 		return because(RestartRule)
-	case !c.current && c.last.Reason != reasonLost:
+	case !c.current && c.last.Reason != termination.ReasonLost:
 		return because(NewSandbox)
 	case c.replaced():
 		return because(WasReplaced)

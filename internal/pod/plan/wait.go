@@ -34,6 +34,7 @@ type Wait struct {
 	Step      Kind // for WaitRetry, the step that failed
 	Container string
 	Role      podspec.Role // for WaitInit
+	Holdup    Holdup       // for WaitAdmission and WaitResize
 	Volume    string
 	// Problem is what is wrong, where the cause does not say it all. Its Reason is the one in pod status or events.
 	Problem podspec.Problem
@@ -49,6 +50,8 @@ func (w Wait) IsRoutine() bool {
 // Message puts the wait into a sentence.
 func (w Wait) Message() string {
 	switch w.Cause {
+	case WaitAdmission, WaitResize:
+		return w.Holdup.String()
 	case WaitNetwork:
 		return "network is not ready: " + w.Problem.Message
 	case WaitTurn:

@@ -65,7 +65,7 @@ func (w *world) apply(command string) {
 	case "admit":
 		w.seen.Grant = Grant{Allocation: Allocate(w.pod, nil)}
 	case "defer":
-		w.seen.Grant.ResizeReason, w.seen.Grant.ResizeMessage = v1.PodReasonDeferred, "no room"
+		w.seen.Grant.Holdup = Holdup{Kind: ResizeDeferred, Rejection: podspec.Rejection{Detail: "no room"}}
 	case "verdict": // REASON [GRACE]
 		w.seen.Grant.Verdict = &podspec.Verdict{Reason: args[0], Message: "by the node", Disruption: w.seen.Grant.Allocation != nil}
 		if args[1] != "" {

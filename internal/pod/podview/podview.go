@@ -9,6 +9,7 @@ import (
 
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/redact"
 )
 
 // Pod is one moment of one pod. Nothing in it may be changed.
@@ -38,6 +39,8 @@ type Pod struct {
 	History []Entry
 	// Unreported is why the API server does not have this status, if sending it failed.
 	Unreported string
+	// Mask has the Secrets whose values the messages here may quote.
+	Mask redact.Mask
 }
 
 // Entry is one step in a pod's history.
@@ -50,7 +53,7 @@ type Entry struct {
 	Ended     time.Time // zero while under way
 	KillAt    time.Time // while a container is being stopped: when its grace period ends
 	// Failure is why the step failed or, for a probe, the output of its latest failed attempt.
-	Failure string
+	Failure podspec.Complaint
 	// Repeats counts the failures just before this one, which it stands for.
 	Repeats int
 }

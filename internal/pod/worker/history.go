@@ -19,11 +19,11 @@ func (w *Worker) remember(t *task, now time.Time, problem *podspec.Problem) {
 	entry.Ended = now
 	switch answer := w.seen.Steps[t.Key].Done; {
 	case problem != nil:
-		entry.Failure = problem.Message
+		entry.Failure = problem.Complaint()
 	case t.Kind == plan.FindImage && !answer.Yes():
 		return
 	case !t.Kind.IsProbe() || answer.Yes():
-		entry.Failure, entry.Volume = "", ""
+		entry.Failure, entry.Volume = podspec.Complaint{}, ""
 	}
 	history := w.history
 	// A step that fails again and again, or a pod's many volumes, must not push out how the pod got there.
@@ -32,7 +32,7 @@ func (w *Worker) remember(t *task, now time.Time, problem *podspec.Problem) {
 			continue
 		}
 		// Failures count as alike whatever their text, which may hold an ID or an address that is new each time.
-		alike := earlier.Why == entry.Why && (earlier.Failure == "") == (entry.Failure == "")
+		alike := earlier.Why == entry.Why && earlier.Failure.IsZero() == entry.Failure.IsZero()
 		if alike && (problem != nil || t.Volume != "") {
 			history = slices.Delete(slices.Clone(history), i, i+1)
 			if sideBySide := problem == nil && !isRefresh(entry.Why); sideBySide {
@@ -51,5 +51,5 @@ func isRefresh(why plan.Why) bool {
 }
 
 func entryOf(t *task) podview.Entry {
-	return podview.Entry{Kind: t.Kind, Container: t.Container, Volume: t.Volume, Why: t.Why, Began: t.Began, Failure: t.probeOutput}
+	return podview.Entry{Kind: t.Kind, Container: t.Container, Volume: t.Volume, Why: t.Why, Began: t.Began, Failure: t.probeFailure}
 }

@@ -11,6 +11,7 @@ import (
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/runtime/crispec"
+	"cleat/internal/runtime/probe"
 )
 
 // The interfaces here are all that a worker touches outside itself, besides the runtime and the API server.
@@ -69,8 +70,8 @@ type Launcher interface {
 type Prober interface {
 	// Watch runs the container's probe of that kind, first at the given time and then once a period, until the
 	// probe's thresholds give an answer other than passing, which it returns. A startup probe ends on either answer.
-	// It calls failed with the output of each failed attempt, and returns an error only if the context ends.
-	Watch(ctx context.Context, target podspec.Target, kind plan.Kind, first time.Time, passing bool, failed func(output string)) (bool, error)
+	// It calls tell for each attempt that has something to complain of, and returns an error only if the context ends.
+	Watch(ctx context.Context, target podspec.Target, kind plan.Kind, first time.Time, passing bool, tell func(probe.Result)) (bool, error)
 	Hook(ctx context.Context, target podspec.Target, handler *v1.LifecycleHandler) error
 }
 
@@ -104,8 +105,10 @@ type Records interface {
 	Delete(key string) error
 }
 
-// Objects watches the API objects that pods refer to. Neither method does I/O.
+// Objects watches the API objects that pods refer to. No method does I/O.
 type Objects interface {
+	// KnownSecret returns nil for a Secret that does not exist, or if the API server has not answered.
+	KnownSecret(namespace, name string) (secret *v1.Secret, answered bool)
 	Hold(pod *v1.Pod, changed func(podspec.Dependency))
 	Release(uid types.UID)
 }

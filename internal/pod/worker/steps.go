@@ -7,8 +7,6 @@ import (
 	"math"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -16,6 +14,7 @@ import (
 	"cleat/internal/pod/podspec"
 	"cleat/internal/runtime/cri"
 	"cleat/internal/runtime/crispec"
+	"cleat/internal/runtime/probe"
 )
 
 type kind struct {
@@ -67,8 +66,8 @@ type job struct {
 	container *v1.Container // nil if the step is not about one, or the spec has none of that name
 	runtime   plan.Runtime
 	record    plan.Record
-	// probeFailed passes a failed attempt's output back.
-	probeFailed func(output string)
+	// probed passes back an attempt that has something to complain of.
+	probed func(probe.Result)
 
 	// Results.
 	images    crispec.Images // for CreateContainer, an input
@@ -81,7 +80,7 @@ func (w *Worker) newJob(t *task) *job {
 	j := &job{
 		Env: w.env, Step: t.Step, pod: crispec.Pod{Pod: w.plan.Pod}, runtime: w.seen.Runtime,
 		record: w.plan.Memory.Record, images: w.images[t.Container],
-		probeFailed: func(output string) { w.mailbox.Send(func() { t.probeOutput = output }) },
+		probed: func(result probe.Result) { w.mailbox.Send(func() { w.tellProbed(t, result) }) },
 	}
 	j.container, _ = podspec.Container(j.pod.Pod, t.Container)
 	if allocation := j.record.Allocation; allocation != nil {
@@ -210,8 +209,8 @@ func (j *job) target() podspec.Target {
 
 func (j *job) postStart(ctx context.Context) error {
 	err := j.Prober.Hook(ctx, j.target(), j.container.Lifecycle.PostStart)
-	if status.Code(err) == codes.Unavailable { // no fault of the container's
-		return podspec.Problemf("RuntimeUnavailable", "%s", cri.Describe(err))
+	if cri.FaultOf(err) == cri.Unreachable { // no fault of the container's
+		return podspec.ProblemOf(cri.Diagnose(j.Kind, err), "RuntimeUnavailable")
 	}
 	return err
 }
@@ -221,7 +220,7 @@ func (j *job) preStop(ctx context.Context) error {
 }
 
 func (j *job) probe(ctx context.Context, args plan.ProbeArgs) error {
-	passes, err := j.Prober.Watch(ctx, j.target(), j.Kind, args.First, args.Passing, j.probeFailed)
+	passes, err := j.Prober.Watch(ctx, j.target(), j.Kind, args.First, args.Passing, j.probed)
 	j.result = plan.Answer(passes)
 	return err
 }

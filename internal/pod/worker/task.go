@@ -15,9 +15,9 @@ import (
 // task is a step under way.
 type task struct {
 	*plan.Attempt
-	cancel      context.CancelFunc
-	cancelled   bool
-	probeOutput string // of the latest failed attempt
+	cancel       context.CancelFunc
+	cancelled    bool
+	probeFailure podspec.Complaint // of the latest failed attempt
 }
 
 // reconcile makes the tasks match the plan. A step that replaces another begins once that one has ended.

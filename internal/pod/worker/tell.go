@@ -12,13 +12,14 @@ import (
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
+	"cleat/internal/runtime/probe"
 )
 
 // Events, the log and snapshots are three views of the plan and what became of it.
 
 func (w *Worker) event(container, eventType, reason, message string) {
 	if w.pod.Name != "" && !w.origin.Withdrawn {
-		w.env.Events.Pod(w.pod, container, eventType, reason, message)
+		w.env.Events.Pod(w.pod, container, eventType, reason, w.conceal(message))
 	}
 }
 
@@ -28,7 +29,7 @@ func (w *Worker) tell(before *plan.Plan) {
 		w.event("", event.Type, event.Reason, event.Message)
 	}
 	if status := &w.plan.Memory.Status; before.Memory.Status.Phase != status.Phase {
-		w.log.Info("Pod is "+string(status.Phase), "reason", status.Reason, "message", status.Message)
+		w.log.Info("Pod is "+string(status.Phase), "reason", status.Reason, "message", w.conceal(status.Message))
 	}
 	for _, wait := range w.plan.Waits {
 		if !slices.ContainsFunc(before.Waits, func(old plan.Wait) bool { return alreadyTold(old, wait) }) {
@@ -47,7 +48,7 @@ func alreadyTold(old, wait plan.Wait) bool {
 }
 
 func (w *Worker) tellWait(wait plan.Wait) {
-	w.log.Debug("Waiting", "cause", wait.Cause, "container", wait.Container, "why", wait.Message())
+	w.log.Debug("Waiting", "cause", wait.Cause, "container", wait.Container, "why", w.conceal(wait.Message()))
 	switch {
 	case wait.IsRoutine():
 	case wait.Cause == plan.WaitBackOff:
@@ -80,9 +81,10 @@ func (w *Worker) tellBegun(step plan.Step) {
 }
 
 func (w *Worker) tellFailed(failure *plan.Failure) {
+	message := w.vet(failure.Complaint()).String()
 	w.log.Warn("Step failed", "step", failure.Kind, "container", failure.Container, "reason", failure.Reason,
-		"error", failure.Message, "attempts", failure.Count)
-	reason, message := cmp.Or(kinds[failure.Kind].event, failure.Reason), failure.Message
+		"error", w.conceal(message), "attempts", failure.Count)
+	reason := cmp.Or(kinds[failure.Kind].event, failure.Reason)
 	switch failure.Kind {
 	case plan.PullImage:
 		return // the pull tells its own story
@@ -95,6 +97,16 @@ func (w *Worker) tellFailed(failure *plan.Failure) {
 	w.event(failure.Container, v1.EventTypeWarning, reason, message)
 }
 
+func (w *Worker) tellProbed(t *task, result probe.Result) {
+	if failure := result.Failure(); !failure.IsZero() {
+		t.probeFailure = failure
+	}
+	result.Complaint = w.vet(result.Complaint)
+	if reason, message := result.Event(t.Kind); reason != "" {
+		w.event(t.Container, v1.EventTypeWarning, reason, message)
+	}
+}
+
 func (w *Worker) publish(now time.Time, gone bool) {
 	pod, record := *w.plan.Pod, &w.plan.Memory.Record
 	pod.Status = w.plan.Memory.Status
@@ -102,6 +114,7 @@ func (w *Worker) publish(now time.Time, gone bool) {
 		Pod: &pod, Runtime: w.seen.Runtime, Verdict: record.Verdict, SeenAt: w.seenAt,
 		Active: record.Allocation != nil && w.plan.Stage < plan.Released, Ending: w.plan.Stage >= plan.Ending,
 		Waits: w.plan.Waits, History: w.history, Unreported: w.reporter.Trouble(), SawDiskPressure: w.seen.Node.DiskPressure,
+		Mask: w.mask,
 	}
 	if copied := w.reporter.Copy(); copied != nil {
 		view.APIUID = copied.UID

@@ -22,6 +22,7 @@ import (
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
+	"cleat/internal/pod/redact"
 	"cleat/internal/pod/report"
 	"cleat/internal/runtime/crispec"
 )
@@ -76,6 +77,7 @@ type Worker struct {
 	tasks    map[plan.Key]*task
 	images   map[string]crispec.Images // from each container's latest PullImage
 	history  []podview.Entry
+	mask     redact.Mask
 
 	seenAt    time.Time
 	seenCopy  bool // an API copy has been seen
@@ -231,6 +233,7 @@ func (w *Worker) observe() {
 	if w.seen.NeedsHardware {
 		w.seen.DeviceHealth = w.env.Hardware.Health(w.pod.UID)
 	}
+	w.learnSecrets()
 	w.seen.Reported = nil
 	if copied := w.reporter.Copy(); copied != nil {
 		w.seen.Reported = &copied.Status
@@ -257,7 +260,7 @@ func (w *Worker) report(now time.Time) (*report.Request, time.Time) {
 	if !w.seen.RuntimeKnown {
 		return nil, time.Time{}
 	}
-	if !w.seen.Grant.Queued || w.seen.Withdrawn {
+	if w.seen.Grant.Holdup.Kind != plan.BehindOlderSelf || w.seen.Withdrawn {
 		w.reporter.Want(now, report.Wish{
 			Pod: w.pod, Status: w.plan.Memory.Status, Brief: w.plan.Brief,
 			Cleared: w.plan.Stage >= plan.Cleared, Withdrawn: w.seen.Withdrawn,

@@ -74,7 +74,7 @@ func failedWith(err error, errno syscall.Errno) bool {
 var (
 	removing          = []plan.Kind{plan.UnmountVolumes, plan.RemoveFiles}
 	callingTheRuntime = []plan.Kind{
-		plan.RunSandbox, plan.PullImage, plan.CreateContainer, plan.StartContainer, plan.PostStart, plan.ResizeContainer,
+		plan.RunSandbox, plan.PullImage, plan.FindImage, plan.CreateContainer, plan.StartContainer, plan.PostStart, plan.ResizeContainer,
 		plan.PreStop, plan.StopContainer, plan.StopSandbox, plan.RemoveContainer, plan.RemoveSandbox,
 	}
 )

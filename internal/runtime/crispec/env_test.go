@@ -9,6 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
+
+	"cleat/internal/pod/podspec"
 )
 
 func TestExpand(t *testing.T) {
@@ -89,6 +91,27 @@ func TestEnvironment(t *testing.T) {
 				hasFields(t, env, want)
 			}
 		})
+	}
+}
+
+func TestAMissingSourceIsAwaited(t *testing.T) {
+	for container, want := range map[string]struct {
+		cause podspec.Cause
+		kind  podspec.DependencyKind
+		name  string
+	}{
+		"envFrom: [{configMapRef: {name: a}}]":                                     {podspec.ObjectMissing, podspec.OnConfigMap, "a"},
+		"envFrom: [{secretRef: {name: a}}]":                                        {podspec.ObjectMissing, podspec.OnSecret, "a"},
+		"env: [{name: X, valueFrom: {secretKeyRef: {name: a, key: k}}}]":           {podspec.ObjectMissing, podspec.OnSecret, "a"},
+		"env: [{name: X, valueFrom: {secretKeyRef: {name: keys, key: k}}}]":        {podspec.KeyMissing, podspec.OnSecret, "keys"},
+		"env: [{name: X, valueFrom: {configMapKeyRef: {name: settings, key: k}}}]": {podspec.KeyMissing, podspec.OnConfigMap, "settings"},
+	} {
+		pod := testPod(t, "containers: [{name: app, "+container+"}]")
+		_, err := Environment(testNode(), pod, &pod.Spec.Containers[0], testSources())
+		got := podspec.ProblemOf(err, "")
+		if got.Reason != ReasonContainer || got.Cause != want.cause || got.Awaits != (podspec.Dependency{Kind: want.kind, Name: want.name}) {
+			t.Errorf("%s: got %+v", container, *got)
+		}
 	}
 }
 

@@ -12,6 +12,8 @@ import (
 
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -123,7 +125,7 @@ func (n *node) PullImage(ctx context.Context, r *runtimeapi.PullImageRequest, _ 
 		panic("a bug")
 	}
 	if strings.Contains(r.Image.Image, "private") && r.Auth.GetPassword() != "right" {
-		return nil, errors.New("unauthorized")
+		return nil, status.Error(codes.Unknown, "401 Unauthorized")
 	}
 	if strings.Contains(r.Image.Image, "slow") {
 		select {

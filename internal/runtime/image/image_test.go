@@ -15,6 +15,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/kubelet/config/v1beta1"
 
+	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
 )
 
@@ -46,6 +47,21 @@ func TestPolicies(t *testing.T) {
 		expect(t, what, n.start(t).try(t.Context(), c.image, c.policy), c.reason)
 		expect(t, what, strings.Join(n.events, " "), c.events)
 		expect(t, what, n.statuses+n.pulls, c.calls)
+	}
+}
+
+func TestFailuresNameTheirCause(t *testing.T) {
+	for _, c := range []struct {
+		image  string
+		policy v1.PullPolicy
+		want   podspec.Cause
+	}{
+		{"new", v1.PullNever, podspec.ImageNotOnNode},
+		{"private", v1.PullAlways, podspec.RegistryDenied},
+		{"Not A Name", v1.PullAlways, podspec.ImageNameInvalid},
+	} {
+		_, err := newNode(t).start(t).Ensure(t.Context(), &v1.Pod{}, &v1.Container{Image: c.image, ImagePullPolicy: c.policy}, nil)
+		expect(t, c.image, podspec.ProblemOf(err, "").Cause, c.want)
 	}
 }
 

@@ -32,9 +32,9 @@ type containerCounters struct {
 	holds   int // ever, to tell whether anyone came while the series lingered
 }
 
-var resultLabels = [...]string{passed: "successful", warned: "successful", failed: "failed", impossible: "unknown", runtimeAway: "unknown"}
+var resultLabels = [...]string{Passed: "successful", Warned: "successful", Failed: "failed", Impossible: "unknown", RuntimeAway: "unknown"}
 
-func (c *counters) hold(target podspec.Target) (count func(probe string, result outcome), release func()) {
+func (c *counters) hold(target podspec.Target) (count func(probe string, result Outcome), release func()) {
 	defer sched.Unrecoverable()
 	key := containerKey{target.Pod.UID, target.Container.Name}
 	c.mu.Lock()
@@ -47,7 +47,7 @@ func (c *counters) hold(target podspec.Target) (count func(probe string, result 
 	held.holders++
 	held.holds++
 
-	count = func(probe string, result outcome) {
+	count = func(probe string, result Outcome) {
 		metrics.ProbeResults.WithLabelValues(probe, resultLabels[result], key.name, target.Pod.Name, target.Pod.Namespace, string(key.pod)).Inc()
 	}
 	return count, func() {

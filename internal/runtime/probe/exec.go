@@ -5,12 +5,11 @@ import (
 	"fmt"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/pod/podspec"
+	"cleat/internal/runtime/cri"
 	"cleat/internal/runtime/crispec"
 )
 
@@ -18,25 +17,25 @@ import (
 // limit, a child process that keeps the command's pipes open would hold up the answer for good.
 const runtimeSlack = 15 * time.Second
 
-func (p *Prober) execProbe(ctx context.Context, target podspec.Target, action *v1.ExecAction, timeout time.Duration) result {
+func (p *Prober) execProbe(ctx context.Context, target podspec.Target, action *v1.ExecAction, timeout time.Duration) Result {
 	command, err := crispec.ProbeCommand(target.Container, action.Command)
 	if err != nil {
-		return result{impossible, err.Error()}
+		return said(Impossible, err.Error())
 	}
 	output, exitCode, err := p.exec(ctx, target.ID, command, timeout)
-	switch code := status.Code(err); {
+	switch fault := cri.FaultOf(err); {
 	case err == nil && exitCode == 0:
-		return result{outcome: passed}
+		return Result{Outcome: Passed}
 	case err == nil && output == "":
-		return result{failed, fmt.Sprintf("command exited with code %d", exitCode)}
+		return said(Failed, fmt.Sprintf("command exited with code %d", exitCode))
 	case err == nil:
-		return result{failed, output}
-	case code == codes.DeadlineExceeded && p.runtimeAnswers(ctx):
-		return result{failed, fmt.Sprintf("command timed out after %s", timeout)}
-	case code == codes.DeadlineExceeded, code == codes.Unavailable, code == codes.Canceled:
-		return result{runtimeAway, status.Convert(err).Message()}
+		return Result{Failed, podspec.Complaint{Output: output}}
+	case fault == cri.TimedOut && p.runtimeAnswers(ctx):
+		return said(Failed, fmt.Sprintf("command timed out after %s", timeout))
+	case fault == cri.TimedOut, fault == cri.Unreachable:
+		return said(RuntimeAway, cri.Describe(err))
 	}
-	return result{impossible, status.Convert(err).Message()}
+	return said(Impossible, cri.Describe(err))
 }
 
 func (p *Prober) exec(ctx context.Context, id string, command []string, timeout time.Duration) (output string, exitCode int32, err error) {

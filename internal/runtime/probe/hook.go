@@ -22,7 +22,7 @@ func (p *Prober) Hook(ctx context.Context, target podspec.Target, handler *v1.Li
 			return fmt.Errorf("the hook's command did not run to its end: %w", err)
 		}
 		if exitCode != 0 {
-			return errors.New(strings.TrimSuffix(fmt.Sprintf("the hook's command exited with %d: %s", exitCode, strings.TrimSpace(output)), ": "))
+			return podspec.Complaint{Words: fmt.Sprintf("the hook's command exited with %d", exitCode), Output: strings.TrimSpace(output)}.Problem()
 		}
 		return nil
 	case handler.HTTPGet != nil:
@@ -74,7 +74,7 @@ func (p *Prober) httpHook(ctx context.Context, target podspec.Target, action *v1
 		}
 	}
 	if status == 0 {
-		return fmt.Errorf("the hook's request failed: %s", text([]byte(err.Error())))
+		return complaintOf(request, err).After("the hook's request failed").Problem()
 	}
 	return nil
 }

@@ -3,10 +3,14 @@ package probe
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -92,21 +96,37 @@ func (p *Prober) get(request *http.Request, action *v1.HTTPGetAction) (status in
 	return response.StatusCode, body, err
 }
 
-func (p *Prober) httpProbe(ctx context.Context, target podspec.Target, action *v1.HTTPGetAction) result {
+func (p *Prober) httpProbe(ctx context.Context, target podspec.Target, action *v1.HTTPGetAction) Result {
 	request, err := newRequest(ctx, target, action, probeAgent)
 	if err != nil {
-		return result{impossible, err.Error()}
+		return said(Impossible, err.Error())
 	}
 	switch status, body, err := p.get(request, action); {
 	case status == 0:
-		return result{failed, text([]byte(err.Error()))}
+		return Result{Failed, complaintOf(request, err)}
 	case status < http.StatusOK || status >= http.StatusBadRequest:
 		// The body stays out of the event: the host may be one that only the node can reach.
-		return result{failed, fmt.Sprintf("HTTP probe failed with statuscode: %d", status)}
+		return said(Failed, fmt.Sprintf("HTTP probe failed with statuscode: %d", status))
 	case err != nil:
-		return result{impossible, "reading the response: " + text([]byte(err.Error()))}
+		return Result{Impossible, complaintOf(request, err).After("reading the response")}
 	case status >= http.StatusMultipleChoices:
-		return result{warned, "Probe terminated redirects, Response body: " + text(body)}
+		return Result{Warned, podspec.Complaint{Words: "Probe terminated redirects, Response body", Output: text(body)}}
 	}
-	return result{outcome: passed}
+	return Result{Outcome: Passed}
 }
+
+// complaintOf takes an error for the pod's own words, unless it is of a kind that cannot quote a response.
+func complaintOf(request *http.Request, err error) podspec.Complaint {
+	whole := text([]byte(err.Error()))
+	if failed, ok := errors.AsType[*url.Error](err); ok && failed.URL != request.URL.String() {
+		return podspec.Complaint{Output: whole} // the pod chose where to redirect to
+	}
+	_, ofConnection := errors.AsType[*net.OpError](err)
+	_, ofHandshake := errors.AsType[tls.RecordHeaderError](err)
+	if ofConnection || ofHandshake || slices.ContainsFunc(quoteNothing, func(known error) bool { return errors.Is(err, known) }) {
+		return podspec.Complaint{Words: whole}
+	}
+	return podspec.Complaint{Output: whole}
+}
+
+var quoteNothing = []error{context.DeadlineExceeded, io.EOF, io.ErrUnexpectedEOF, http.ErrSchemeMismatch}

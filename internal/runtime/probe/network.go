@@ -60,23 +60,23 @@ func dial(ctx context.Context, _, address string) (net.Conn, error) {
 	return conn, err
 }
 
-func tcpProbe(ctx context.Context, target podspec.Target, action *v1.TCPSocketAction) result {
+func tcpProbe(ctx context.Context, target podspec.Target, action *v1.TCPSocketAction) Result {
 	to, err := address(target, action.Host, action.Port)
 	if err != nil {
-		return result{impossible, err.Error()}
+		return said(Impossible, err.Error())
 	}
 	conn, err := dial(ctx, "tcp", to)
 	if err != nil {
-		return result{failed, err.Error()}
+		return said(Failed, err.Error())
 	}
 	_ = conn.Close() // Connecting was the test.
-	return result{outcome: passed}
+	return Result{Outcome: Passed}
 }
 
-func grpcProbe(ctx context.Context, target podspec.Target, action *v1.GRPCAction) result {
+func grpcProbe(ctx context.Context, target podspec.Target, action *v1.GRPCAction) Result {
 	to, err := address(target, "", intstr.FromInt32(action.Port))
 	if err != nil {
-		return result{impossible, err.Error()}
+		return said(Impossible, err.Error())
 	}
 	security := insecure.NewCredentials()
 	if action.Mode != nil && *action.Mode == v1.GRPCProbeModeTLS {
@@ -88,7 +88,7 @@ func grpcProbe(ctx context.Context, target podspec.Target, action *v1.GRPCAction
 		grpc.WithReadBufferSize(0), grpc.WithWriteBufferSize(0),
 		grpc.WithMaxHeaderListSize(maxOutput), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxOutput)))
 	if err != nil {
-		return result{impossible, err.Error()}
+		return said(Impossible, err.Error())
 	}
 	defer conn.Close()
 
@@ -99,11 +99,11 @@ func grpcProbe(ctx context.Context, target podspec.Target, action *v1.GRPCAction
 	reply, err := grpc_health_v1.NewHealthClient(conn).Check(ctx, request)
 	switch message := text([]byte(status.Convert(err).Message())); {
 	case status.Code(err) == codes.Unimplemented:
-		return result{failed, "this server does not implement the grpc health protocol (grpc.health.v1.Health): " + message}
+		return Result{Failed, podspec.Complaint{Words: "this server does not implement the grpc health protocol (grpc.health.v1.Health)", Output: message}}
 	case err != nil:
-		return result{failed, fmt.Sprintf("health rpc to %s failed with %s: %s", to, status.Code(err), message)}
+		return Result{Failed, podspec.Complaint{Words: fmt.Sprintf("health rpc to %s failed with %s", to, status.Code(err)), Output: message}}
 	case reply.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING:
-		return result{failed, fmt.Sprintf("service unhealthy (responded with %q)", reply.GetStatus())}
+		return said(Failed, fmt.Sprintf("service unhealthy (responded with %q)", reply.GetStatus()))
 	}
-	return result{outcome: passed}
+	return Result{Outcome: Passed}
 }

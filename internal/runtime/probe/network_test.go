@@ -34,6 +34,12 @@ func site(t testing.TB, start func(*httptest.Server)) intstr.IntOrString {
 			w.Header().Set("Location", "http://"+strings.Replace(r.Host, "127.0.0.1", "localhost", 1)+"/broken")
 			w.WriteHeader(http.StatusFound)
 			fmt.Fprint(w, "moved")
+		case "/login":
+			http.Redirect(w, r, "/hang?token=sesame", http.StatusFound)
+		case "/garbage", "/length":
+			conn, _, _ := http.NewResponseController(w).Hijack()
+			defer conn.Close()
+			fmt.Fprint(conn, map[string]string{"/garbage": "sesame", "/length": "HTTP/1.1 200 OK\r\nContent-Length: sesame"}[r.URL.Path], "\r\n\r\n")
 		case "/loop":
 			http.Redirect(w, r, "/loop", http.StatusFound)
 		case "/endless":
@@ -77,44 +83,59 @@ func TestNetworkProbes(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		handler v1.ProbeHandler
-		outcome outcome
+		outcome Outcome
 		ending  string
 	}{
-		"ok":            {get("ok"), passed, ""},
-		"unknown CA":    {v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Path: "/ok", Port: secure, Scheme: v1.URISchemeHTTPS}}, passed, ""},
-		"body withheld": {get("/broken"), failed, "HTTP probe failed with statuscode: 500"},
-		"usual headers": {get("/echo?a=%20"), warned, "HTTP/1.1 /echo?a=%20 127.0.0.1 map[Accept:[*/*] Connection:[close] User-Agent:[kube-probe/1.37]]"},
+		"ok":            {get("ok"), Passed, ""},
+		"unknown CA":    {v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Path: "/ok", Port: secure, Scheme: v1.URISchemeHTTPS}}, Passed, ""},
+		"body withheld": {get("/broken"), Failed, "HTTP probe failed with statuscode: 500"},
+		"usual headers": {get("/echo?a=%20"), Warned, "HTTP/1.1 /echo?a=%20 127.0.0.1 map[Accept:[*/*] Connection:[close] User-Agent:[kube-probe/1.37]]"},
 		"own headers": {
 			get("/echo", v1.HTTPHeader{Name: "host", Value: "shop"}, v1.HTTPHeader{Name: "accept"}, v1.HTTPHeader{Name: "user-agent", Value: "me"}),
-			warned, "/echo shop map[Connection:[close] User-Agent:[me]]",
+			Warned, "/echo shop map[Connection:[close] User-Agent:[me]]",
 		},
 		"h2c": {
 			v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Path: "/echo", Port: plain, Protocol: new(v1.HTTPProtocolHTTP2)}},
-			warned, "HTTP/2.0 /echo 127.0.0.1 map[Accept:[*/*] User-Agent:[kube-probe/1.37]]",
+			Warned, "HTTP/2.0 /echo 127.0.0.1 map[Accept:[*/*] User-Agent:[kube-probe/1.37]]",
 		},
-		"no host or user from the path": {get("//me:pw@localhost:1/echo"), warned, "127.0.0.1 map[Accept:[*/*] Connection:[close] User-Agent:[kube-probe/1.37]]"},
-		"no header from a value":        {get("/ok", v1.HTTPHeader{Name: "A", Value: "b\r\nC: d"}), failed, `invalid header field value for "A"`},
-		"no user from the host":         {v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Host: "me@127.0.0.1", Port: plain}}, impossible, `"%40"`},
-		"local redirect":                {get("/local"), failed, "500"},
-		"redirect to another host":      {get("/away"), warned, "Probe terminated redirects, Response body: moved"},
-		"redirect loop":                 {get("/loop"), failed, "stopped after 10 redirects"},
-		"endless body":                  {get("/endless"), passed, ""},
-		"no answer":                     {get("/hang"), failed, "deadline exceeded"},
-		"upgrade":                       {get("/upgrade"), failed, "101"},
-		"tcp":                           {v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: plain}}, passed, ""},
-		"tcp refused":                   {v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: closed}}, failed, "connection refused"},
-		"unknown port":                  {v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: intstr.FromString("db")}}, impossible, `no port named "db"`},
-		"grpc":                          {v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: portOf(listener).IntVal}}, passed, ""},
-		"grpc sick":                     {v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: portOf(listener).IntVal, Service: new("sick")}}, failed, `"NOT_SERVING")`},
-		"grpc refused":                  {v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: closed.IntVal}}, failed, `connection refused"`},
+		"no host or user from the path": {get("//me:pw@localhost:1/echo"), Warned, "127.0.0.1 map[Accept:[*/*] Connection:[close] User-Agent:[kube-probe/1.37]]"},
+		"no header from a value":        {get("/ok", v1.HTTPHeader{Name: "A", Value: "b\r\nC: d"}), Failed, `invalid header field value for "A"`},
+		"no user from the host":         {v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Host: "me@127.0.0.1", Port: plain}}, Impossible, `"%40"`},
+		"local redirect":                {get("/local"), Failed, "500"},
+		"redirect to another host":      {get("/away"), Warned, "Probe terminated redirects, Response body: moved"},
+		"redirect loop":                 {get("/loop"), Failed, "stopped after 10 redirects"},
+		"endless body":                  {get("/endless"), Passed, ""},
+		"no answer":                     {get("/hang"), Failed, "deadline exceeded"},
+		"upgrade":                       {get("/upgrade"), Failed, "101"},
+		"tcp":                           {v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: plain}}, Passed, ""},
+		"tcp refused":                   {v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: closed}}, Failed, "connection refused"},
+		"unknown port":                  {v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: intstr.FromString("db")}}, Impossible, `no port named "db"`},
+		"grpc":                          {v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: portOf(listener).IntVal}}, Passed, ""},
+		"grpc sick":                     {v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: portOf(listener).IntVal, Service: new("sick")}}, Failed, `"NOT_SERVING")`},
+		"grpc refused":                  {v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: closed.IntVal}}, Failed, `connection refused"`},
 	} {
 		target, spec := targetWith(t, nil), &v1.Probe{ProbeHandler: c.handler, TimeoutSeconds: 60}
 		target.Container.Ports = []v1.ContainerPort{{Name: "web", ContainerPort: plain.IntVal}}
 		if name == "no answer" {
 			spec.TimeoutSeconds = 1
 		}
-		if got := New(nil, nil).attempt(t.Context(), target, spec); got.outcome != c.outcome || !strings.HasSuffix(got.output, c.ending) {
+		if got := New(nil, nil).attempt(t.Context(), target, spec); got.Outcome != c.outcome || !strings.HasSuffix(got.Complaint.String(), c.ending) {
 			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}
+
+func TestWhatThePodWroteIsKeptApart(t *testing.T) {
+	open, closed := site(t, (*httptest.Server).Start), site(t, func(s *httptest.Server) { s.Close() })
+	for _, c := range []struct {
+		path   string
+		port   intstr.IntOrString
+		quotes bool
+	}{{"/login", open, true}, {"/garbage", open, true}, {"/length", open, true}, {"/hang", open, false}, {"/", closed, false}} {
+		spec := &v1.Probe{ProbeHandler: v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Path: c.path, Port: c.port}}, TimeoutSeconds: 2}
+		got := New(nil, nil).attempt(t.Context(), targetWith(t, nil), spec).Failure()
+		if strings.Contains(got.Words, "sesame") || strings.Contains(got.Output, "sesame") != c.quotes || !c.quotes && (got.Output != "" || got.Words == "") {
+			t.Errorf("%s: got %#v", c.path, got)
 		}
 	}
 }
@@ -122,7 +143,7 @@ func TestNetworkProbes(t *testing.T) {
 func TestAPodWithoutAnAddressDoesNotProbeTheNode(t *testing.T) {
 	target := targetWith(t, nil)
 	target.IP = ""
-	if got := tcpProbe(t.Context(), target, &v1.TCPSocketAction{Port: site(t, (*httptest.Server).Start)}); got.outcome != impossible {
+	if got := tcpProbe(t.Context(), target, &v1.TCPSocketAction{Port: site(t, (*httptest.Server).Start)}); got.Outcome != Impossible {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -156,7 +177,7 @@ func BenchmarkHTTPProbe(b *testing.B) {
 	spec := &v1.Probe{ProbeHandler: v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Path: "/ok", Port: site(b, (*httptest.Server).Start)}}}
 	b.ReportAllocs()
 	for b.Loop() {
-		if got := prober.attempt(b.Context(), target, spec); got.outcome != passed {
+		if got := prober.attempt(b.Context(), target, spec); got.Outcome != Passed {
 			b.Fatal(got)
 		}
 	}

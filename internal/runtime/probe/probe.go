@@ -40,29 +40,13 @@ func New(runtime runtimeapi.RuntimeServiceClient, events podspec.Recorder) *Prob
 	}
 }
 
-// outcome is what one attempt says about the container.
-type outcome uint8
-
-const (
-	passed      outcome = iota
-	warned              // passed, with something that the pod's author should know
-	failed              // the container is at fault
-	impossible          // the probe could not be run as written, so it says nothing
-	runtimeAway         // the runtime is down or hung, so it says nothing
-)
-
-type result struct {
-	outcome outcome
-	output  string
-}
-
 // Watch runs the container's probe of that kind, first at the given time and then once a period, until the probe's
 // thresholds give an answer other than passing, which it returns. A startup probe ends on either answer.
-// It calls notPassed with the output of each attempt that did not pass, and returns an error only if the context ends.
+// It calls tell for each attempt that has something to complain of, and returns an error only if the context ends.
 func (p *Prober) Watch(ctx context.Context, target podspec.Target, kind plan.Kind, first time.Time, passing bool,
-	notPassed func(output string),
+	tell func(Result),
 ) (bool, error) {
-	name, spec := probeOf(target.Container, kind)
+	spec := probeOf(target.Container, kind)
 	if spec == nil {
 		<-ctx.Done()
 		return passing, ctx.Err()
@@ -85,21 +69,23 @@ func (p *Prober) Watch(ctx context.Context, target podspec.Target, kind plan.Kin
 		if ctx.Err() != nil {
 			return passing, ctx.Err()
 		}
-		count(name, attempt.outcome)
-		p.tell(target, name, attempt, notPassed)
+		count(nameOf(kind), attempt.Outcome)
+		if attempt.Outcome != Passed {
+			tell(attempt)
+		}
 
-		switch attempt.outcome {
-		case passed, warned:
+		switch attempt.Outcome {
+		case Passed, Warned:
 			passes, failures = min(passes+1, max(spec.SuccessThreshold, 1)), 0
 			if passes >= spec.SuccessThreshold && (!passing || kind == plan.ProbeStartup) {
 				return true, nil
 			}
-		case failed:
+		case Failed:
 			passes, failures = 0, min(failures+1, max(spec.FailureThreshold, 1))
 			if failures >= spec.FailureThreshold && (passing || kind == plan.ProbeStartup) {
 				return false, nil
 			}
-		case impossible, runtimeAway:
+		case Impossible, RuntimeAway:
 		}
 
 		next := began.Add(period)
@@ -116,18 +102,30 @@ func (p *Prober) onBeat(at time.Time) time.Time {
 	return p.beatOrigin.Add(at.Sub(p.beatOrigin).Round(time.Second))
 }
 
-func probeOf(c *v1.Container, kind plan.Kind) (name string, spec *v1.Probe) {
+func probeOf(c *v1.Container, kind plan.Kind) *v1.Probe {
 	switch kind {
 	case plan.ProbeStartup:
-		return "Startup", c.StartupProbe
+		return c.StartupProbe
 	case plan.ProbeReadiness:
-		return "Readiness", c.ReadinessProbe
+		return c.ReadinessProbe
 	default:
-		return "Liveness", c.LivenessProbe
+		return c.LivenessProbe
 	}
 }
 
-func (p *Prober) attempt(ctx context.Context, target podspec.Target, spec *v1.Probe) result {
+// nameOf is the kind of probe as events and metrics spell it.
+func nameOf(kind plan.Kind) string {
+	switch kind {
+	case plan.ProbeStartup:
+		return "Startup"
+	case plan.ProbeReadiness:
+		return "Readiness"
+	default:
+		return "Liveness"
+	}
+}
+
+func (p *Prober) attempt(ctx context.Context, target podspec.Target, spec *v1.Probe) Result {
 	timeout := seconds(spec.TimeoutSeconds)
 	if spec.Exec != nil {
 		return p.execProbe(ctx, target, spec.Exec, timeout)
@@ -142,26 +140,7 @@ func (p *Prober) attempt(ctx context.Context, target podspec.Target, spec *v1.Pr
 	case spec.GRPC != nil:
 		return grpcProbe(ctx, target, spec.GRPC)
 	}
-	return result{impossible, "the probe has no handler that this node knows"}
-}
-
-func (p *Prober) tell(target podspec.Target, name string, attempt result, notPassed func(string)) {
-	warn := func(reason, message string) {
-		p.events.Pod(target.Pod, target.Container.Name, v1.EventTypeWarning, reason, name+message+attempt.output)
-	}
-	switch attempt.outcome {
-	case passed:
-	case warned:
-		warn("ProbeWarning", " probe warning: ")
-	case failed:
-		warn("Unhealthy", " probe failed: ")
-		notPassed(attempt.output)
-	case impossible:
-		warn("Unhealthy", " probe errored and resulted in unknown state: ")
-		notPassed("the probe cannot be run: " + attempt.output)
-	case runtimeAway: // The node's condition says so once, rather than every pod's events.
-		notPassed("the container runtime does not answer: " + attempt.output)
-	}
+	return said(Impossible, "the probe has no handler that this node knows")
 }
 
 // seconds is a period or a timeout, which the API promises to be at least one second.

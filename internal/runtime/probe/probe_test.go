@@ -115,7 +115,11 @@ func TestWatchFollowsTheThresholds(t *testing.T) {
 				ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 				defer cancel()
 				first := time.Now().Add(5 * time.Second)
-				answer, err := New(runtime, events).Watch(ctx, targetWith(t, execSpec()), c.kind, first, c.passing, func(string) {})
+				answer, err := New(runtime, nil).Watch(ctx, targetWith(t, execSpec()), c.kind, first, c.passing, func(result Result) {
+					if reason, message := result.Event(c.kind); reason != "" {
+						events.Pod(nil, "", "", reason, message)
+					}
+				})
 				if answer != c.answer || (err != nil) != (c.attempts == never) || err == nil && len(runtime.calls) != c.attempts {
 					t.Errorf("got %t, %v after %d attempts", answer, err, len(runtime.calls))
 				}
@@ -156,7 +160,7 @@ func TestSeriesOutliveAWatchButNotTheContainer(t *testing.T) {
 		}
 		prober := New(&scripted{script: "ppfff"}, &recorder{})
 		for _, passing := range []bool{false, true} {
-			_, _ = prober.Watch(t.Context(), targetWith(t, execSpec()), plan.ProbeReadiness, time.Now().Add(linger/2), passing, func(string) {})
+			_, _ = prober.Watch(t.Context(), targetWith(t, execSpec()), plan.ProbeReadiness, time.Now().Add(linger/2), passing, func(Result) {})
 		}
 		if got := counted(); got != 5 {
 			t.Errorf("counted %v", got)
@@ -179,7 +183,8 @@ func TestHooks(t *testing.T) {
 		if _, err := run(t.Context(), "p", command); err != nil {
 			t.Error(err)
 		}
-		if _, err := run(t.Context(), "f", command); err == nil || !strings.HasSuffix(err.Error(), "exited with 1: not well") {
+		if _, err := run(t.Context(), "f", command); err == nil || !strings.HasSuffix(err.Error(), "exited with 1: not well") ||
+			podspec.ProblemOf(err, "").Complaint() != (podspec.Complaint{Words: "the hook's command exited with 1", Output: "not well"}) {
 			t.Errorf("a failing command: %v", err)
 		}
 		if _, err := run(t.Context(), "d", command); status.Code(err) != codes.Unavailable {

@@ -1,0 +1,49 @@
+package explain
+
+import "cleat/internal/pod/podspec"
+
+const cniAdvice = "Check that the network add-on runs on this node, and its configuration, usually in /etc/cni/net.d."
+
+// causes has the words for each podspec.Cause.
+var causes = map[podspec.Cause]struct{ diagnosis, advice string }{
+	podspec.ObjectMissing: {
+		"a ConfigMap or Secret is not available",
+		"Create it in the pod's namespace, correct the reference, or mark it optional. cleat notices at once.",
+	},
+	podspec.KeyMissing: {
+		"a key is missing from a ConfigMap or Secret", "Add the key, correct the reference, or mark it optional. cleat notices at once.",
+	},
+	podspec.ObjectUnreadable: {"the API server does not give it an object that the pod names", "See the connection with: cleat explain --node"},
+
+	podspec.VolumeVanished: {"a volume is no longer whole", "If this repeats, find what unmounts or deletes the pod's files on the node."},
+	podspec.DriverNotRegistered: {
+		"a CSI driver is not registered on this node", "Check that the driver's node plugin runs here, and that its name is spelt right.",
+	},
+
+	podspec.ImageNameInvalid:   {"its name is not valid", "Correct the image's name."},
+	podspec.ImageNotOnNode:     {"it is not on the node", "Load the image onto the node, or change imagePullPolicy."},
+	podspec.ImageNotFound:      {"the registry has no such image or tag", "Correct the image's name or tag, or push it."},
+	podspec.ImageWrongPlatform: {"it is not built for this node's architecture", "Use an image for this architecture."},
+	podspec.RegistryDenied: {
+		"the registry denies access", "Check the pod's imagePullSecrets. Some registries also answer so for a name that does not exist.",
+	},
+	podspec.RegistryRateLimited: {"the registry limits its rate", "Pull with credentials, or through a mirror."},
+	podspec.RegistryUnreachable: {
+		"the registry cannot be reached", "Check the registry's address, and the node's DNS, proxy and trusted certificates.",
+	},
+
+	podspec.DiskFull:            {"the disk is full", "Free space on the node; cleat explain --node shows how much is left."},
+	podspec.FilesBusy:           {"something still uses its files", "Find the process with fuser -vm PATH."},
+	podspec.NetworkPluginFailed: {"the network plugin (CNI) fails", cniAdvice},
+	podspec.RuntimeUnavailable:  {"the container runtime does not answer", runtimeAdvice},
+}
+
+const runtimeAdvice = "Check the runtime: systemctl status containerd"
+
+// diagnosed adds what is known of the cause, if anything.
+func (f Finding) diagnosed(cause podspec.Cause) Finding {
+	if words, known := causes[cause]; known {
+		f.Summary, f.Advice = f.Summary+": "+words.diagnosis, words.advice
+	}
+	return f
+}
