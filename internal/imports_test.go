@@ -41,6 +41,7 @@ var pure = []string{
 	"pod/redact",
 	"runtime/cri/termination",
 	"runtime/crispec",
+	"volume/staging",
 }
 
 // impure lists what does I/O, runs beside its caller, or gives another answer each time.

@@ -17,6 +17,7 @@ import (
 	"cleat/internal/runtime/launch"
 	"cleat/internal/server"
 	"cleat/internal/staticpod"
+	"cleat/internal/volume/persistent"
 	"cleat/internal/volume/pki"
 	"cleat/internal/volume/projection"
 )
@@ -35,6 +36,7 @@ type api struct {
 	certificates projection.Certificates
 	events       podspec.Recorder
 	pods         report.API // never called without a server, which alone can show a pod or the Node
+	storage      persistent.API
 	reviewer     server.Reviewer
 	mirror       func(ctx context.Context, namespace, name string) (*v1.Pod, error)
 	// refreshNode brings the node manager's copy of the Node up to date.
@@ -62,6 +64,7 @@ func (a *agent) connectAPI() (err error) {
 		certificates: certificates,
 		events:       events,
 		pods:         report.NewAPI(a.client),
+		storage:      persistent.Server{Client: a.client},
 		reviewer:     server.APIReviewer{Client: a.client},
 		mirror:       a.client.Pod,
 		refreshNode:  func(ctx context.Context) error { return a.reporter.Refresh(ctx) },
@@ -78,6 +81,7 @@ func (a *agent) doWithoutAPI() error {
 		bundles:      pki.NoServer{},
 		certificates: pki.NoServer{},
 		events:       report.NewEventLog(a.cfg.NodeName),
+		storage:      persistent.NoServer{},
 		reviewer:     server.NoReviewer{},
 		mirror:       staticpod.NoMirror,
 		refreshNode:  func(context.Context) error { return nil },

@@ -19,12 +19,23 @@ func (a *agent) openVolumes() error {
 	a.drivers = csi.NewDrivers(a.client, a.node, a.cfg.NodeName)
 	a.background(a.drivers.Run)
 	claims, err := persistent.New(a.ctx, persistent.Options{
-		Layout: a.cfg.Layout, NodeName: a.cfg.NodeName, Client: a.client, Node: a.node, Drivers: a.drivers,
-		Objects: a.api.objects, Recorder: a.api.events, Changed: a.pods.Wake,
+		Layout: a.cfg.Layout, NodeName: a.cfg.NodeName, Scheduler: a.scheduler, Disk: persistent.NodeDisk{}, API: a.api.storage,
+		Node: a.node, Drivers: a.drivers, Objects: a.api.objects, Recorder: a.api.events, Pods: a.pods,
 	})
 	if err != nil {
 		return err
 	}
+	a.background(func(ctx context.Context) {
+		for ctx.Err() == nil {
+			nodeChanged, driversChanged := a.node.Changed(), a.drivers.Changed()
+			claims.Wake()
+			select {
+			case <-ctx.Done():
+			case <-nodeChanged:
+			case <-driversChanged:
+			}
+		}
+	})
 	a.volumes = volume.New(volume.Options{
 		Layout: a.cfg.Layout, Objects: a.api.objects, Bundles: a.api.bundles, Certificates: a.api.certificates,
 		Recorder: a.api.events, Persistent: claims, Allocatable: a.machine.Allocatable,

@@ -107,7 +107,8 @@ func (m *Manager) setMetadata(node *v1.Node) {
 		}
 		annotations[providedIPAnnotation] = strings.Join(given, ",")
 	}
-	node.Labels = overlay(node.Labels, labels, m.facts.labels)
+	node.Labels = overlay(node.Labels, labels)
+	maps.Copy(node.Labels, m.facts.labels)
 	node.Annotations = overlay(node.Annotations, annotations, m.facts.annotations)
 }
 

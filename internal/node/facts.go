@@ -1,7 +1,6 @@
 package node
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -11,6 +10,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/volume/staging"
 )
 
 // facts are what the rest of the agent has said. Until a fact is known, the Node keeps what it has, so that a
@@ -30,7 +31,7 @@ type facts struct {
 	shuttingDown bool
 
 	deviceCapacity, deviceAllocatable v1.ResourceList
-	labels, annotations               map[string]string // an empty value means that the key must be absent
+	labels, annotations               map[string]string // an empty annotation must be absent
 
 	images                    []v1.ContainerImage
 	volumesInUse              []v1.UniqueVolumeName
@@ -111,7 +112,7 @@ func (m *Manager) SetDevices(capacity, allocatable v1.ResourceList) {
 }
 
 // SetMetadata keeps labels and annotations on the Node, such as a CSI driver's topology, beside those of earlier
-// calls. An empty value removes the key.
+// calls. An empty value removes an annotation. A label keeps it: some drivers name the lack of a zone that way.
 func (m *Manager) SetMetadata(labels, annotations map[string]string) {
 	m.edit(func() {
 		maps.Copy(m.facts.labels, labels)
@@ -128,21 +129,22 @@ func (m *Manager) SetVolumesInUse(names []v1.UniqueVolumeName) {
 	m.edit(func() { m.facts.volumesInUse, m.facts.volumesKnown = names, true })
 }
 
-// AwaitVolumeInUse returns once the API server has the volume in volumesInUse, from when it is safe to mount.
-func (m *Manager) AwaitVolumeInUse(ctx context.Context, name v1.UniqueVolumeName) error {
-	for {
-		m.mu.Lock()
+// Volumes is what the API server's copy of the Node says of volumes.
+func (m *Manager) Volumes() (volumes staging.Node) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.stored == nil {
+		return volumes
+	}
+	volumes.Known, volumes.InUse = true, m.stored.Status.VolumesInUse
+	for _, name := range volumes.InUse {
 		// The stored copy alone will not do: a write that removes the volume may be on its way.
-		reported := m.stored != nil && slices.Contains(m.stored.Status.VolumesInUse, name) && slices.Contains(m.reported, name)
-		changed := m.changed
-		m.mu.Unlock()
-		if reported {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("the Node does not yet list volume %s as in use: %w", name, ctx.Err())
-		case <-changed:
+		if slices.Contains(m.reported, name) {
+			volumes.Reported = append(volumes.Reported, name)
 		}
 	}
+	for _, attached := range m.stored.Status.VolumesAttached {
+		volumes.Attached = append(volumes.Attached, attached.Name)
+	}
+	return volumes
 }

@@ -252,9 +252,11 @@ func TestSettersReachTheNode(t *testing.T) {
 		r.SetDevices(amounts("example.com/gpu", "4"), amounts("example.com/gpu", "3"))
 		r.expect("known at once", r.Current().Status.Allocatable.Name("example.com/gpu", ""), "3")
 		r.SetPressure([]v1.NodeConditionType{v1.NodeDiskPressure})
-		r.SetMetadata(map[string]string{"zone": "a"}, map[string]string{"id": "1"})
+		r.SetMetadata(map[string]string{"zone": "a", "rack": ""}, map[string]string{"id": "1"})
 		r.expect("pressure", condition(r.node().Status.Conditions, v1.NodeDiskPressure).Reason, "KubeletHasDiskPressure")
 		r.expect("metadata", r.node().Labels["zone"]+r.node().Annotations["id"], "a1")
+		_, labelled := r.node().Labels["rack"]
+		r.expect("a label with an empty value", labelled, "true")
 		r.SetDevices(nil, nil)
 		r.SetMetadata(nil, map[string]string{"id": ""})
 		gone, listed := r.node().Status.Capacity["example.com/gpu"]
@@ -265,23 +267,22 @@ func TestSettersReachTheNode(t *testing.T) {
 
 func TestAVolumeCountsAsReportedOnlyOnceWritten(t *testing.T) {
 	withRig(t, func(r *rig) {
-		await := func() error {
-			ctx, cancel := context.WithTimeout(r.t.Context(), time.Minute)
-			defer cancel()
-			return r.AwaitVolumeInUse(ctx, "disk")
+		reported := func() []v1.UniqueVolumeName {
+			time.Sleep(time.Minute) // on the fake clock
+			return r.Volumes().Reported
 		}
 		r.start()
 		r.SetVolumesInUse([]v1.UniqueVolumeName{"disk"})
-		r.expect("error", await(), "<nil>")
+		r.expect("reported", reported(), "[disk]")
 
 		held := make(chan struct{})
 		r.server.Refuse(func(kubetest.Call) error { <-held; return nil })
 		r.SetVolumesInUse(nil)
 		synctest.Wait()
 		r.SetVolumesInUse([]v1.UniqueVolumeName{"disk"})
-		r.expect("with a removal on its way", await() != nil, "true")
+		r.expect("with a removal on its way", reported(), "[]")
 		close(held)
-		r.expect("error", await(), "<nil>")
+		r.expect("reported", reported(), "[disk]")
 		r.expect("volumes", r.node().Status.VolumesInUse, "[disk]")
 	})
 }

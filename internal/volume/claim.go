@@ -12,36 +12,39 @@ import (
 )
 
 // Staging tells how far the attachment and staging of the pod's volumes are.
-func (m *Manager) Staging(types.UID) map[string]plan.VolumeState { return nil }
+func (m *Manager) Staging(uid types.UID) map[string]plan.VolumeState {
+	if m.options.Persistent == nil {
+		return nil
+	}
+	return m.options.Persistent.Staging(uid)
+}
 
 func (m *Manager) acquirePersistent(ctx context.Context, pod *v1.Pod, source *v1.Volume) (usable bool, err error) {
-	state, err := m.mountPersistent(ctx, pod, source, persistent.Patience)
-	if err == nil {
-		m.remember(pod.UID, state)
+	adopted, err := m.options.Persistent.Acquire(ctx, pod, source)
+	if adopted == nil || err != nil {
+		return false, err
 	}
-	return err == nil, err
+	m.remember(pod.UID, readyFrom(source, adopted))
+	return true, nil
 }
 
-func (m *Manager) setUpPersistent(_ context.Context, pod *v1.Pod, source *v1.Volume) (ready, time.Time, error) {
-	m.options.Persistent.Nudge(pod)
-	state, _ := m.lookup(pod.UID, source.Name)
-	return state, time.Time{}, nil
+func (m *Manager) setUpPersistent(ctx context.Context, pod *v1.Pod, source *v1.Volume) (state ready, refreshAt time.Time, err error) {
+	mounted, refreshAt, err := m.options.Persistent.SetUp(ctx, pod, source.Name)
+	if mounted == nil {
+		return ready{}, time.Time{}, err
+	}
+	state = readyFrom(source, mounted)
+	if hostPath := mounted.PV.Spec.HostPath; hostPath != nil {
+		state.verify = func() error { return checkHostPath(hostPath) }
+		err = state.verify()
+	}
+	return state, refreshAt, err
 }
 
-func (m *Manager) mountPersistent(ctx context.Context, pod *v1.Pod, source *v1.Volume, patience time.Duration) (ready, error) {
-	volume, err := m.options.Persistent.Resolve(ctx, pod, source)
-	if err != nil {
-		return ready{}, err
+func readyFrom(source *v1.Volume, mounted *persistent.Mounted) ready {
+	return ready{
+		Info:   Info{Name: source.Name, Path: mounted.Path, Kind: mounted.Kind(), Claim: mounted.Claim, Measure: mounted.Measure},
+		folder: mounted.PV.Name, readOnly: mounted.ReadOnly, block: mounted.Block(), group: mounted.Group(),
+		relabel: mounted.Relabel, verify: mounted.Verify,
 	}
-	state := ready{
-		Info:   Info{Name: source.Name, Kind: volume.Kind(), Claim: volume.Claim},
-		folder: volume.PV.Name, readOnly: volume.ReadOnly, block: volume.Block(), group: volume.Group(),
-	}
-	if hostPath := volume.PV.Spec.HostPath; hostPath != nil {
-		state.Path, state.verify = hostPath.Path, func() error { return checkHostPath(hostPath) }
-		return state, state.verify()
-	}
-	mounted, err := m.options.Persistent.Acquire(ctx, volume, patience)
-	state.Path, state.relabel, state.Measure = mounted.Path, mounted.Relabel, mounted.Measure
-	return state, err
 }

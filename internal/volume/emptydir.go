@@ -60,15 +60,16 @@ func (m *Manager) markers(uid types.UID) string {
 // and group that a pod has since given it are left alone.
 func (m *Manager) makeFolder(pod *v1.Pod, dir, markerName string, source *v1.EmptyDirVolumeSource) error {
 	marker := filepath.Join(m.markers(pod.UID), markerName, "ready")
-	present := exists(dir)
-	if present && source.Medium != v1.StorageMediumDefault {
-		var err error
-		if present, err = safefs.IsMount(dir); err != nil {
-			return err
-		}
+	isPresent := safefs.Exists
+	if source.Medium != v1.StorageMediumDefault {
+		isPresent = safefs.IsMount
 	}
-	if present && exists(marker) {
-		return nil
+	present, err := isPresent(dir)
+	if err != nil {
+		return err
+	}
+	if complete, err := safefs.Exists(marker); present && complete || err != nil {
+		return err
 	}
 	if !present {
 		if err := errors.Join(safefs.IgnoreMissing(os.Remove(marker)), os.MkdirAll(dir, podFolderMode)); err != nil {
@@ -92,11 +93,6 @@ func (m *Manager) makeFolder(pod *v1.Pod, dir, markerName string, source *v1.Emp
 		return err
 	}
 	return os.WriteFile(marker, nil, 0o644)
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
 }
 
 func (m *Manager) mountMedium(pod *v1.Pod, dir string, source *v1.EmptyDirVolumeSource) error {

@@ -193,6 +193,9 @@ func (m *Manager) forget(uid types.UID, folder string) {
 func (m *Manager) Release(uid types.UID) {
 	m.options.Bundles.Release(uid)
 	m.options.Certificates.Release(uid)
+	if m.options.Persistent != nil {
+		m.options.Persistent.Release(uid)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.pods, uid)

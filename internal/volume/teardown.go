@@ -57,9 +57,6 @@ func (m *Manager) TearDown(ctx context.Context, uid types.UID, volume plan.DiskV
 	m.forget(uid, volume.Name)
 	// While a subPath is mounted its volume is in use.
 	err := releaseSubPaths(filepath.Join(m.subPaths(uid), volume.Name), subPathLevels)
-	if err == nil && volume.Persistent && m.options.Persistent != nil {
-		err = m.options.Persistent.Release(ctx, uid, persistent.Patience)
-	}
 	if err == nil {
 		err = m.tearDownFolders(ctx, uid, volume)
 	}
@@ -86,6 +83,10 @@ func (m *Manager) tearDownFolders(ctx context.Context, uid types.UID, volume pla
 }
 
 func (m *Manager) tearDown(ctx context.Context, uid types.UID, volume leftover) error {
+	entry := strings.TrimPrefix(volume.path, m.options.Layout.Pod(uid)+"/")
+	if persistent.Owns(entry) && m.options.Persistent != nil {
+		return m.options.Persistent.TearDown(ctx, uid, entry)
+	}
 	if !volume.disposable() { // of a kind that only the upstream kubelet sets up
 		return safefs.Release(volume.path)
 	}

@@ -266,7 +266,7 @@ func TestHugePageSize(t *testing.T) {
 }
 
 func TestHugePagesAreMounted(t *testing.T) {
-	if !exists("/sys/kernel/mm/hugepages/hugepages-2048kB") {
+	if _, err := os.Stat("/sys/kernel/mm/hugepages/hugepages-2048kB"); err != nil {
 		t.Skip("this kernel has no huge pages of 2 MiB")
 	}
 	n := newNode(t)

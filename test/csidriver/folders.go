@@ -33,14 +33,22 @@ type Folders struct {
 	t        *testing.T
 	attaches bool
 
+	// What quirks set.
+	topology      *csi.Topology
+	beforePublish func(*csi.NodePublishVolumeRequest) (done bool, err error)
+	beforeUnstage func() error
+
 	mu        sync.Mutex
 	published map[string]string // handles, by target
 }
 
 // StartFolders starts a Folders driver.
-func StartFolders(t *testing.T, c *cluster.Cluster, name string, spec storagev1.CSIDriverSpec) *Folders {
+func StartFolders(t *testing.T, c *cluster.Cluster, name string, spec storagev1.CSIDriverSpec, quirks ...Quirk) *Folders {
 	t.Helper()
 	f := &Folders{t: t, attaches: ptr.Deref(spec.AttachRequired, true), published: map[string]string{}}
+	for _, quirk := range quirks {
+		quirk(f)
+	}
 	f.Driver = Start(t, c, name, spec, f)
 	return f
 }
@@ -49,8 +57,8 @@ func StartFolders(t *testing.T, c *cluster.Cluster, name string, spec storagev1.
 func (f *Folders) Data(handle string) string { return filepath.Join("/run/disks", f.Name, handle) }
 
 // NodeGetInfo gives a limit, so that the CSINode has one.
-func (*Folders) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
-	return &csi.NodeGetInfoResponse{NodeId: "folders", MaxVolumesPerNode: 100}, nil
+func (f *Folders) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+	return &csi.NodeGetInfoResponse{NodeId: "folders", MaxVolumesPerNode: 100, AccessibleTopology: f.topology}, nil
 }
 
 // NodeGetCapabilities says that it stages.
@@ -114,6 +122,11 @@ func (f *Folders) NodeStageVolume(_ context.Context, r *csi.NodeStageVolumeReque
 func (f *Folders) NodePublishVolume(_ context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.beforePublish != nil {
+		if done, err := f.beforePublish(r); done || err != nil {
+			return &csi.NodePublishVolumeResponse{}, err
+		}
+	}
 	source := r.StagingTargetPath
 	if source == "" {
 		source = f.Data(r.VolumeId)
@@ -157,6 +170,11 @@ func (f *Folders) NodeUnstageVolume(_ context.Context, r *csi.NodeUnstageVolumeR
 	}
 	if f.Mounted(r.StagingTargetPath) {
 		f.checkInUse("unstaging", r.VolumeId)
+	}
+	if f.beforeUnstage != nil {
+		if err := f.beforeUnstage(); err != nil {
+			return nil, err
+		}
 	}
 	return &csi.NodeUnstageVolumeResponse{}, f.unbind(r.StagingTargetPath)
 }

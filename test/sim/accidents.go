@@ -41,6 +41,7 @@ func (w *world) reboot(wipe bool) string {
 		w.condemn(s.ID)
 	}
 	w.runtime.PowerOff(wipe)
+	w.storage.powerOff()
 	for _, held := range w.holdings {
 		held.cgroup = nil
 		clear(held.volumes)

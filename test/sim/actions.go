@@ -36,7 +36,7 @@ func actions() []action {
 			return "for " + length.String()
 		}}
 	}
-	return []action{
+	return append([]action{
 		{"pod is created", 4, true, (*world).createPod},
 		{"pod is deleted", 2, true, (*world).deletePod},
 		{"pod is replaced under its name", 1.5, false, (*world).replacePod},
@@ -72,5 +72,5 @@ func actions() []action {
 		{"clock steps", 1, false, (*world).stepClock},
 		{"watch breaks and lists again", 1, false, (*world).breakWatch},
 		lasting(apiOutage), lasting(watchStalls), lasting(busyWriter), lasting(diskFull), lasting(networkDown),
-	}
+	}, storageActions()...)
 }

@@ -36,6 +36,8 @@ type agent struct {
 	fleet  *fleet.Fleet
 	meter  *meter // nil until the evictor starts
 
+	storage *agentStorage
+
 	podStream, runtimeStream *stream // nil while not connected
 	reading                  bool    // the manifests have been read once
 	shuttingDown             bool
@@ -72,6 +74,7 @@ func (w *world) startAgent() {
 		Events: node, Ledger: ledgerPort{a}, Records: node, Objects: objectsPort{a}, Volumes: volumesPort{node}, Hardware: node,
 		Cgroups: node, Images: node, Launcher: node, Prober: node, Logs: logsPort{a},
 	}
+	a.openStorage(env)
 	a.fleet = fleet.New(env, a.index, a.ledger, fleet.Past{
 		Records: w.loadRecords(), UserIDs: func(types.UID) *podspec.IDRange { return nil }, Spared: func(types.UID) bool { return false },
 	})
@@ -203,6 +206,7 @@ func (a *agent) listPods() {
 func (w *world) apiChanged(event apiserver.Event) {
 	if !podspec.IsMirror(event.Pod) {
 		w.specChanged(event.Pod)
+		w.storage.wakeController()
 	}
 	a := w.agent
 	if a == nil || a.podStream == nil {

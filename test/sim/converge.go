@@ -172,7 +172,7 @@ func (w *world) traceOfOthers(wanted map[types.UID]bool) string {
 			return fmt.Sprintf("%s has left %+v, and a record: %v", uid, *w.holdings[uid], recorded)
 		}
 	}
-	return ""
+	return w.storage.whatIsSpare()
 }
 
 // whatIsLeft looks inside the agent too.
@@ -185,8 +185,8 @@ func (w *world) whatIsLeft() string {
 	}
 	a := w.agent
 	requested, _ := a.ledger.Usage()
-	// The fleet and the evictor are machines, and the runtime's watcher is a task.
-	if a.Machines > 2 || a.Tasks > 1 || len(a.index.All())+len(a.held)+len(a.tracked) > 0 || !requested.Pods().IsZero() || len(requested) > 1 {
+	// The fleet, the evictor and the stager are machines, and the runtime's watcher is a task.
+	if a.Machines > 3 || a.Tasks > 1 || len(a.index.All())+len(a.held)+len(a.tracked) > 0 || !requested.Pods().IsZero() || len(requested) > 1 {
 		return fmt.Sprintf("the agent has %d machines, %d tasks, %d snapshots, the objects of %v, the logs of %v, and %s pods booked",
 			a.Machines, a.Tasks, len(a.index.All()), a.held, a.tracked, requested.Pods())
 	}

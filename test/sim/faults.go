@@ -73,6 +73,7 @@ var StepKinds = []plan.Kind{
 
 // chaos gives each seed about half of the faults. With all of them at once, few pods would get far.
 func (w *world) chaos() {
+	w.storage.choose()
 	w.rates = map[Fault]float64{}
 	for _, fault := range rated {
 		if w.Chance(0.45) {

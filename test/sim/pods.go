@@ -181,6 +181,7 @@ func (w *world) submit(template *v1.Pod) *v1.Pod {
 func (w *world) createNamed(name string) string {
 	system := name == apiNames[0] && w.Chance(0.4)
 	pod := w.randomPod(name, system)
+	w.storage.addVolumes(pod)
 	if system {
 		pod.Spec.Priority, w.storyOf(pod.Annotations).protected = new(int32(podspec.SystemPriority)), true
 	}

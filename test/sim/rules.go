@@ -87,7 +87,8 @@ func (w *world) started(c *containerd.Container) {
 	if story.ended {
 		w.broke(TerminalIsFinal, "%v starts after the pod has ended", c)
 	}
-	if len(held.volumes) < len(story.pod.Spec.Containers[0].VolumeMounts) || held.cgroup == nil || !held.hardware && story.pod.Annotations[hardwareAnnotation] != "" {
+	w.storage.checkStart(c, story.pod)
+	if len(held.volumes) < ownVolumes(story.pod) || held.cgroup == nil || !held.hardware && story.pod.Annotations[hardwareAnnotation] != "" {
 		w.broke(SetUpComesFirst, "%v starts with %+v", c, *held)
 	}
 	w.checkSize(c)

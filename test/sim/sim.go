@@ -63,6 +63,7 @@ type world struct {
 
 	runtime *containerd.Runtime
 	api     *apiserver.Server
+	storage *storage
 	agent   *agent // nil while it is down
 
 	// The node.
@@ -119,6 +120,7 @@ func newWorld(seed uint64, options Options) *world {
 		condemned: map[string]bool{}, interrupted: map[string]bool{}, shownEnded: map[string]bool{}, passed: map[ailment]bool{},
 	}
 	w.allocatable[v1.ResourcePods] = 2000
+	w.storage = newStorage(w)
 	w.api = apiserver.New(w.Now, w.apiChanged)
 	w.runtime = containerd.New(w.Loop, containerd.Hooks{
 		Delay: w.delay, Mishap: func(m containerd.Mishap) bool { return w.strikes(Fault(m)) }, Event: w.runtimeEvent,

@@ -82,7 +82,7 @@ func (s scene) crashes(t *testing.T) {
 			s.crashAt(t, steps[0], acted, up)
 			restart()
 			wrote()
-			if upstream() && steps[1] == "NodeUnstageVolume" { // it keeps no record in the pod's folder by then
+			if upstream() && steps[1] == "NodeUnstageVolume" { // it forgets what is staged for no pod
 				down()
 			} else {
 				s.crashAt(t, steps[1], acted, down)

@@ -125,7 +125,7 @@ func (s scene) inline(t *testing.T) {
 		Driver: driver.Name, NodePublishSecretRef: &v1.LocalObjectReference{Name: "inline"},
 		VolumeAttributes: map[string]string{"colour": "blue", "csi.storage.k8s.io/pod.namespace": "kube-system"},
 	}})))
-	handle := fmt.Sprintf("csi-%x", sha256.Sum256([]byte(string(pod.UID)+"data")))
+	handle := inlineHandle(pod)
 	request := driver.Calls(handle)[0].Request.(*csi.NodePublishVolumeRequest)
 	for key, want := range map[string]string{
 		"colour": "blue", "csi.storage.k8s.io/pod.namespace": "default", "csi.storage.k8s.io/pod.uid": string(pod.UID),
@@ -194,9 +194,7 @@ func (s scene) hungDriver(t *testing.T) {
 	s.waitForEvent(t, "hung", "CSI driver disks.test to answer NodeStageVolume")
 
 	s.Delete(t, "hung")
+	s.Pods.WaitGone(t, "hung") // it has no mounts
 	close(answer)
-	s.Pods.WaitGone(t, "hung")
-	if story := s.disks.Story("hung"); story != "Stage Unstage" && story != "Stage Publish Unpublish Unstage" {
-		t.Errorf("the calls were: %s", story)
-	}
+	waitForStory(t, s.disks.Driver, "hung", "Stage Unstage")
 }

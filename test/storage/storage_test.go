@@ -9,6 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"cleat/test/cluster"
 	"cleat/test/csidriver"
@@ -39,7 +40,10 @@ func TestStorage(t *testing.T) {
 			"an in-tree kind is translated":           s.translated,
 			"local device":                            s.localDevice,
 			"hostPath":                                s.hostPath,
-			"refusals":                                s.refusals,
+			"secrets-store: a failed publish is not taken for a success": s.secretsStore,
+			"azuredisk: an empty topology value":                         s.azureDisk,
+			"meta-fuse: publishing needs an emptyDir":                    s.metaFuse,
+			"refusals": s.refusals,
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
@@ -47,6 +51,8 @@ func TestStorage(t *testing.T) {
 			})
 		}
 	})
+	t.Run("GCE PD: a pod leaves before its volumes are unstaged", s.busyDisks)
+	t.Run("an adopted pod restarts its container without its driver", s.driverAway)
 	t.Run("a StatefulSet's data survives kill -9 at every step", s.crashes)
 	cluster.Eventually(t, "no volume is left mounted or listed", func() bool {
 		table, err := os.ReadFile(c.Path("/proc/1/mountinfo"))
@@ -77,6 +83,14 @@ func (s scene) waitForEvent(t *testing.T, pod, text string) {
 	t.Helper()
 	cluster.Eventually(t, "an event about "+pod+" says "+text, func() bool {
 		return strings.Contains(s.Kubectl(t, "get", "events", "--field-selector=involvedObject.name="+pod, "-o=jsonpath={.items[*].message}"), text)
+	})
+}
+
+func (s scene) waitUntilUnused(t *testing.T, driver *csidriver.Driver, handle string) {
+	t.Helper()
+	cluster.Eventually(t, "the Node no longer uses "+handle, func() bool {
+		node, err := s.Client.CoreV1().Nodes().Get(t.Context(), s.Name, metav1.GetOptions{})
+		return err == nil && !driver.InUse(node, handle)
 	})
 }
 

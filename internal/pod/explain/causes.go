@@ -19,6 +19,14 @@ var causes = map[podspec.Cause]struct{ diagnosis, advice string }{
 	podspec.DriverNotRegistered: {
 		"a CSI driver is not registered on this node", "Check that the driver's node plugin runs here, and that its name is spelt right.",
 	},
+	podspec.DriverFailed:      {"its CSI driver has refused a call, or has not answered", "See the log of the driver's node plugin on this node."},
+	podspec.VolumeNotReported: {"the Node does not yet list the volume as in use", "See the connection with: cleat explain --node"},
+	podspec.VolumeNotAttached: {
+		"the volume is not attached to this node", "See its VolumeAttachment, and whether another node still has the volume.",
+	},
+	podspec.AttachFailed:           {"its CSI driver cannot attach the volume", "See the log of the driver's controller plugin."},
+	podspec.VolumeNotStaged:        {"the volume is not yet mounted on this node", "If this lasts, see the log of the driver's node plugin, or the kernel's."},
+	podspec.VolumeHeldByAnotherPod: {"another pod has the volume and cannot share it", "It starts once that pod has left the node."},
 
 	podspec.ImageNameInvalid:   {"its name is not valid", "Correct the image's name."},
 	podspec.ImageNotOnNode:     {"it is not on the node", "Load the image onto the node, or change imagePullPolicy."},

@@ -24,7 +24,8 @@ func (p *planner) unmountVolumes(why Why) bool {
 	return unmounted
 }
 
-// isLeftAlone reports whether no step is still setting the volume up. So Secrets leave the node even while a driver hangs.
+// isLeftAlone reports whether no step could still set the volume up. So a pod's other volumes leave the node even
+// while a driver hangs. The steps of a persistent volume take turns, and none can mount it after its teardown.
 func (p *planner) isLeftAlone(found DiskVolume) bool {
-	return !found.Persistent && p.progress(Key{Kind: MountVolumes, Volume: found.Name}).Running == nil
+	return found.Persistent || p.progress(Key{Kind: MountVolumes, Volume: found.Name}).Running == nil
 }

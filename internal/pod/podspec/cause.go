@@ -13,8 +13,14 @@ const (
 
 // Causes that lie in a volume.
 const (
-	VolumeVanished      Cause = "VolumeVanished" // it was set up, and is no longer whole
-	DriverNotRegistered Cause = "DriverNotRegistered"
+	VolumeVanished         Cause = "VolumeVanished" // it was set up, and is no longer whole
+	DriverNotRegistered    Cause = "DriverNotRegistered"
+	DriverFailed           Cause = "DriverFailed"      // it refused a call, or did not answer
+	VolumeNotReported      Cause = "VolumeNotReported" // the Node does not yet list it as in use
+	VolumeNotAttached      Cause = "VolumeNotAttached"
+	AttachFailed           Cause = "AttachFailed"
+	VolumeNotStaged        Cause = "VolumeNotStaged"
+	VolumeHeldByAnotherPod Cause = "VolumeHeldByAnotherPod" // as ReadWriteOncePod, or with another SELinux label
 )
 
 // Causes that lie in an image or its registry.

@@ -26,3 +26,6 @@ const (
 	OnDRADriver    DependencyKind = "DRADriver"
 	OnDevicePlugin DependencyKind = "DevicePlugin" // named by its resource
 )
+
+// AnyCSIDriver changes with each driver of the pod's volumes. The spec does not name the driver behind a claim.
+var AnyCSIDriver = Dependency{Kind: OnCSIDriver}

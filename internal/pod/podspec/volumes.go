@@ -93,6 +93,9 @@ func (v UsedVolume) Dependencies() iter.Seq[Dependency] {
 		if !v.Class.HasSource() || !yield(Dependency{Kind: OnPod}) {
 			return
 		}
+		if v.Class == PersistentVolume && !yield(AnyCSIDriver) { // it may now republish, or expand
+			return
+		}
 		switch {
 		case v.ConfigMap != nil:
 			yield(Dependency{OnConfigMap, v.ConfigMap.Name})

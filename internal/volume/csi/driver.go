@@ -15,6 +15,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"cleat/internal/host/machine"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/volume/staging"
 )
 
 const callTimeout = 2 * time.Minute
@@ -28,8 +30,7 @@ type Driver struct {
 	Stages, Expands, Measures, SetsGroup bool
 
 	countsWriters bool
-	drivers       *Drivers
-	instance      *instance
+	service       csipb.NodeClient
 }
 
 // Volume is what calls say about a volume.
@@ -56,6 +57,11 @@ type CallError struct {
 
 func (e *CallError) Error() string {
 	return fmt.Sprintf("CSI driver %s: %s failed: %s: %.1000s", e.Driver, e.Method, e.Code, e.Message)
+}
+
+// Unwrap says that a new registration of the driver is reason to try again at once.
+func (e *CallError) Unwrap() error {
+	return podspec.Awaiting(staging.OnDriver(e.Driver), podspec.DriverFailed, "%s", e.Error())
 }
 
 // Code is the gRPC code of a CallError, and OK for any other error.
@@ -88,8 +94,10 @@ func call[Request, Reply any](
 	return reply, nil
 }
 
-func (d *Driver) askCapabilities(ctx context.Context) error {
-	reply, err := call(ctx, d.Name, "NodeGetCapabilities", d.instance.service.NodeGetCapabilities, &csipb.NodeGetCapabilitiesRequest{})
+// Greet asks a driver what it can do now.
+func Greet(ctx context.Context, name string, spec storagev1.CSIDriverSpec, service csipb.NodeClient) (*Driver, error) {
+	d := &Driver{Name: name, Spec: spec, service: service}
+	reply, err := call(ctx, d.Name, "NodeGetCapabilities", d.service.NodeGetCapabilities, &csipb.NodeGetCapabilitiesRequest{})
 	for _, capability := range reply.GetCapabilities() {
 		switch capability.GetRpc().GetType() {
 		case csipb.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME:
@@ -104,7 +112,7 @@ func (d *Driver) askCapabilities(ctx context.Context) error {
 			d.countsWriters = true
 		}
 	}
-	return err
+	return d, err
 }
 
 func (d *Driver) capability(volume *Volume) *csipb.VolumeCapability {
@@ -134,7 +142,7 @@ func (d *Driver) capability(volume *Volume) *csipb.VolumeCapability {
 
 // Stage is NodeStageVolume.
 func (d *Driver) Stage(ctx context.Context, volume *Volume, secrets map[string]string) error {
-	_, err := call(ctx, d.Name, "NodeStageVolume", d.instance.service.NodeStageVolume, &csipb.NodeStageVolumeRequest{
+	_, err := call(ctx, d.Name, "NodeStageVolume", d.service.NodeStageVolume, &csipb.NodeStageVolumeRequest{
 		VolumeId: volume.Handle, StagingTargetPath: volume.StagingPath, VolumeCapability: d.capability(volume),
 		VolumeContext: volume.Attributes, PublishContext: volume.PublishContext, Secrets: secrets,
 	})
@@ -143,7 +151,7 @@ func (d *Driver) Stage(ctx context.Context, volume *Volume, secrets map[string]s
 
 // Publish is NodePublishVolume.
 func (d *Driver) Publish(ctx context.Context, volume *Volume, secrets map[string]string) error {
-	_, err := call(ctx, d.Name, "NodePublishVolume", d.instance.service.NodePublishVolume, &csipb.NodePublishVolumeRequest{
+	_, err := call(ctx, d.Name, "NodePublishVolume", d.service.NodePublishVolume, &csipb.NodePublishVolumeRequest{
 		VolumeId: volume.Handle, StagingTargetPath: volume.StagingPath, TargetPath: volume.TargetPath,
 		VolumeCapability: d.capability(volume), Readonly: volume.ReadOnly,
 		VolumeContext: volume.Attributes, PublishContext: volume.PublishContext, Secrets: secrets,
@@ -153,21 +161,21 @@ func (d *Driver) Publish(ctx context.Context, volume *Volume, secrets map[string
 
 // Unpublish is NodeUnpublishVolume.
 func (d *Driver) Unpublish(ctx context.Context, handle, path string) error {
-	_, err := call(ctx, d.Name, "NodeUnpublishVolume", d.instance.service.NodeUnpublishVolume,
+	_, err := call(ctx, d.Name, "NodeUnpublishVolume", d.service.NodeUnpublishVolume,
 		&csipb.NodeUnpublishVolumeRequest{VolumeId: handle, TargetPath: path})
 	return err
 }
 
 // Unstage is NodeUnstageVolume.
 func (d *Driver) Unstage(ctx context.Context, handle, path string) error {
-	_, err := call(ctx, d.Name, "NodeUnstageVolume", d.instance.service.NodeUnstageVolume,
+	_, err := call(ctx, d.Name, "NodeUnstageVolume", d.service.NodeUnstageVolume,
 		&csipb.NodeUnstageVolumeRequest{VolumeId: handle, StagingTargetPath: path})
 	return err
 }
 
 // Expand is NodeExpandVolume.
 func (d *Driver) Expand(ctx context.Context, volume *Volume, bytes int64, secrets map[string]string) error {
-	_, err := call(ctx, d.Name, "NodeExpandVolume", d.instance.service.NodeExpandVolume, &csipb.NodeExpandVolumeRequest{
+	_, err := call(ctx, d.Name, "NodeExpandVolume", d.service.NodeExpandVolume, &csipb.NodeExpandVolumeRequest{
 		VolumeId: volume.Handle, VolumePath: volume.TargetPath, StagingTargetPath: volume.StagingPath,
 		CapacityRange: &csipb.CapacityRange{RequiredBytes: bytes}, VolumeCapability: d.capability(volume), Secrets: secrets,
 	})
@@ -176,7 +184,7 @@ func (d *Driver) Expand(ctx context.Context, volume *Volume, bytes int64, secret
 
 // Stats is NodeGetVolumeStats.
 func (d *Driver) Stats(ctx context.Context, handle, path string) (machine.Disk, error) {
-	reply, err := call(ctx, d.Name, "NodeGetVolumeStats", d.instance.service.NodeGetVolumeStats,
+	reply, err := call(ctx, d.Name, "NodeGetVolumeStats", d.service.NodeGetVolumeStats,
 		&csipb.NodeGetVolumeStatsRequest{VolumeId: handle, VolumePath: path})
 	var disk machine.Disk
 	for _, usage := range reply.GetUsage() {
@@ -190,6 +198,3 @@ func (d *Driver) Stats(ctx context.Context, handle, path string) (machine.Disk, 
 	}
 	return disk, err
 }
-
-// RefreshLimit asks the driver for its attach limit again, and has the CSINode show it.
-func (d *Driver) RefreshLimit(ctx context.Context) error { return d.drivers.describe(ctx, d.instance) }

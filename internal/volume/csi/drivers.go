@@ -1,5 +1,5 @@
 // Package csi is the agent's side of CSI drivers: it takes their registrations, describes them in the CSINode
-// object, and makes calls to their node service. What to call when is package persistent's business.
+// object, and makes calls to their node service. What to call when is decided in packages staging and persistent.
 package csi
 
 import (
@@ -19,10 +19,8 @@ import (
 
 	"cleat/internal/kube"
 	"cleat/internal/plugin"
+	"cleat/internal/volume/staging"
 )
-
-// registrationPatience covers the moment after the agent's start in which drivers have not registered again.
-const registrationPatience = 5 * time.Second
 
 // NodeObject is the agent's Node object.
 type NodeObject interface {
@@ -41,8 +39,9 @@ type Drivers struct {
 	mu sync.Mutex
 	// instances holds each driver's registrations, newest last. They overlap while a driver is upgraded.
 	// A driver that has left has an empty list.
-	instances map[string][]*instance
-	changed   chan struct{}
+	instances     map[string][]*instance
+	registrations int
+	changed       chan struct{}
 }
 
 type instance struct {
@@ -50,11 +49,10 @@ type instance struct {
 	service      csipb.NodeClient
 
 	// Guarded by Drivers.mu.
-	entry storagev1.CSINodeDriver
-	// expands is from its latest list of capabilities, and true before there is one.
-	expands bool
-	known   bool                     // the API server has said whether there is a CSIDriver object
-	spec    *storagev1.CSIDriverSpec // nil if there is none
+	registration int
+	entry        storagev1.CSINodeDriver
+	known        bool                     // the API server has said whether there is a CSIDriver object
+	spec         *storagev1.CSIDriverSpec // nil if there is none
 }
 
 // NewDrivers takes a nil client for a node without an API server.
@@ -97,13 +95,17 @@ func (d *Drivers) Register(ctx context.Context, info plugin.Info) error {
 	if err != nil {
 		return err
 	}
-	in := &instance{name: info.Name, socket: info.Socket, service: csipb.NewNodeClient(connection), known: d.client == nil, expands: true}
+	in := &instance{name: info.Name, socket: info.Socket, service: csipb.NewNodeClient(connection), known: d.client == nil}
 	if err := d.describe(ctx, in); err != nil {
 		_ = connection.Close()
 		return err
 	}
 	context.AfterFunc(ctx, func() { _ = connection.Close() })
-	d.edit(func() { d.instances[in.name] = append(d.instances[in.name], in) })
+	d.edit(func() {
+		d.registrations++
+		in.registration = d.registrations
+		d.instances[in.name] = append(d.instances[in.name], in)
+	})
 	if d.client != nil {
 		go d.followObject(ctx, in)
 		go d.refreshLimit(ctx, in)
@@ -156,50 +158,54 @@ func (d *Drivers) refreshLimit(ctx context.Context, in *instance) {
 	}
 }
 
-// Get returns a driver as it is now. It waits a moment for one that has not registered.
+// Registered lists the drivers as they are now.
+func (d *Drivers) Registered() map[string]staging.Driver {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	all := map[string]staging.Driver{}
+	for name, instances := range d.instances {
+		if in, driver := newest(instances); in != nil {
+			all[name] = driver
+		}
+	}
+	return all
+}
+
+// newest passes over a registration that is not yet described, if an older one can serve. It needs Drivers.mu.
+func newest(instances []*instance) (in *instance, driver staging.Driver) {
+	for _, in = range slices.Backward(instances) {
+		driver = staging.Driver{Registration: in.registration, Described: in.known, Spec: ptr.Deref(in.spec, storagev1.CSIDriverSpec{})}
+		if in.known {
+			break
+		}
+	}
+	return in, driver
+}
+
+func (d *Drivers) find(name string) (*instance, storagev1.CSIDriverSpec, error) {
+	d.mu.Lock()
+	in, driver := newest(d.instances[name])
+	d.mu.Unlock()
+	if !driver.Described {
+		return nil, driver.Spec, driver.Unusable(name)
+	}
+	return in, driver.Spec, nil
+}
+
+// Get returns a driver as it is now.
 func (d *Drivers) Get(ctx context.Context, name string) (*Driver, error) {
-	patience := time.NewTimer(registrationPatience)
-	defer patience.Stop()
-	for {
-		driver, changed, err := d.find(name)
-		if err == nil {
-			if err := driver.askCapabilities(ctx); err != nil {
-				return nil, err
-			}
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			driver.instance.expands = driver.Expands
-			return driver, nil
-		}
-		select {
-		case <-changed:
-		case <-patience.C:
-			return nil, err
-		case <-ctx.Done():
-			return nil, err
-		}
+	in, spec, err := d.find(name)
+	if err != nil {
+		return nil, err
 	}
+	return Greet(ctx, name, spec, in.service)
 }
 
-// NeedsTending reports whether the driver's volumes may have to be published again, or expanded, while in use.
-func (d *Drivers) NeedsTending(name string) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.ContainsFunc(d.instances[name], func(in *instance) bool {
-		return in.expands || in.spec != nil && ptr.Deref(in.spec.RequiresRepublish, false)
-	})
-}
-
-func (d *Drivers) find(name string) (*Driver, <-chan struct{}, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	instances := d.instances[name]
-	if len(instances) == 0 {
-		return nil, d.changed, fmt.Errorf("driver name %s not found in the list of registered CSI drivers", name)
+// RefreshLimit asks a driver for its attach limit again, and has the CSINode show it.
+func (d *Drivers) RefreshLimit(ctx context.Context, name string) error {
+	in, _, err := d.find(name)
+	if err != nil {
+		return err
 	}
-	in := instances[len(instances)-1]
-	if !in.known {
-		return nil, d.changed, fmt.Errorf("the API server has not said whether CSI driver %s has a CSIDriver object", name)
-	}
-	return &Driver{Name: name, Spec: ptr.Deref(in.spec, storagev1.CSIDriverSpec{}), drivers: d, instance: in}, d.changed, nil
+	return d.describe(ctx, in)
 }

@@ -2,6 +2,7 @@ package persistent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -10,11 +11,14 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
 	mountutils "k8s.io/mount-utils"
 	"k8s.io/utils/exec"
 	"k8s.io/utils/ptr"
 
+	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/safefs"
+	"cleat/internal/volume/staging"
 )
 
 // mounter runs the node's mount(8), which knows how to read mountOptions, and its tools for file systems.
@@ -22,43 +26,65 @@ func mounter() *mountutils.SafeFormatAndMount {
 	return mountutils.NewSafeFormatAndMount(mountutils.NewWithoutSystemd(""), exec.New())
 }
 
-// setUpBuiltIn sets up a local or NFS volume.
-func (m *Manager) setUpBuiltIn(ctx context.Context, u *use, volume *Volume) error {
-	return m.inTurn(ctx, u, func() error {
-		if err := admit(u, volume, ""); err != nil {
-			return err
+// setUpBuiltIn sets up a local or NFS volume. It reports whether that has a file system which can grow.
+func (m *Manager) setUpBuiltIn(ctx context.Context, t *turn, volume *Volume, phase mountPhase) (repeats bool, err error) {
+	at := volume.place()
+	if phase != complete {
+		if err := m.mountBuiltIn(t, volume); err != nil {
+			return false, err
 		}
-		u.shared.holders[u.place] = ""
-		switch {
-		case u.kind == kindNFS:
-			return m.mountNFS(u, volume)
-		case u.block:
-			device := volume.PV.Spec.Local.Path
-			if err := link(device, m.trace(u.place)); err != nil {
-				return err
-			}
-			return m.mapDevice(u, device)
+		t.Published = staging.Done
+	}
+	if at.kind == kindNFS || at.block {
+		return false, nil
+	}
+	if phase == notSetUp {
+		if err := m.setLocalGroup(ctx, t, volume); err != nil {
+			return false, err
 		}
-		if err := m.mountLocal(u, volume); err != nil {
-			return err
-		}
-		if err := m.setLocalGroup(ctx, u, volume); err != nil {
-			return err
-		}
-		m.expandLocal(ctx, u, volume)
-		return nil
-	})
+	}
+	if formatted, err := m.Disk.IsMount(t.Volume.Path); !formatted || !volume.canGrow() {
+		return false, err
+	}
+	m.expandLocal(ctx, t, volume)
+	return true, nil
 }
 
-func mountOptions(volume *Volume) []string {
-	options := slices.Clone(volume.PV.Spec.MountOptions)
-	if volume.mountReadOnly {
+func (m *Manager) mountBuiltIn(t *turn, volume *Volume) error {
+	at := volume.place()
+	if at.block {
+		device := volume.PV.Spec.Local.Path
+		if err := m.link(device, m.trace(at)); err != nil {
+			return err
+		}
+		return m.mapDevice(volume, device)
+	}
+	target := m.target(at)
+	if isMount, err := m.Disk.IsMount(target); isMount || err != nil {
+		return err
+	}
+	if err := m.Disk.MkdirAll(target); err != nil {
+		return err
+	}
+	mount := m.mountLocal
+	if at.kind == kindNFS {
+		mount = mountNFS
+	}
+	if err := mount(t, volume, target); err != nil {
+		return errors.Join(err, m.removeEmpty(target))
+	}
+	return nil
+}
+
+func mountOptions(spec staging.Spec) []string {
+	options := slices.Clone(spec.PV.Spec.MountOptions)
+	if spec.ReadOnly {
 		options = append(options, "ro")
 	}
 	return options
 }
 
-func (m *Manager) mountNFS(u *use, volume *Volume) error {
+func mountNFS(t *turn, volume *Volume, target string) error {
 	server, export := volume.PV.Spec.NFS.Server, volume.PV.Spec.NFS.Path
 	if strings.HasPrefix(server, "-") { // mount(8) would take it for an option
 		return fmt.Errorf("%q is not the name of an NFS server", server)
@@ -66,46 +92,44 @@ func (m *Manager) mountNFS(u *use, volume *Volume) error {
 	if address, err := netip.ParseAddr(server); err == nil && address.Is6() {
 		server = "[" + server + "]"
 	}
-	if m.isMounted(u.place) {
-		return nil
-	}
-	if err := os.MkdirAll(m.trace(u.place), folderMode); err != nil {
-		return err
-	}
-	m.begin(u, "waiting for NFS server %s", server)
-	return mounter().Mount(server+":"+export, m.trace(u.place), "nfs", mountOptions(volume))
+	t.begin("waiting for NFS server %s", server)
+	return mounter().Mount(server+":"+export, target, "nfs", mountOptions(volume.spec()))
 }
 
-func (m *Manager) mountLocal(u *use, volume *Volume) error {
-	if m.isMounted(u.place) {
-		return nil
+// localSource is a local volume's folder or device.
+func localSource(pv *v1.PersistentVolume) (path string, isDevice bool, err error) {
+	if path = pv.Spec.Local.Path; !strings.HasPrefix(path, "/") {
+		path = "/" + path
 	}
-	source, target := volume.PV.Spec.Local.Path, m.trace(u.place)
-	m.begin(u, "mounting %s", source)
-	if !strings.HasPrefix(source, "/") {
-		source = "/" + source
+	info, err := os.Stat(path)
+	if err != nil {
+		return "", false, err
 	}
-	info, err := os.Stat(source)
+	if isDevice = info.Mode().Type() == os.ModeDevice; !isDevice && !info.IsDir() {
+		return "", false, fmt.Errorf("%s is neither a folder nor a block device", path)
+	}
+	return path, isDevice, nil
+}
+
+func (m *Manager) mountLocal(t *turn, volume *Volume, target string) error {
+	t.begin("mounting %s", volume.PV.Spec.Local.Path)
+	source, isDevice, err := localSource(volume.PV)
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(target, folderMode); err != nil {
-		return err
-	}
-	options := mountOptions(volume)
-	switch info.Mode().Type() {
-	case os.ModeDir:
-	case os.ModeDevice:
-		if err := m.stageDevice(u, volume, source); err != nil {
+	options := mountOptions(volume.spec())
+	if isDevice {
+		if staged, err := m.Disk.IsMount(t.Volume.Path); err != nil {
 			return err
+		} else if !staged {
+			m.vanished(volume)
+			return &podspec.Problem{Cause: podspec.VolumeVanished, Message: source + " is no longer mounted at " + t.Volume.Path}
 		}
 		// The device's own mount has taken the options, some of which mean nothing to a bind mount.
-		source, options = m.staging(u.place, u.identity), nil
+		source, options = t.Volume.Path, nil
 		if volume.mountReadOnly {
 			options = []string{"ro"}
 		}
-	default:
-		return fmt.Errorf("%s is neither a folder nor a block device", source)
 	}
 	if len(options) == 0 {
 		return os.NewSyscallError("mounting "+source, unix.Mount(source, target, "", unix.MS_BIND, ""))
@@ -117,39 +141,26 @@ func (m *Manager) mountLocal(u *use, volume *Volume) error {
 	return nil
 }
 
-// stageDevice mounts a device once for all its pods. It formats only a device on which blkid finds nothing at all.
-func (m *Manager) stageDevice(u *use, volume *Volume, device string) error {
-	path := m.staging(u.place, u.identity)
-	if mounted, err := safefs.IsMount(path); mounted || err != nil {
+// stageLocal mounts a device once for all its pods. It formats only a device on which blkid finds nothing at all.
+// The mount point is the record.
+func (m *Manager) stageLocal(call staging.Call) error {
+	pv, path := call.Spec.PV, call.Volume.Path
+	if isMount, err := m.Disk.IsMount(path); isMount || err != nil || isBlock(pv) {
 		return err
 	}
-	if err := os.MkdirAll(path, folderMode); err != nil {
+	device, isDevice, err := localSource(pv)
+	if !isDevice {
 		return err
 	}
-	return mounter().FormatAndMount(device, path, ptr.Deref(volume.PV.Spec.Local.FSType, "ext4"), mountOptions(volume))
+	if err := m.Disk.MkdirAll(path); err != nil {
+		return err
+	}
+	return mounter().FormatAndMount(device, path, ptr.Deref(pv.Spec.Local.FSType, "ext4"), mountOptions(call.Spec))
 }
 
-// isFormatted reports whether the use is of a local device with a file system, which can grow.
-func (m *Manager) isFormatted(u *use) bool {
-	mounted, _ := safefs.IsMount(m.staging(u.place, u.identity))
-	return u.kind == kindLocal && mounted
-}
-
-func (m *Manager) tearDownBuiltIn(_ context.Context, u *use) error {
-	m.begin(u, "unmounting %s", m.trace(u.place))
-	if err := m.unmapDevice(u); err != nil {
+func (m *Manager) unstageLocal(volume staging.Volume) error {
+	if err := m.Disk.Unmount(volume.Path); err != nil {
 		return err
 	}
-	if err := safefs.Unmount(m.trace(u.place)); err != nil {
-		return err
-	}
-	if u.kind == kindLocal && m.isLast(u) {
-		if err := safefs.Release(m.staging(u.place, u.identity)); err != nil {
-			return err
-		}
-		if err := removeEmpty(filepath.Dir(m.deviceMap(u.place))); err != nil {
-			return err
-		}
-	}
-	return removeEmpty(m.trace(u.place))
+	return m.removeEmpty(volume.Path, m.deviceMaps(kindLocal, filepath.Base(volume.Path)))
 }

@@ -2,11 +2,11 @@ package persistent
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"os"
 	"os/exec"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
 	mt "cleat/internal/volume/mounttest"
+	"cleat/internal/volume/safefs"
 )
 
 func (w *world) serveObject(out http.ResponseWriter, r *http.Request) {
@@ -98,18 +99,18 @@ func TestResolve(t *testing.T) {
 		"does not match this node": func(_ claim, p pv) { p.Spec.NodeAffinity = &v1.VolumeNodeAffinity{Required: &v1.NodeSelector{}} },
 	} {
 		w.bindClaim(edit)
-		_, err := w.Resolve(t.Context(), pod, &source)
+		_, err := w.resolve(t.Context(), pod, &source)
 		wantError(t, err, want)
 	}
 
 	w.bindClaim(func(_ claim, p pv) {
 		p.Spec.CSI, p.Spec.AWSElasticBlockStore = nil, &v1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://zone/vol-1"}
 	})
-	volume, err := w.Resolve(t.Context(), pod, &source)
-	if err != nil || volume.identity().id != "kubernetes.io/csi/ebs.csi.aws.com^vol-1" {
+	volume, err := w.resolve(t.Context(), pod, &source)
+	if err != nil || w.use(volume).Volume.Name != "kubernetes.io/csi/ebs.csi.aws.com^vol-1" {
 		t.Errorf("translation gave %+v, %v", volume, err)
 	}
-	_, err = w.Resolve(t.Context(), pod, &v1.Volume{Name: "data", VolumeSource: v1.VolumeSource{Ephemeral: &v1.EphemeralVolumeSource{}}})
+	_, err = w.resolve(t.Context(), pod, &v1.Volume{Name: "data", VolumeSource: v1.VolumeSource{Ephemeral: &v1.EphemeralVolumeSource{}}})
 	wantError(t, err, "was not created for pod")
 }
 
@@ -131,7 +132,7 @@ func TestExpansion(t *testing.T) {
 		w := newWorld(t)
 		w.bindClaim(test.edit)
 		w.setHook(failing("Expand", test.code))
-		w.acquire(claimed("a"))
+		w.mount(claimed("a"))
 		w.wantCalls("Stage Publish Expand")
 		if got := w.claimStatus(); got != want {
 			t.Errorf("the claim has %q, want %q", got, want)
@@ -143,12 +144,13 @@ func TestAVolumeThatAnotherNodeExpandedIsExpandedHereToo(t *testing.T) {
 	w := newWorld(t)
 	w.bindClaim(func(*v1.PersistentVolumeClaim, *v1.PersistentVolume) {})
 	volume := claimed("a", func(v *Volume) { v.PV.Spec.AccessModes[0] = v1.ReadWriteMany })
-	w.acquire(volume)
+	w.mount(volume)
 	w.wantCalls("Stage Publish")
 	w.bindClaim(func(claim *v1.PersistentVolumeClaim, _ *v1.PersistentVolume) { claim.Status.Capacity = storage("2Gi") })
-	pod := volume.pod.DeepCopy()
-	pod.Annotations = map[string]string{"look": "now"}
-	w.Nudge(pod)
+	_, refreshAt, err := w.SetUp(t.Context(), volume.pod, "data")
+	if err != nil || refreshAt.IsZero() {
+		t.Errorf("the refresh gave %v, and is next due at %v", err, refreshAt)
+	}
 	if event := <-w.events; !strings.HasPrefix(event, "FileSystemResizeSuccessful") {
 		t.Errorf("the event is %q", event)
 	}
@@ -165,9 +167,9 @@ func TestRawDevices(t *testing.T) {
 		raw := func(v *Volume) {
 			v.PV.Spec.PersistentVolumeSource, v.PV.Spec.VolumeMode = source, new(v1.PersistentVolumeBlock)
 		}
-		_, err := w.Acquire(t.Context(), claimed("a", raw), long)
+		_, err := w.setUp(claimed("a", raw))
 		mt.Must(t, err)
-		mounted, err := w.Acquire(t.Context(), claimed("b", raw), long)
+		mounted, err := w.setUp(claimed("b", raw))
 		mt.Must(t, err)
 		w.release("a")
 		if info, err := os.Stat(mounted.Path); err != nil || info.Mode().Type() != os.ModeDevice {
@@ -175,13 +177,15 @@ func TestRawDevices(t *testing.T) {
 		}
 		w.release("b")
 
-		_, err = w.Acquire(t.Context(), claimed("c", raw), long)
+		_, err = w.setUp(claimed("c", raw))
 		mt.Must(t, err)
-		w.restart()
-		// The old agent's descriptor closes a moment after its end here, and until then the device is busy.
-		for w.Release(t.Context(), "c", long) != nil {
-			runtime.Gosched()
+		w.crash()
+		mapped := w.deviceMap(claimed("c", raw).place())
+		if loops, err := loopsOn(mapped); len(loops) != 1 {
+			t.Errorf("while the agent is down, the device is held by %v (%v)", loops, err)
 		}
+		w.restart()
+		w.release("c")
 		w.wantNothingLeft()
 	}
 }
@@ -192,21 +196,24 @@ func TestALocalDeviceIsFormattedOnceAndGrown(t *testing.T) {
 	local := func(v *Volume) {
 		v.PV.Spec.PersistentVolumeSource = v1.PersistentVolumeSource{Local: &v1.LocalVolumeSource{Path: device}}
 	}
-	mounted, err := w.Acquire(t.Context(), claimed("a", local), long)
+	mounted, err := w.setUp(claimed("a", local))
 	mt.Must(t, err)
 	mt.Write(t, mounted.Path+"/file", "precious")
 	before, err := mounted.Measure(t.Context())
 	mt.Must(t, err)
-	w.release("a")
+	w.crash() // as if between the pod's leaving and the unstaging
+	mt.Must(t, errors.Join(safefs.Unmount(mounted.Path), os.RemoveAll(w.root+"/pods")))
+	w.restart()
 	w.wantNothingLeft()
 
 	mt.Must(t, os.Truncate(file, 64<<20))
 	mt.Must(t, exec.Command("losetup", "--set-capacity", device).Run())
 	w.bindClaim(awaitingNode)
-	w.acquire(claimed("a", local))
+	w.mount(claimed("a", local))
 	after, err := mounted.Measure(t.Context())
 	mt.Must(t, err)
 	w.release("a")
+	w.wantNothingLeft()
 	t.Run("grown", func(t *testing.T) {
 		if event := <-w.events; strings.Contains(event, "Permission denied") {
 			t.Skip("growing a mounted file system needs CAP_SYS_RESOURCE")

@@ -12,19 +12,11 @@ import (
 	"cleat/internal/volume/safefs"
 )
 
-func link(target, path string) error {
-	if old, err := os.Readlink(path); err == nil && old == target {
-		return nil
-	}
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), folderMode), safefs.IgnoreMissing(os.Remove(path))); err != nil {
-		return err
-	}
-	return os.Symlink(target, path)
-}
+// loopAttempts allows for others who take the free loop device first.
+const loopAttempts = 16
 
-// mapDevice records that the pod has the device, and keeps that open. Otherwise a disk that is pulled would free its
-// number for the next one, which the container would then write to.
-func (m *Manager) mapDevice(u *use, device string) error {
+// MapDevice implements Disk.
+func (NodeDisk) MapDevice(device, path string) error {
 	info, err := os.Stat(device)
 	if err != nil {
 		return err
@@ -32,55 +24,72 @@ func (m *Manager) mapDevice(u *use, device string) error {
 	if info.Mode().Type() != os.ModeDevice {
 		return fmt.Errorf("%s is not a block device", device)
 	}
-	if u.device == nil {
-		if u.device, err = os.OpenFile(device, os.O_RDONLY|unix.O_NONBLOCK, 0); err != nil {
-			return err
-		}
+	if isMount, err := safefs.IsMount(path); isMount || err != nil {
+		return err
 	}
-	if m.isMounted(u.place) {
-		return nil
-	}
-	return safefs.Bind(device, m.deviceMap(u.place))
+	return safefs.Bind(device, path)
 }
 
-func (m *Manager) unmapDevice(u *use) error {
-	if !u.block {
-		return nil
+// GuardDevice implements Disk with a read-only loop device on the map, where the upstream kubelet looks for one.
+func (NodeDisk) GuardDevice(path string) error {
+	if loops, err := loopsOn(path); len(loops) > 0 || err != nil {
+		return err
 	}
-	u.closeDevice()
-	if m.isMounted(u.place) {
-		if err := detachLoops(m.deviceMap(u.place)); err != nil {
-			return err
-		}
-	}
-	return safefs.Release(m.deviceMap(u.place))
-}
-
-func (u *use) closeDevice() {
-	if u.device != nil {
-		_ = u.device.Close()
-		u.device = nil
-	}
-}
-
-// detachLoops removes the loop device with which the upstream kubelet keeps a device open.
-func detachLoops(path string) error {
-	path, err := filepath.EvalSymlinks(path)
+	backing, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return err
 	}
-	loops, _ := filepath.Glob("/sys/block/loop*")
-	for _, loop := range loops {
-		if backing, _ := os.ReadFile(filepath.Join(loop, "loop", "backing_file")); strings.TrimSpace(string(backing)) != path {
-			continue
-		}
-		device, err := os.Open(filepath.Join("/dev", filepath.Base(loop)))
+	defer backing.Close()
+	control, err := os.Open("/dev/loop-control")
+	if err != nil {
+		return err
+	}
+	defer control.Close()
+	for attempt := 1; ; attempt++ {
+		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
 		if err != nil {
+			return os.NewSyscallError("finding a free loop device", err)
+		}
+		err = controlLoop(fmt.Sprint("/dev/loop", number), unix.LOOP_SET_FD, int(backing.Fd()))
+		if !errors.Is(err, unix.EBUSY) || attempt == loopAttempts {
 			return err
 		}
-		if err := errors.Join(unix.IoctlSetInt(int(device.Fd()), unix.LOOP_CLR_FD, 0), device.Close()); err != nil {
-			return fmt.Errorf("detaching %s: %w", device.Name(), err)
+	}
+}
+
+// UnmapDevice implements Disk.
+func (NodeDisk) UnmapDevice(path string) error {
+	loops, err := loopsOn(path)
+	if err != nil {
+		return safefs.IgnoreMissing(err)
+	}
+	for _, loop := range loops {
+		if err := controlLoop(loop, unix.LOOP_CLR_FD, 0); err != nil && !errors.Is(err, unix.ENXIO) {
+			return err
 		}
 	}
-	return nil
+	return safefs.Release(path)
+}
+
+func controlLoop(path string, request uint, argument int) error {
+	loop, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer loop.Close()
+	return os.NewSyscallError("ioctl on "+path, unix.IoctlSetInt(int(loop.Fd()), request, argument))
+}
+
+// loopsOn lists the loop devices that the file backs.
+func loopsOn(path string) (loops []string, err error) {
+	if path, err = filepath.EvalSymlinks(path); err != nil {
+		return nil, err
+	}
+	all, _ := filepath.Glob("/sys/block/loop*")
+	for _, loop := range all {
+		if backing, _ := os.ReadFile(filepath.Join(loop, "loop", "backing_file")); strings.TrimSpace(string(backing)) == path {
+			loops = append(loops, filepath.Join("/dev", filepath.Base(loop)))
+		}
+	}
+	return loops, nil
 }

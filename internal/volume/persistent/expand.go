@@ -9,7 +9,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	mountutils "k8s.io/mount-utils"
 	"k8s.io/utils/exec"
 
@@ -19,46 +18,39 @@ import (
 
 const expansionNotRequired = "volume.kubernetes.io/node-expansion-not-required"
 
-func (m *Manager) expandCSI(ctx context.Context, u *use, volume *Volume, driver *csi.Driver) {
-	if !driver.Expands {
-		return
-	}
-	m.expand(ctx, u, volume, func(size resource.Quantity) error {
+func (m *Manager) expandCSI(ctx context.Context, t *turn, volume *Volume, driver *csi.Driver) {
+	m.expand(ctx, t, volume, func(size resource.Quantity) error {
 		secrets, err := m.secrets(ctx, volume.PV.Spec.CSI.NodeExpandSecretRef)
 		if err != nil {
 			return err
 		}
-		m.begin(u, "waiting for CSI driver %s to answer NodeExpandVolume", u.driver)
-		return driver.Expand(m.life, m.describe(u, volume, driver), size.Value(), secrets)
+		t.begin("waiting for CSI driver %s to answer NodeExpandVolume", driver.Name)
+		return driver.Expand(m.life, m.describeFor(t, volume, driver), size.Value(), secrets)
 	})
 }
 
-func (m *Manager) expandLocal(ctx context.Context, u *use, volume *Volume) {
-	if !m.isFormatted(u) {
-		return
-	}
-	m.expand(ctx, u, volume, func(resource.Quantity) error {
-		m.begin(u, "growing the volume's file system")
-		_, err := mountutils.NewResizeFs(exec.New()).Resize(volume.PV.Spec.Local.Path, m.staging(u.place, u.identity))
+func (m *Manager) expandLocal(ctx context.Context, t *turn, volume *Volume) {
+	m.expand(ctx, t, volume, func(resource.Quantity) error {
+		t.begin("growing the volume's file system")
+		_, err := mountutils.NewResizeFs(exec.New()).Resize(volume.PV.Spec.Local.Path, t.Volume.Path)
 		return err
 	})
 }
 
 // expand does the node's part of a resize, if the claim waits for it. A failure is only an event: the volume is
-// as usable as before. It needs the turn.
-func (m *Manager) expand(ctx context.Context, u *use, volume *Volume, grow func(resource.Quantity) error) {
-	if volume.Claim == "" || volume.mountReadOnly {
-		return
-	}
+// as usable as before.
+func (m *Manager) expand(ctx context.Context, t *turn, volume *Volume, grow func(resource.Quantity) error) {
+	t.begin("reading PersistentVolumeClaim %q", volume.Claim)
 	claim, err := m.claim(ctx, volume)
 	if err != nil {
 		return // an outage of the API server is no news about the volume
 	}
 	capacity := *claim.Status.Capacity.Storage()
-	if u.shared.size.IsZero() {
-		u.shared.size = capacity
+	if t.Size == 0 {
+		t.Size = capacity.Value()
 	}
 	size := capacity
+	grownElsewhere := capacity.Value() > t.Size && volume.hasMode(v1.ReadWriteMany)
 	switch step := claim.Status.AllocatedResourceStatuses[v1.ResourceStorage]; {
 	case step == v1.PersistentVolumeClaimNodeResizePending || step == v1.PersistentVolumeClaimNodeResizeInProgress:
 		size = *claim.Status.AllocatedResources.Storage()
@@ -66,23 +58,23 @@ func (m *Manager) expand(ctx context.Context, u *use, volume *Volume, grow func(
 			err = m.growAndReport(ctx, claim, size, grow)
 		}
 	case step == "" && slices.ContainsFunc(claim.Status.Conditions, awaitsNode): // from a controller that tracks no steps
-		pv := &v1.PersistentVolume{}
-		if err = get(ctx, m.Client.Core().Get().Resource("persistentvolumes").Name(u.name), pv); err == nil {
+		var pv *v1.PersistentVolume
+		if pv, err = m.API.PersistentVolume(ctx, volume.PV.Name); err == nil {
 			size = *pv.Spec.Capacity.Storage()
 			err = m.growAndReport(ctx, claim, size, grow)
 		}
-	case step == "" && capacity.Cmp(u.shared.size) > 0 && volume.hasMode(v1.ReadWriteMany) && !metav1.HasAnnotation(claim.ObjectMeta, expansionNotRequired):
+	case step == "" && grownElsewhere && !metav1.HasAnnotation(claim.ObjectMeta, expansionNotRequired):
 		err = grow(size) // another node has done its part and closed the resize
 	default:
 		return
 	}
 	if err != nil {
-		m.warn(u, "FileSystemResizeFailed", fmt.Sprintf("MountVolume.NodeExpandVolume failed for volume %q : %v", u.name, err))
+		m.warn(volume, "FileSystemResizeFailed", "MountVolume.NodeExpandVolume failed for volume %q : %v", volume.PV.Name, err)
 		return
 	}
-	u.shared.size = size
+	t.Size = size.Value()
 	m.Recorder.Pod(volume.pod, "", v1.EventTypeNormal, "FileSystemResizeSuccessful",
-		fmt.Sprintf("MountVolume.NodeExpandVolume succeeded for volume %q %s", u.name, m.NodeName))
+		fmt.Sprintf("MountVolume.NodeExpandVolume succeeded for volume %q %s", volume.PV.Name, m.NodeName))
 }
 
 func awaitsNode(condition v1.PersistentVolumeClaimCondition) bool {
@@ -130,10 +122,6 @@ func (m *Manager) growAndReport(ctx context.Context, claim *v1.PersistentVolumeC
 
 // patchClaim fails if the claim has changed since it was read: its controller may have begun another resize.
 func (m *Manager) patchClaim(ctx context.Context, claim *v1.PersistentVolumeClaim, status kube.Patch) (*v1.PersistentVolumeClaim, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	patched := &v1.PersistentVolumeClaim{}
 	patch := kube.Patch{"metadata": kube.Patch{"resourceVersion": claim.ResourceVersion}, "status": status}
-	return patched, m.Client.Core().Patch(types.StrategicMergePatchType).Namespace(claim.Namespace).
-		Resource("persistentvolumeclaims").Name(claim.Name).SubResource("status").Body(patch.JSON()).Do(ctx).Into(patched)
+	return m.API.PatchClaimStatus(ctx, claim.Namespace, claim.Name, patch.JSON())
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io/fs"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -27,11 +28,14 @@ import (
 	"k8s.io/client-go/rest"
 
 	"cleat/internal/base/paths"
+	"cleat/internal/base/sched"
 	"cleat/internal/kube"
 	"cleat/internal/plugin"
+	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/csi"
 	mt "cleat/internal/volume/mounttest"
 	"cleat/internal/volume/safefs"
+	"cleat/internal/volume/staging"
 )
 
 func TestMain(m *testing.M) {
@@ -42,7 +46,6 @@ func TestMain(m *testing.M) {
 const (
 	driverName = "disks.test"
 	inUse      = v1.UniqueVolumeName("kubernetes.io/csi/" + driverName + "^disk")
-	long       = time.Minute
 )
 
 // world is all that outlives an agent: the disk, the Node, and a driver that mounts one folder.
@@ -54,7 +57,7 @@ type world struct {
 	root   string
 	data   string
 	client *kube.Client
-	crash  context.CancelFunc
+	crash  func()
 
 	mu     sync.Mutex
 	listed []v1.UniqueVolumeName
@@ -106,50 +109,53 @@ func (w *world) restart() {
 	if w.crash != nil {
 		w.crash()
 	}
-	ctx, crash := context.WithCancel(w.t.Context())
-	drivers := csi.NewDrivers(w.client, w, "node")
+	ctx, cancel := context.WithCancel(w.t.Context())
+	scheduler, drivers := sched.NewReal(ctx), csi.NewDrivers(w.client, w, "node")
+	w.crash = func() { cancel(); scheduler.Wait() }
+	w.t.Cleanup(w.crash)
 	mt.Must(w.t, drivers.Register(ctx, plugin.Info{Name: driverName, Endpoint: "@" + w.root, Versions: []string{"1.0.0"}}))
-	manager, err := New(ctx, Options{
-		Layout: paths.Layout{Root: w.root}, NodeName: "node", Client: w.client, Node: nodeOf{w, ctx}, Drivers: drivers,
-		Recorder: recorder(w.events), Changed: func(types.UID) {},
+	for changed := drivers.Changed(); !drivers.Registered()[driverName].Described; changed = drivers.Changed() {
+		<-changed
+	}
+	var err error
+	w.Manager, err = New(ctx, Options{
+		Layout: paths.Layout{Root: w.root}, NodeName: "node", Scheduler: scheduler, Disk: NodeDisk{}, API: Server{w.client},
+		Node: nodeOf{w}, Drivers: drivers, Recorder: recorder(w.events), Pods: noWorkers{},
 	})
 	mt.Must(w.t, err)
-	w.Manager, w.crash = manager, crash
 }
+
+type noWorkers struct{}
+
+func (noWorkers) Wake(types.UID)                                  {}
+func (noWorkers) DependencyChanged(types.UID, podspec.Dependency) {}
 
 type recorder chan string
 
 func (r recorder) Pod(_ *v1.Pod, _, _, reason, message string) { r <- reason + ": " + message }
 func (recorder) Node(_, _, _ string)                           {}
 
-// nodeOf is the Node as one run of the agent can write it.
-type nodeOf struct {
-	*world
-	alive context.Context
-}
+// nodeOf is a Node that is written at once, and always has the volume attached.
+type nodeOf struct{ *world }
 
 func (n nodeOf) SetVolumesInUse(names []v1.UniqueVolumeName) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.alive.Err() != nil {
-		return
-	}
 	if n.listed = names; !slices.Contains(names, inUse) && len(mt.Mounts(n.t, n.root+"/plugins/kubernetes.io/csi")) > 0 {
 		n.t.Error("the volume was withdrawn while it is mounted")
 	}
 }
 
-func (nodeOf) AwaitVolumeInUse(context.Context, v1.UniqueVolumeName) error { return nil }
-func (*world) Changed() <-chan struct{}                                    { return nil }
-func (*world) SetMetadata(_, _ map[string]string)                          {}
-
-func (w *world) Current() *v1.Node {
+func (w *world) Volumes() staging.Node {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return &v1.Node{ObjectMeta: metav1.ObjectMeta{UID: "node"}, Status: v1.NodeStatus{
-		VolumesInUse: w.listed, VolumesAttached: []v1.AttachedVolume{{Name: inUse}},
-	}}
+	return staging.Node{Known: true, InUse: w.listed, Reported: w.listed, Attached: []v1.UniqueVolumeName{inUse}}
 }
+
+func (*world) Changed() <-chan struct{}           { return nil }
+func (*world) SetMetadata(_, _ map[string]string) {}
+
+func (*world) Current() *v1.Node { return &v1.Node{ObjectMeta: metav1.ObjectMeta{UID: "node"}} }
 
 func (w *world) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	method := strings.TrimSuffix(strings.TrimPrefix(path.Base(info.FullMethod), "Node"), "Volume")
@@ -177,6 +183,12 @@ func (w *world) setHook(hook func(method string) error) {
 	w.hook = hook
 }
 
+func (w *world) wasCalled(method string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Contains(w.calls, method)
+}
+
 // wantCalls checks the calls since the last check, counting repeats once.
 func (w *world) wantCalls(want string) {
 	w.t.Helper()
@@ -188,11 +200,25 @@ func (w *world) wantCalls(want string) {
 	w.calls = nil
 }
 
+// eventually is for what the agent does after a pod has left.
+func (w *world) eventually(what string, holds func() bool) {
+	w.t.Helper()
+	poll, deadline := time.Tick(time.Millisecond), time.After(20*time.Second)
+	for !holds() {
+		select {
+		case <-poll:
+		case <-deadline:
+			w.t.Fatalf("it never came true that %s; mounted: %v", what, mt.Mounts(w.t, w.root))
+		}
+	}
+}
+
 func (w *world) wantNothingLeft() {
 	w.t.Helper()
-	if mounts := mt.Mounts(w.t, w.root); len(mounts) > 0 {
-		w.t.Errorf("still mounted: %v", mounts)
-	}
+	w.eventually("nothing is mounted, listed or recorded", func() bool {
+		found, err := w.recover()
+		return err == nil && len(found.Uses)+len(mt.Mounts(w.t, w.root))+len(w.Volumes().InUse) == 0
+	})
 	if left, _ := filepath.Glob(w.root + "/pods/*/*/*/*"); len(left) > 0 {
 		w.t.Errorf("left: %v", left)
 	}
@@ -269,17 +295,37 @@ func inGroup(gid int64) func(*Volume) {
 	return func(v *Volume) { v.pod.Spec.SecurityContext = &v1.PodSecurityContext{FSGroup: &gid} }
 }
 
-func (w *world) acquire(volume *Volume) string {
+// setUp takes the steps that a pod's plan would, once each.
+func (w *world) setUp(volume *Volume) (*Mounted, error) {
+	if _, err := w.acquire(w.t.Context(), volume, "data"); err != nil {
+		return nil, err
+	}
+	usable, _, err := w.SetUp(w.t.Context(), volume.pod, "data")
+	return usable, err
+}
+
+func (w *world) mount(volume *Volume) string {
 	w.t.Helper()
-	mounted, err := w.Acquire(w.t.Context(), volume, long)
+	usable, err := w.setUp(volume)
 	mt.Must(w.t, err)
-	mt.Holds(w.t, mounted.Path+"/file", "precious")
-	return mounted.Path
+	mt.Holds(w.t, usable.Path+"/file", "precious")
+	return usable.Path
+}
+
+func (w *world) tearDown(uid types.UID) error {
+	entries, _ := fs.Glob(os.DirFS(w.Layout.Pod(uid)), "volume*/*/*")
+	for _, entry := range entries {
+		if err := w.TearDown(w.t.Context(), uid, entry); err != nil {
+			return err
+		}
+	}
+	w.Release(uid)
+	return nil
 }
 
 func (w *world) release(uid types.UID) {
 	w.t.Helper()
-	mt.Must(w.t, w.Release(w.t.Context(), uid, long))
+	mt.Must(w.t, w.tearDown(uid))
 }
 
 func wantError(t *testing.T, err error, text string) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,27 +15,19 @@ import (
 	"k8s.io/utils/ptr"
 
 	"cleat/internal/pod/podspec"
-	"cleat/internal/volume/csi"
 	"cleat/internal/volume/safefs"
 )
 
-// setGroup gives a newly mounted volume to the pod's fsGroup. One that was adopted has been through that.
-func (m *Manager) setGroup(ctx context.Context, u *use, volume *Volume) error {
-	m.mu.Lock()
-	adopted := u.ready
-	m.mu.Unlock()
-	if adopted {
+// setGroup gives the volume's files to the pod's fsGroup.
+func (m *Manager) setGroup(ctx context.Context, t *turn, volume *Volume) error {
+	security, path := volume.security(), m.target(volume.place())
+	if security.FSGroup == nil || volume.mountReadOnly {
 		return nil
 	}
-	return m.changeGroup(ctx, u, volume)
-}
-
-func (m *Manager) changeGroup(ctx context.Context, u *use, volume *Volume) error {
-	security, path := volume.security(), m.target(u.place)
-	if security.FSGroup == nil || volume.mountReadOnly || !exists(path) {
-		return nil
+	if exists, err := m.Disk.Exists(path); !exists {
+		return err
 	}
-	m.begin(u, "giving the volume's files to fsGroup %d, which fsGroupChangePolicy OnRootMismatch does only once", *security.FSGroup)
+	t.begin("giving the volume's files to fsGroup %d, which fsGroupChangePolicy OnRootMismatch does only once", *security.FSGroup)
 	if ptr.Deref(security.FSGroupChangePolicy, "") == v1.FSGroupChangeOnRootMismatch && safefs.HasGroup(path, *security.FSGroup) {
 		return nil
 	}
@@ -44,20 +35,20 @@ func (m *Manager) changeGroup(ctx context.Context, u *use, volume *Volume) error
 }
 
 // setLocalGroup does not take a local volume's files away from a pod that already has them.
-func (m *Manager) setLocalGroup(ctx context.Context, u *use, volume *Volume) error {
-	if len(u.shared.holders) == 1 {
-		return m.setGroup(ctx, u, volume)
+func (m *Manager) setLocalGroup(ctx context.Context, t *turn, volume *Volume) error {
+	if !t.Shared {
+		return m.setGroup(ctx, t, volume)
 	}
-	if group := volume.security().FSGroup; group != nil && !safefs.HasGroup(m.target(u.place), *group) {
-		m.warn(u, "AlreadyMountedVolume", fmt.Sprintf("Volume %q is not given to fsGroup %d, because another pod uses it", u.name, *group))
+	if group := volume.security().FSGroup; group != nil && !safefs.HasGroup(m.target(volume.place()), *group) {
+		m.warn(volume, "AlreadyMountedVolume", "Volume %q is not given to fsGroup %d, because another pod uses it", volume.PV.Name, *group)
 	}
 	return nil
 }
 
 // mountLabel is the SELinux label to mount the volume with, which spares the runtime from labelling each file.
-// It is empty unless the node, the driver and the pod all allow that.
-func mountLabel(volume *Volume, driver *csi.Driver) (string, error) {
-	if volume.Block() || !ptr.Deref(driver.Spec.SELinuxMount, false) || !selinux.GetEnabled() {
+// It is empty unless the node and the pod allow that. Whether the driver does is for package staging to say.
+func mountLabel(volume *Volume) (string, error) {
+	if volume.Block() || volume.Kind() != kindCSI || !selinux.GetEnabled() {
 		return "", nil
 	}
 	options, err := labelOptions(volume)
@@ -94,16 +85,14 @@ func labelOptions(volume *Volume) (v1.SELinuxOptions, error) {
 	return wanted[0], nil
 }
 
-// needsRelabel reports whether the runtime has to label the volume's files.
-func (m *Manager) needsRelabel(u *use, volume *Volume) bool {
-	m.mu.Lock()
-	labelled := u.label != ""
-	m.mu.Unlock()
-	if labelled || volume.mountReadOnly || u.block || u.kind == kindNFS || !selinux.GetEnabled() {
+// needsRelabel reports whether the runtime has to label the files of a volume that was mounted without a label.
+func (m *Manager) needsRelabel(volume *Volume) bool {
+	hasLabels := !volume.Block() && volume.Kind() != kindNFS
+	if !hasLabels || volume.mountReadOnly || !selinux.GetEnabled() {
 		return false
 	}
-	parent, _ := filepath.EvalSymlinks(filepath.Dir(m.target(u.place)))
-	mounts, _ := mountinfo.GetMounts(mountinfo.SingleEntryFilter(filepath.Join(parent, filepath.Base(m.target(u.place)))))
+	parent, _ := filepath.EvalSymlinks(filepath.Dir(m.target(volume.place())))
+	mounts, _ := mountinfo.GetMounts(mountinfo.SingleEntryFilter(filepath.Join(parent, filepath.Base(m.target(volume.place())))))
 	// A folder that is no mount is on the node's own disk, which has labels.
 	return len(mounts) == 0 || slices.Contains(strings.Split(mounts[0].VFSOptions, ","), "seclabel")
 }

@@ -4,11 +4,12 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"path/filepath"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/volume/safefs"
+	"cleat/internal/volume/staging"
 )
 
 // The kinds of volume, as their folders are named.
@@ -19,12 +20,15 @@ const (
 )
 
 const (
-	folderMode  = 0o750
-	recordFile  = "vol_data.json"
-	globalMount = "globalmount"
+	folderMode    = 0o750
+	recordFile    = "vol_data.json"
+	globalMount   = "globalmount"
+	volumesFolder = "volumes"
+	devicesFolder = "volumeDevices"
+	kindPrefix    = "kubernetes.io~"
 )
 
-// place is where in a pod's folder a volume is. One without a UID stands for a staged volume that no pod uses.
+// place is where in a pod's folder a volume is.
 type place struct {
 	uid   types.UID
 	kind  string
@@ -32,17 +36,55 @@ type place struct {
 	block bool
 }
 
-func csiIdentity(driver, handle string) identity {
-	return identity{id: v1.UniqueVolumeName("kubernetes.io/csi/" + driver + "^" + handle), driver: driver, handle: handle}
+// entry is the place's path below the pod's folder.
+func (p place) entry() string {
+	if p.block {
+		return filepath.Join(devicesFolder, kindPrefix+p.kind, p.name)
+	}
+	return filepath.Join(volumesFolder, kindPrefix+p.kind, p.name)
 }
 
-// builtInIdentity gives each pod's NFS mount an identity of its own, since those share nothing.
-func (p place) builtInIdentity() identity {
-	id := "kubernetes.io/" + p.kind + "/" + p.name
-	if p.kind == kindNFS {
-		id += "/" + string(p.uid)
+// placeOf reports false for an entry of any other kind of volume.
+func placeOf(uid types.UID, entry string) (place, bool) {
+	parts := strings.Split(entry, "/")
+	if len(parts) != 3 {
+		return place{}, false
 	}
-	return identity{id: v1.UniqueVolumeName(id)}
+	at := place{uid: uid, kind: strings.TrimPrefix(parts[1], kindPrefix), name: parts[2], block: parts[0] == devicesFolder}
+	known := at.kind == kindCSI || at.kind == kindLocal || at.kind == kindNFS && !at.block
+	return at, known && at.entry() == entry
+}
+
+// csiVolume names a CSI volume. The place is any pod's for it.
+func (m *Manager) csiVolume(at place, driver, handle string, inline bool) staging.Volume {
+	volume := staging.Volume{Name: v1.UniqueVolumeName(staging.CSIPrefix + driver + "^" + handle), Driver: driver, Handle: handle, Block: at.block}
+	switch {
+	case at.block:
+		volume.Path = m.plugin(kindCSI, devicesFolder, "staging", at.name)
+	case !inline:
+		volume.Path = m.plugin(kindCSI, driver, digest(handle), globalMount)
+	}
+	return volume
+}
+
+// builtInVolume makes each pod's NFS mount a volume of its own, since those share nothing.
+func (m *Manager) builtInVolume(at place) staging.Volume {
+	name := v1.UniqueVolumeName("kubernetes.io/" + at.kind + "/" + at.name)
+	if at.kind == kindNFS {
+		return staging.Volume{Name: name + "/" + v1.UniqueVolumeName(at.uid)}
+	}
+	return staging.Volume{Name: name, Path: m.plugin(kindLocal, "mounts", at.name)}
+}
+
+func (m *Manager) use(volume *Volume) staging.Use {
+	at := volume.place()
+	use := staging.Use{Pod: at.uid, Entry: at.entry()}
+	if source := volume.PV.Spec.CSI; source != nil {
+		use.Volume = m.csiVolume(at, source.Driver, source.VolumeHandle, volume.Claim == "")
+	} else {
+		use.Volume = m.builtInVolume(at)
+	}
+	return use
 }
 
 func digest(text string) string {
@@ -51,12 +93,7 @@ func digest(text string) string {
 }
 
 // trace is the entry in the pod's folder: a folder or, for a device, a link.
-func (m *Manager) trace(at place) string {
-	if at.block {
-		return filepath.Join(m.Layout.Pod(at.uid), "volumeDevices", "kubernetes.io~"+at.kind, at.name)
-	}
-	return m.Layout.Volume(at.uid, at.kind, at.name)
-}
+func (m *Manager) trace(at place) string { return filepath.Join(m.Layout.Pod(at.uid), at.entry()) }
 
 func (m *Manager) plugin(kind string, below ...string) string {
 	return filepath.Join(m.Layout.Root, "plugins", "kubernetes.io", kind, filepath.Join(below...))
@@ -66,55 +103,50 @@ func (m *Manager) plugin(kind string, below ...string) string {
 func (m *Manager) target(at place) string {
 	switch {
 	case at.kind == kindCSI && at.block:
-		return m.plugin(kindCSI, "volumeDevices", "publish", at.name, string(at.uid))
+		return filepath.Join(m.blockTargets(at.name), string(at.uid))
 	case at.kind == kindCSI:
 		return filepath.Join(m.trace(at), "mount")
 	}
 	return m.trace(at)
 }
 
-// staging is the mount that a volume's pods share.
-func (m *Manager) staging(at place, who identity) string {
-	switch {
-	case at.kind == kindLocal:
-		return m.plugin(kindLocal, "mounts", at.name)
-	case at.block:
-		return m.plugin(kindCSI, "volumeDevices", "staging", at.name)
-	}
-	return m.plugin(kindCSI, who.driver, digest(who.handle), globalMount)
+// blockTargets is the folder in which a CSI driver publishes a raw device, once for each pod.
+func (m *Manager) blockTargets(name string) string {
+	return m.plugin(kindCSI, devicesFolder, "publish", name)
 }
 
-// recordPath is the file that names a CSI volume's driver and handle.
+// recordPath is the file that names a CSI volume's driver and handle. A raw device's pods share one.
 func (m *Manager) recordPath(at place) string {
 	if at.block {
-		return m.plugin(kindCSI, "volumeDevices", at.name, "data", recordFile)
+		return m.plugin(kindCSI, devicesFolder, at.name, "data", recordFile)
 	}
 	return filepath.Join(m.trace(at), recordFile)
 }
 
-// deviceMap is a bind mount of a device, one for each pod that has it.
+// stagingRecord is the record that outlives a CSI volume's pods.
+func (m *Manager) stagingRecord(volume staging.Volume) string {
+	if volume.Block {
+		return m.recordPath(place{name: filepath.Base(volume.Path), block: true})
+	}
+	return filepath.Join(filepath.Dir(volume.Path), recordFile)
+}
+
+// deviceMaps is the folder of a device's bind mounts, one for each pod that has it.
+func (m *Manager) deviceMaps(kind, name string) string {
+	if kind == kindCSI {
+		return m.plugin(kindCSI, devicesFolder, name, "dev")
+	}
+	return filepath.Join(m.Layout.Root, "plugins", kindPrefix+kind, devicesFolder, name)
+}
+
 func (m *Manager) deviceMap(at place) string {
-	if at.kind == kindCSI {
-		return m.plugin(kindCSI, "volumeDevices", at.name, "dev", string(at.uid))
-	}
-	return filepath.Join(m.Layout.Root, "plugins", "kubernetes.io~"+at.kind, "volumeDevices", at.name, string(at.uid))
+	return filepath.Join(m.deviceMaps(at.kind, at.name), string(at.uid))
 }
 
-func (m *Manager) isMounted(at place) bool {
-	path := m.target(at)
+// lastMount is the last mount that setting up makes.
+func (m *Manager) lastMount(at place) string {
 	if at.block {
-		path = m.deviceMap(at)
+		return m.deviceMap(at)
 	}
-	mounted, _ := safefs.IsMount(path)
-	return mounted
-}
-
-// isLast reports whether no other holder needs the use's staging. It needs the turn.
-func (m *Manager) isLast(u *use) bool {
-	for other := range u.shared.holders {
-		if other != u.place && m.staging(other, u.identity) == m.staging(u.place, u.identity) {
-			return false
-		}
-	}
-	return true
+	return m.target(at)
 }

@@ -1,13 +1,17 @@
 package persistent
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -15,9 +19,11 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/volume/csi"
 	mt "cleat/internal/volume/mounttest"
 	"cleat/internal/volume/safefs"
+	"cleat/internal/volume/staging"
 )
 
 func failing(at string, code codes.Code) func(string) error {
@@ -36,7 +42,7 @@ func TestPodsComeAndGoTogether(t *testing.T) {
 		pods.Go(func() {
 			uid := types.UID(fmt.Sprint("pod", i))
 			for range 5 {
-				w.acquire(claimed(uid))
+				w.mount(claimed(uid))
 				w.release(uid)
 			}
 		})
@@ -51,15 +57,19 @@ func TestACrashAtAnyCallIsFinishedEitherWay(t *testing.T) {
 			t.Run(fmt.Sprint(at, podStays), func(t *testing.T) {
 				w := newWorld(t)
 				w.setHook(failing(at, codes.Unavailable))
-				_, err := w.Acquire(t.Context(), claimed("a"), long)
+				_, err := w.setUp(claimed("a"))
 				if err == nil {
-					err = w.Release(t.Context(), "a", long)
+					err = w.tearDown("a")
 				}
-				wantError(t, err, "CSI driver disks.test: Node"+at+"Volume failed")
+				if at == "Unstage" {
+					w.eventually("it is asked to unstage", func() bool { return w.wasCalled(at) })
+				} else {
+					wantError(t, err, "CSI driver disks.test: Node"+at+"Volume failed")
+				}
 				w.restart()
 				w.setHook(nil)
 				if podStays {
-					w.acquire(claimed("a"))
+					w.mount(claimed("a"))
 				}
 				w.release("a")
 				w.wantNothingLeft()
@@ -81,11 +91,11 @@ func TestOnlyWhatMayHaveHappenedIsUndone(t *testing.T) {
 	} {
 		w := newWorld(t)
 		w.setHook(failing(test.at, test.code))
-		_, err := w.Acquire(t.Context(), claimed("a"), long)
+		_, err := w.setUp(claimed("a"))
 		wantError(t, err, test.code.String())
 		w.release("a")
-		w.wantCalls(test.want)
 		w.wantNothingLeft()
+		w.wantCalls(test.want)
 	}
 }
 
@@ -99,23 +109,88 @@ func TestDeletionWaitsForACallUnderWay(t *testing.T) {
 		}
 		return nil
 	})
-	_, _ = w.Acquire(t.Context(), claimed("a"), 0)
+	ctx, deleted := context.WithCancel(t.Context())
+	_, err := w.acquire(ctx, claimed("a"), "data")
+	mt.Must(t, err)
+	var steps sync.WaitGroup
+	steps.Go(func() {
+		if _, _, err := w.SetUp(ctx, claimed("a").pod, "data"); err != nil {
+			t.Errorf("the call was cut short: %v", err)
+		}
+	})
 	<-reached
-	wantError(t, w.Release(t.Context(), "a", 0), "waiting for CSI driver disks.test to answer NodePublishVolume")
-	_, err := w.Acquire(t.Context(), claimed("a"), 0)
-	wantError(t, err, "still being unmounted")
+	deleted()
+	impatient, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	wantError(t, w.TearDown(impatient, "a", claimed("a").place().entry()), "deadline exceeded")
 	w.wantCalls("Stage Publish")
 	close(answer)
+	steps.Wait()
 	w.release("a")
-	w.wantCalls("Unpublish Unstage")
 	w.wantNothingLeft()
+	w.wantCalls("Unpublish Unstage")
+}
+
+func TestAFailedPublishLeavesNoTargetFolder(t *testing.T) {
+	for _, code := range []codes.Code{codes.Internal, codes.Unavailable} {
+		w := newWorld(t)
+		target := w.target(claimed("a").place())
+		w.setHook(func(method string) error {
+			if method != "Publish" {
+				return nil
+			}
+			return status.Error(code, fmt.Sprint(os.Mkdir(target, 0o750)))
+		})
+		_, err := w.setUp(claimed("a"))
+		wantError(t, err, code.String()+": <nil>")
+		if exists, err := safefs.Exists(target); exists || err != nil {
+			t.Errorf("after %s the target exists: %t, %v", code, exists, err)
+		}
+	}
+}
+
+func TestAVanishedVolumeIsStagedAndPublishedAgain(t *testing.T) {
+	w := newWorld(t)
+	usable, err := w.setUp(claimed("a"))
+	mt.Must(t, err)
+	mt.Must(t, usable.Verify())
+	mt.Must(t, errors.Join(safefs.Unmount(usable.Path), safefs.Unmount(w.use(usable.Volume).Volume.Path)))
+	wantError(t, usable.Verify(), "no longer mounted")
+	w.mount(claimed("a"))
+	mt.Must(t, usable.Verify())
+	w.wantCalls("Stage Publish Stage Publish")
+}
+
+func TestAPanicInAPodsTurnEndsTheTurn(t *testing.T) {
+	w := newWorld(t)
+	w.mount(claimed("a"))
+	wantError(t, sched.Isolate(slog.New(slog.DiscardHandler), func() error {
+		return w.stager.inTurn(t.Context(), w.use(claimed("a")), staging.Publish, func(*turn) error { panic("bug") })
+	}), "bug")
+	w.mount(claimed("b"))
+}
+
+func TestAMountOfAnUnknownKindStaysListed(t *testing.T) {
+	const lun, other = "kubernetes.io/iscsi/portal:iqn:0", "kubernetes.io/fc/wwid"
+	w := newWorld(t)
+	w.crash()
+	mt.Bind(t, w.data, w.root+"/pods/a/volumes/kubernetes.io~iscsi/pv")
+	mt.Bind(t, w.data, w.root+"/plugins/kubernetes.io/fc/wwid")
+	w.listed = []v1.UniqueVolumeName{lun, other, inUse}
+	w.restart()
+	lists := func(want ...v1.UniqueVolumeName) func() bool {
+		return func() bool { return slices.Equal(w.Volumes().InUse, want) }
+	}
+	w.eventually("only what is mounted is listed", lists(other, lun))
+	w.Release("a")
+	w.eventually("only the shared mount is listed", lists(other))
 }
 
 func TestADriverThatDoesNotUnmountLosesNothing(t *testing.T) {
 	w := newWorld(t)
-	path := w.acquire(claimed("a"))
+	path := w.mount(claimed("a"))
 	w.setHook(failing("Unpublish", codes.NotFound))
-	wantError(t, w.Release(t.Context(), "a", long), "is still mounted")
+	wantError(t, w.tearDown("a"), "is still mounted")
 	w.wantCalls("Stage Publish Unpublish")
 	mt.Holds(t, path+"/file", "precious")
 
@@ -123,14 +198,16 @@ func TestADriverThatDoesNotUnmountLosesNothing(t *testing.T) {
 	mt.Must(t, safefs.Unmount(path))
 	mt.Write(t, path+"/stray", "written beside the volume")
 	w.restart()
-	wantError(t, w.Release(t.Context(), "a", long), "not empty")
-	mt.Holds(t, path+"/stray", "written beside the volume")
+	w.release("a")
+	w.wantNothingLeft()
+	kept, _ := filepath.Glob(w.root + "/cleat/leftovers/a_pv_*")
+	mt.Holds(t, strings.Join(kept, "")+"/stray", "written beside the volume")
 }
 
 func TestARestartCountsThePodsItHasNotHeardOf(t *testing.T) {
 	w := newWorld(t)
-	w.acquire(claimed("a"))
-	other := w.acquire(claimed("b"))
+	w.mount(claimed("a"))
+	other := w.mount(claimed("b"))
 	w.restart()
 	w.release("a")
 	w.wantCalls("Stage Publish Unpublish")
@@ -141,15 +218,19 @@ func TestARestartCountsThePodsItHasNotHeardOf(t *testing.T) {
 
 func TestARunningPodKeepsItsVolumeWhateverTheDriverSays(t *testing.T) {
 	w := newWorld(t)
-	w.acquire(claimed("a", inGroup(7)))
+	w.mount(claimed("a", inGroup(7)))
 	mt.Owned(t, w.data+"/file", 0o664, 0, 7)
 	mt.Must(t, os.Chmod(w.data+"/file", 0o600))
 	w.setHook(failing("Publish", codes.Internal))
 	w.restart()
-	w.acquire(claimed("a", inGroup(7), started))
-	if event := <-w.events; !strings.Contains(event, "stays mounted") {
-		t.Errorf("the event is %q", event)
-	}
+	running := claimed("a", inGroup(7), started)
+	usable, err := w.acquire(t.Context(), running, "data")
+	mt.Must(t, err)
+	_, _, err = w.SetUp(t.Context(), running.pod, "data")
+	wantError(t, err, "NodePublishVolume failed")
+	mt.Must(t, usable.Verify())
+	w.setHook(nil)
+	w.mount(running)
 	mt.Owned(t, w.data+"/file", 0o600, 0, 7)
 	w.release("a")
 	w.wantNothingLeft()
@@ -157,31 +238,24 @@ func TestARunningPodKeepsItsVolumeWhateverTheDriverSays(t *testing.T) {
 
 func TestAVolumeStagedForNoPodIsUnstaged(t *testing.T) {
 	w := newWorld(t)
-	path := w.acquire(claimed("a"))
+	path := w.mount(claimed("a"))
 	w.crash()
 	mt.Must(t, errors.Join(safefs.Unmount(path), os.RemoveAll(w.root+"/pods")))
-	reached := make(chan struct{})
-	w.setHook(func(string) error { close(reached); return nil })
 	w.restart()
-	<-reached
-	w.release("")
-	w.wantCalls("Stage Publish Unstage")
 	w.wantNothingLeft()
+	w.wantCalls("Stage Publish Unstage")
 }
 
 func TestADamagedRecordUnstagesNothingUnderAPod(t *testing.T) {
 	for _, podStays := range []bool{true, false} {
 		w := newWorld(t)
-		path := w.acquire(claimed("a"))
+		path := w.mount(claimed("a"))
 		mt.Write(t, filepath.Dir(path)+"/"+recordFile, "")
 		w.restart()
 		if podStays {
-			w.acquire(claimed("a"))
+			w.mount(claimed("a"))
 		}
 		w.release("a")
-		w.restart() // now nothing is unknown
-		<-w.nodeKnown
-		w.release("")
 		w.wantNothingLeft()
 	}
 }
@@ -189,13 +263,13 @@ func TestADamagedRecordUnstagesNothingUnderAPod(t *testing.T) {
 func TestReadWriteOncePod(t *testing.T) {
 	w := newWorld(t)
 	alone := func(v *Volume) { v.PV.Spec.AccessModes[0] = v1.ReadWriteOncePod }
-	w.acquire(claimed("a", alone))
+	w.mount(claimed("a", alone))
 	w.restart()
-	_, err := w.Acquire(t.Context(), claimed("b", alone), long)
+	_, err := w.setUp(claimed("b", alone))
 	wantError(t, err, "the pod with UID a uses it")
 	w.release("b")
 	w.release("a")
-	w.acquire(claimed("b", alone))
+	w.mount(claimed("b", alone))
 }
 
 func TestLocalFolder(t *testing.T) {
@@ -203,13 +277,13 @@ func TestLocalFolder(t *testing.T) {
 	local := func(v *Volume) {
 		v.PV.Spec.PersistentVolumeSource = v1.PersistentVolumeSource{Local: &v1.LocalVolumeSource{Path: w.data}}
 	}
-	w.acquire(claimed("a", local, inGroup(7)))
-	w.acquire(claimed("b", local, inGroup(8)))
+	w.mount(claimed("a", local, inGroup(7)))
+	w.mount(claimed("b", local, inGroup(8)))
 	mt.Owned(t, w.data+"/file", 0o664, 0, 7)
 	if event := <-w.events; !strings.HasPrefix(event, "AlreadyMountedVolume") {
 		t.Errorf("the event is %q", event)
 	}
-	readOnly := w.acquire(claimed("c", local, func(v *Volume) { v.mountReadOnly = true }))
+	readOnly := w.mount(claimed("c", local, func(v *Volume) { v.mountReadOnly = true }))
 	if os.Remove(readOnly+"/file") == nil {
 		t.Error("a read-only volume is writable")
 	}
@@ -228,18 +302,18 @@ func TestNFSIsMountedByTheNodesProgram(t *testing.T) {
 	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
 	nfs := func(server string) *Volume {
 		source := &v1.Volume{Name: "share", VolumeSource: v1.VolumeSource{NFS: &v1.NFSVolumeSource{Server: server, Path: "/a b", ReadOnly: true}}}
-		volume, err := w.Resolve(t.Context(), claimed("a").pod, source)
+		volume, err := w.resolve(t.Context(), claimed("a").pod, source)
 		mt.Must(t, err)
 		return volume
 	}
-	_, err := w.Acquire(t.Context(), nfs("--bind"), long)
+	_, err := w.setUp(nfs("--bind"))
 	wantError(t, err, "not the name of an NFS server")
 	w.release("a")
 
-	path := w.acquire(nfs("2001:db8::1"))
+	path := w.mount(nfs("2001:db8::1"))
 	mt.Holds(t, bin+"/arguments", "-t nfs -o ro [2001:db8::1]:/a b "+w.root+"/pods/a/volumes/kubernetes.io~nfs/share\n")
 	w.restart()
-	if w.acquire(nfs("2001:db8::1")); len(mt.Mounts(t, path)) != 1 {
+	if w.mount(nfs("2001:db8::1")); len(mt.Mounts(t, path)) != 1 {
 		t.Error("it was mounted twice")
 	}
 	w.release("a")
@@ -302,7 +376,7 @@ func FuzzRecordNamesNoOtherFolder(f *testing.F) {
 	m := &Manager{}
 	f.Fuzz(func(t *testing.T, content string) {
 		r, err := parseRecord([]byte(content))
-		path := m.staging(place{kind: kindCSI}, csiIdentity(r.Driver, r.Handle))
+		path := m.csiVolume(place{}, r.Driver, r.Handle, false).Path
 		if inside, _ := filepath.Match("plugins/kubernetes.io/csi/*/*/globalmount", path); err == nil && !inside {
 			t.Errorf("%q leads to %s", content, path)
 		}

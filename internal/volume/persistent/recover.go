@@ -1,160 +1,139 @@
 package persistent
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
-	"os"
 	"path/filepath"
+	"strings"
 
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"cleat/internal/base/store"
-	"cleat/internal/volume/csi"
-	"cleat/internal/volume/safefs"
+	"cleat/internal/volume/staging"
 )
 
-// record is upstream's vol_data.json.
-type record struct {
-	Name         string `json:"specVolID,omitempty"`
-	Handle       string `json:"volumeHandle"`
-	Driver       string `json:"driverName"`
-	Node         string `json:"nodeName,omitempty"`
-	Attachment   string `json:"attachmentID,omitempty"`
-	Lifecycle    string `json:"volumeLifecycleMode,omitempty"`
-	SELinuxLabel string `json:"seLinuxMountContext,omitempty"`
+// survey is one reading of the disk.
+type survey struct {
+	*Manager
+	staging.Found
+	err error
 }
 
-func parseRecord(content []byte) (r record, err error) {
-	if err := json.Unmarshal(content, &r); err != nil {
-		return record{}, err
+// recover reads all that may be mounted, whichever agent mounted it.
+func (m *Manager) recover() (staging.Found, error) {
+	s := &survey{Manager: m}
+	s.stagedDevices() // first, since it may add to pods' folders
+	for _, uid := range s.list(m.Layout.Pods()) {
+		s.pod(types.UID(uid))
 	}
-	if r.Handle == "" {
-		return record{}, errors.New("it names no volume")
-	}
-	if err := csi.CheckName(r.Driver); err != nil {
-		return record{}, err
-	}
-	return r, nil
-}
-
-func readRecord(path string) (record, error) {
-	content, err := os.ReadFile(path)
-	if err != nil {
-		return record{}, err
-	}
-	r, err := parseRecord(content)
-	if err != nil {
-		return r, fmt.Errorf("%s: %w", path, err)
-	}
-	return r, nil
-}
-
-func writeRecord(path string, r record) error {
-	if old, err := readRecord(path); err == nil && old == r {
-		return nil
-	}
-	content, err := json.Marshal(r)
-	if err := errors.Join(err, os.MkdirAll(filepath.Dir(path), folderMode)); err != nil {
-		return err
-	}
-	return store.WriteFile(path, content, 0o644)
-}
-
-// removeRecord removes the file and its folder, which must hold nothing else but writes that a crash cut short.
-func removeRecord(path string) error {
-	dir := filepath.Dir(path)
-	names, err := safefs.List(dir)
-	for _, name := range names {
-		if unfinished, _ := filepath.Match(".*.tmp", name); unfinished {
-			err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
+	for _, driver := range s.list(m.plugin(kindCSI)) {
+		if driver != devicesFolder {
+			s.stagedBy(driver)
 		}
 	}
-	if err != nil {
-		return err
+	for _, name := range append(s.list(m.plugin(kindLocal, "mounts")), s.list(m.deviceMaps(kindLocal, ""))...) {
+		s.staged(m.builtInVolume(place{kind: kindLocal, name: name}), "")
 	}
-	return removeEmpty(path, dir)
-}
-
-// removeEmpty removes files and empty folders, in order. It stops at a mount, or a folder with something in it.
-func removeEmpty(paths ...string) error {
-	for _, path := range paths {
-		if mounted, err := safefs.IsMount(path); mounted || err != nil {
-			return errors.Join(fmt.Errorf("%s is still mounted", path), err)
-		}
-		if err := safefs.IgnoreMissing(os.Remove(path)); err != nil {
-			return err
+	for _, kind := range s.list(m.plugin("")) {
+		if kind != kindCSI && kind != kindLocal && s.check(m.Disk.HasMountsBelow(m.plugin(kind))) {
+			s.Strays = append(s.Strays, staging.Stray{Marker: "kubernetes.io/" + kind + "/"})
 		}
 	}
-	return nil
+	return s.Found, s.err
 }
 
-// recover counts every use that the disk shows as one that may be mounted. Whether it stays is for its pod to say.
-func (m *Manager) recover() error {
-	uids, err := safefs.List(m.Layout.Pods())
-	if err != nil {
-		return err
-	}
-	allKnown := true
-	for _, uid := range uids {
-		for _, at := range []place{
-			{kind: kindCSI}, {kind: kindCSI, block: true}, {kind: kindLocal}, {kind: kindLocal, block: true}, {kind: kindNFS},
-		} {
-			at.uid = types.UID(uid)
-			names, err := safefs.List(m.trace(at)) // without a name, the folder of its kind
-			if err != nil {
-				return err
-			}
-			for _, at.name = range names {
-				allKnown = m.recoverUse(at) && allKnown
+func (s *survey) list(dir string) []string {
+	names, err := s.Disk.List(dir)
+	s.err = errors.Join(s.err, err)
+	return names
+}
+
+func (s *survey) check(answer bool, err error) bool {
+	s.err = errors.Join(s.err, err)
+	return answer
+}
+
+func (s *survey) staged(volume staging.Volume, label string) {
+	s.Uses = append(s.Uses, staging.FoundUse{Use: staging.Use{Volume: volume}, Label: label})
+}
+
+func (s *survey) pod(uid types.UID) {
+	for _, folder := range []string{volumesFolder, devicesFolder} {
+		for _, kind := range s.list(filepath.Join(s.Layout.Pod(uid), folder)) {
+			for _, name := range s.list(filepath.Join(s.Layout.Pod(uid), folder, kind)) {
+				if at, ours := placeOf(uid, filepath.Join(folder, kind, name)); ours {
+					s.podVolume(at)
+				} else { // a kind that needs no attaching is in no name
+					s.Strays = append(s.Strays, staging.Stray{Pod: uid, Marker: strings.ReplaceAll(kind, "~", "/") + "/"})
+				}
 			}
 		}
 	}
-	return m.recoverStaged(allKnown)
 }
 
-// recoverUse reports whether it can tell what is mounted at the place.
-func (m *Manager) recoverUse(at place) bool {
+func (s *survey) podVolume(at place) {
+	found, err := s.useAt(at)
+	if err != nil {
+		if !s.check(s.Disk.IsMount(s.target(at))) {
+			return // a crash came before the record was written, or after it was removed
+		}
+		slog.Warn("The record of a mounted CSI volume is damaged", "uid", at.uid, "volume", at.name, "error", err)
+	}
+	s.Uses = append(s.Uses, found)
+}
+
+// useAt says which volume is at a place. With the error of a record that cannot be read, it names no volume.
+func (m *Manager) useAt(at place) (staging.FoundUse, error) {
+	found := staging.FoundUse{Use: staging.Use{Pod: at.uid, Entry: at.entry()}}
 	if at.kind != kindCSI {
-		m.hold(at, at.builtInIdentity(), "")
-		return true
+		found.Volume = m.builtInVolume(at)
+		return found, nil
 	}
-	r, err := readRecord(m.recordPath(at))
+	r, err := m.readRecord(m.recordPath(at))
 	if err == nil {
-		m.hold(at, csiIdentity(r.Driver, r.Handle), r.SELinuxLabel)
-		return true
+		found.Volume, found.Label = m.csiVolume(at, r.Driver, r.Handle, r.Lifecycle == storagev1.VolumeLifecycleEphemeral), r.SELinuxLabel
 	}
-	m.hold(at, identity{}, "")
-	if !m.isMounted(at) {
-		return true // a crash came before the record was written, or after it was removed
-	}
-	slog.Warn("The record of a mounted CSI volume is damaged", "pod", at.uid, "volume", at.name, "error", err)
-	return false
+	return found, err
 }
 
-func (m *Manager) hold(at place, who identity, label string) {
-	u := m.add(at, who)
-	u.published, u.label = maybe, label
-	u.shared.holders[at] = label
-	u.shared.staged[m.staging(at, who)] = maybe
+func (s *survey) stagedBy(driver string) {
+	for _, hash := range s.list(s.plugin(kindCSI, driver)) {
+		path := s.plugin(kindCSI, driver, hash, globalMount)
+		r, err := s.readRecord(s.plugin(kindCSI, driver, hash, recordFile))
+		switch volume := s.csiVolume(place{}, r.Driver, r.Handle, false); {
+		case err == nil && volume.Path == path:
+			s.staged(volume, r.SELinuxLabel)
+		case s.isDir(filepath.Dir(path)) && s.check(s.Disk.IsMount(path)):
+			s.unnamed(path, staging.CSIPrefix+driver+"^", err)
+		}
+	}
 }
 
-// recoverStaged finds volumes that are staged for no pod, as the upstream kubelet leaves them if it is stopped
-// between two steps. They stay listed as in use, and are unstaged unless some pod's damaged record may be of them.
-func (m *Manager) recoverStaged(allKnown bool) error {
-	drivers, err := safefs.List(m.plugin(kindCSI))
-	for _, driver := range drivers {
-		hashes, listErr := safefs.List(m.plugin(kindCSI, driver))
-		err = errors.Join(err, listErr)
-		for _, hash := range hashes {
-			r, err := readRecord(m.plugin(kindCSI, driver, hash, recordFile))
-			at, who := place{kind: kindCSI, name: driver + "/" + hash}, csiIdentity(r.Driver, r.Handle)
-			if mounted, _ := safefs.IsMount(m.staging(at, who)); err == nil && mounted && m.volumes[who.id] == nil {
-				m.hold(at, who, r.SELinuxLabel)
+// isDir takes an empty folder for none.
+func (s *survey) isDir(path string) bool { return len(s.list(path)) > 0 }
+
+// unnamed notes a staging that no driver can be asked to undo, unless a pod's record names the volume.
+func (s *survey) unnamed(path, marker string, err error) {
+	slog.Warn("The record of a staged CSI volume is damaged", "path", path, "error", err)
+	s.Strays = append(s.Strays, staging.Stray{Marker: marker})
+}
+
+func (s *survey) stagedDevices() {
+	for _, name := range s.list(s.plugin(kindCSI, devicesFolder)) {
+		at := place{kind: kindCSI, name: name, block: true}
+		found, err := s.useAt(at)
+		if err != nil {
+			if path := s.csiVolume(at, "", "", false).Path; s.check(s.Disk.Exists(path)) {
+				s.unnamed(path, staging.CSIPrefix, err)
+			}
+			continue
+		}
+		s.staged(found.Volume, "")
+		// The upstream kubelet links a device into the pod's folder only after it is published.
+		for _, uid := range s.list(s.blockTargets(name)) {
+			if at.uid = types.UID(uid); !s.check(s.Disk.Exists(s.trace(at))) {
+				s.err = errors.Join(s.err, s.link(s.target(at), s.trace(at)))
 			}
 		}
 	}
-	m.sweep = allKnown
-	return err
 }

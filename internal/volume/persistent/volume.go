@@ -9,31 +9,20 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/rest"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/storage/ephemeral"
 	translation "k8s.io/csi-translation-lib"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
-	"cleat/internal/base/retry"
-	"cleat/internal/base/sched"
-	"cleat/internal/kube"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/csi"
+	"cleat/internal/volume/staging"
 )
 
-const (
-	requestTimeout = 10 * time.Second
-	// So many quick retries take about 1.5 s, in which the server's caches learn of a pod that was just bound.
-	getAttempts     = 7
-	groupAnnotation = "pv.beta.kubernetes.io/gid"
-)
+const groupAnnotation = "pv.beta.kubernetes.io/gid"
 
 // Volume is one of a pod's volumes, looked up.
 type Volume struct {
@@ -48,13 +37,12 @@ type Volume struct {
 	names         []string // the pod's volumes that are this one
 }
 
-// Handles reports whether a pod's volume is one for Resolve.
+// Handles reports whether a pod's volume is one for Acquire.
 func Handles(volume *v1.Volume) bool {
 	return volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil || volume.CSI != nil || volume.NFS != nil
 }
 
-// Resolve finds what is behind one of a pod's volumes. Unless that is a hostPath, pass it to Acquire.
-func (m *Manager) Resolve(ctx context.Context, pod *v1.Pod, source *v1.Volume) (*Volume, error) {
+func (m *Manager) resolve(ctx context.Context, pod *v1.Pod, source *v1.Volume) (*Volume, error) {
 	volume := &Volume{pod: pod, names: []string{source.Name}, Claim: claimName(pod, source)}
 	if volume.Claim == "" {
 		volume.PV = inline(pod, source)
@@ -107,7 +95,7 @@ func inline(pod *v1.Pod, source *v1.Volume) *v1.PersistentVolume {
 }
 
 func (m *Manager) resolveClaim(ctx context.Context, volume *Volume, source *v1.Volume) error {
-	pod, pv := volume.pod, &v1.PersistentVolume{}
+	pod := volume.pod
 	claim, err := m.claim(ctx, volume)
 	switch {
 	case err != nil:
@@ -121,7 +109,8 @@ func (m *Manager) resolveClaim(ctx context.Context, volume *Volume, source *v1.V
 			return err
 		}
 	}
-	if err := get(ctx, m.Client.Core().Get().Resource("persistentvolumes").Name(claim.Spec.VolumeName), pv); err != nil {
+	pv, err := m.API.PersistentVolume(ctx, claim.Spec.VolumeName)
+	if err != nil {
 		return fmt.Errorf("getting PersistentVolume %q: %w", claim.Spec.VolumeName, err)
 	}
 	if pv.Spec.ClaimRef == nil || pv.Spec.ClaimRef.UID != claim.UID {
@@ -150,25 +139,11 @@ func (m *Manager) resolveClaim(ctx context.Context, volume *Volume, source *v1.V
 }
 
 func (m *Manager) claim(ctx context.Context, volume *Volume) (*v1.PersistentVolumeClaim, error) {
-	claim, err := &v1.PersistentVolumeClaim{}, kube.ErrNoServer
-	if m.Client != nil {
-		err = get(ctx, m.Client.Core().Get().Namespace(volume.pod.Namespace).Resource("persistentvolumeclaims").Name(volume.Claim), claim)
-	}
+	claim, err := m.API.Claim(ctx, volume.pod.Namespace, volume.Claim)
 	if err != nil {
 		return nil, fmt.Errorf("getting PersistentVolumeClaim %q: %w", volume.Claim, err)
 	}
 	return claim, nil
-}
-
-func get(ctx context.Context, request *rest.Request, into runtime.Object) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	for attempt := 1; ; attempt++ {
-		err := request.Do(ctx).Into(into)
-		if !apierrors.IsForbidden(err) || attempt == getAttempts || !sched.Sleep(ctx, sched.Jitter(retry.Delay(attempt, 25*time.Millisecond, time.Second))) {
-			return err
-		}
-	}
 }
 
 // checkAffinity keeps a pod that bypassed the scheduler from taking this node's folder for another node's.
@@ -176,11 +151,9 @@ func (m *Manager) checkAffinity(ctx context.Context, pod *v1.Pod, pv *v1.Persist
 	if pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil || podspec.HasStarted(pod) {
 		return nil
 	}
-	select {
-	case <-m.nodeKnown:
-	case <-ctx.Done():
-	case <-time.After(requestTimeout):
-	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_ = m.Scheduler.Await(ctx, m.stager.nodeKnown) // or else go by the labels that the configuration gives
 	matches, err := scheduling.MatchNodeSelectorTerms(m.Node.Current(), pv.Spec.NodeAffinity.Required)
 	if !matches {
 		return errors.Join(fmt.Errorf("the node affinity of PersistentVolume %q does not match this node", pv.Name), err)
@@ -210,7 +183,13 @@ func kindName(spec *v1.PersistentVolumeSpec) string {
 }
 
 // Block reports whether containers get a raw device.
-func (v *Volume) Block() bool { return ptr.Deref(v.PV.Spec.VolumeMode, "") == v1.PersistentVolumeBlock }
+func (v *Volume) Block() bool { return isBlock(v.PV) }
+
+func isBlock(pv *v1.PersistentVolume) bool {
+	return ptr.Deref(pv.Spec.VolumeMode, "") == v1.PersistentVolumeBlock
+}
+
+func (v *Volume) canGrow() bool { return v.Claim != "" && !v.mountReadOnly }
 
 // Group is the supplemental group that the PersistentVolume's annotation gives its pods, or nil.
 func (v *Volume) Group() *int64 {
@@ -242,11 +221,8 @@ func (v *Volume) place() place {
 	return place{uid: v.pod.UID, kind: v.Kind(), name: v.PV.Name, block: v.Block()}
 }
 
-func (v *Volume) identity() identity {
-	if source := v.PV.Spec.CSI; source != nil {
-		return csiIdentity(source.Driver, source.VolumeHandle)
-	}
-	return v.place().builtInIdentity()
+func (v *Volume) spec() staging.Spec {
+	return staging.Spec{PV: v.PV, FSGroup: v.security().FSGroup, ReadOnly: v.mountReadOnly}
 }
 
 func (v *Volume) security() v1.PodSecurityContext {

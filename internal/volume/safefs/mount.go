@@ -29,6 +29,15 @@ func IsMount(path string) (bool, error) {
 	return false, IgnoreMissing(pathError("open", path, err))
 }
 
+// Exists reports whether there is anything at path. An error is not absence. Like IsMount, it cannot hang.
+func Exists(path string) (bool, error) {
+	if mounted, err := IsMount(path); mounted || err != nil {
+		return mounted, err
+	}
+	_, err := os.Lstat(path)
+	return err == nil, IgnoreMissing(err)
+}
+
 // List returns the names in a folder, or none if there is no folder. It does not touch what is mounted on them.
 func List(path string) ([]string, error) {
 	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
