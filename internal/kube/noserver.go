@@ -64,3 +64,6 @@ func (NoObjects) Token(context.Context, *v1.Pod, string, *int64) (string, time.T
 }
 
 func noServer(ref reference) error { return fmt.Errorf("cannot read %s: %w", ref, ErrNoServer) }
+
+// KnownSecret has its answer at once: there is none.
+func (NoObjects) KnownSecret(_, _ string) (secret *v1.Secret, answered bool) { return nil, true }
