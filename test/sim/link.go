@@ -185,6 +185,10 @@ func (l *runtimeLink) UpdateContainerResources(ctx context.Context, in *runtimea
 	return invoke(ctx, l, plan.ResizeContainer, l.owner(in.ContainerId), in, l.w.runtime.UpdateContainerResources)
 }
 
+func (l *runtimeLink) UpdatePodSandboxResources(ctx context.Context, in *runtimeapi.UpdatePodSandboxResourcesRequest, _ ...grpc.CallOption) (*runtimeapi.UpdatePodSandboxResourcesResponse, error) {
+	return invoke(ctx, l, "", l.owner(in.PodSandboxId), in, l.w.runtime.UpdatePodSandboxResources)
+}
+
 func (l *runtimeLink) ContainerStatus(ctx context.Context, in *runtimeapi.ContainerStatusRequest, _ ...grpc.CallOption) (*runtimeapi.ContainerStatusResponse, error) {
 	return invoke(ctx, l, "", l.owner(in.ContainerId), in, l.w.runtime.ContainerStatus)
 }

@@ -271,3 +271,7 @@ func (l ledgerPort) Release(uid types.UID) {
 	delete(l.booked, uid)
 	l.ledger.Release(uid)
 }
+
+func (n nodePorts) SandboxResources(pod *v1.Pod, envelope podspec.Envelope) *runtimeapi.UpdatePodSandboxResourcesRequest {
+	return crispec.SandboxResources(&requestFacts, pod, envelope)
+}

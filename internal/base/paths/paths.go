@@ -38,9 +38,13 @@ func (l Layout) Volume(uid types.UID, kind, name string) string {
 	return filepath.Join(l.Pod(uid), "volumes", "kubernetes.io~"+kind, name)
 }
 
-// PodLog is the folder of a pod's logs.
+// longestName is what file systems allow for one element of a path.
+const longestName = 255
+
+// PodLog is the folder of a pod's logs. A name that would not fit is cut; the UID keeps the folder apart.
 func (l Layout) PodLog(namespace, name string, uid types.UID) string {
-	return filepath.Join(l.PodLogs, namespace+"_"+name+"_"+string(uid))
+	room := max(longestName-len(namespace)-len(uid)-len("__"), 0)
+	return filepath.Join(l.PodLogs, namespace+"_"+name[:min(len(name), room)]+"_"+string(uid))
 }
 
 // LogFile is the log of one instance, relative to PodLog.

@@ -16,7 +16,11 @@ type Args interface {
 type StoreArgs struct{ Revision int }
 
 // CgroupArgs is for SetCgroup.
-type CgroupArgs struct{ Envelope podspec.Envelope }
+type CgroupArgs struct {
+	Envelope podspec.Envelope
+	// SandboxID is set in a resize, which the runtime hears of first and may refuse.
+	SandboxID string
+}
 
 // SandboxArgs is for RunSandbox.
 type SandboxArgs struct{ Attempt int32 }
@@ -68,7 +72,6 @@ type DiskVolume struct {
 }
 
 func (a StoreArgs) sameAs(other Args) bool  { return a == other }
-func (a CgroupArgs) sameAs(other Args) bool { return a == other }
 func (a ImageArgs) sameAs(other Args) bool  { return a == other }
 func (a StopArgs) sameAs(other Args) bool   { return a == other }
 func (a ListArgs) sameAs(other Args) bool   { return a == other }
@@ -76,6 +79,11 @@ func (a DiskVolume) sameAs(other Args) bool { return a == other }
 
 // A failed call can leave a sandbox behind, which raises the attempt and changes nothing about the failure.
 func (SandboxArgs) sameAs(Args) bool { return true }
+
+func (a CgroupArgs) sameAs(other Args) bool {
+	b, _ := other.(CgroupArgs)
+	return a.Envelope == b.Envelope
+}
 
 func (a CreateArgs) sameAs(other Args) bool {
 	b, _ := other.(CreateArgs)

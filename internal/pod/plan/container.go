@@ -48,7 +48,7 @@ func (p *planner) recallContainers() {
 		for i := range p.seen.Runtime.Instances {
 			switch instance := &p.seen.Runtime.Instances[i]; {
 			case instance.Name != c.Name:
-			case instance.State != Created:
+			case instance.State != Created && !p.brokeUnstarted(&c, instance):
 				c.recall(instance)
 			case c.created == nil && c.last == nil:
 				c.created = instance
@@ -61,6 +61,17 @@ func (p *planner) recallContainers() {
 		c.current = c.hasRun() && p.inSandbox(c.last)
 		p.containers = append(p.containers, c)
 	}
+}
+
+// brokeUnstarted reports whether the runtime, killed while it created a run-once instance, has left one that looks ended
+// and was never told to start. That is no outcome, so another takes its place.
+func (p *planner) brokeUnstarted(c *container, instance *Instance) bool {
+	if p.policy(c) != v1.RestartPolicyNever || instance.State == Running || !instance.StartedAt.IsZero() {
+		return false
+	}
+	refused := termination.KindOf(instance.Reason, instance.ExitCode) == termination.NeverStarted
+	known := c.marks.Started >= markOf(instance) || bareID(c.shown.ContainerID) == instance.ID
+	return !refused && !known
 }
 
 // inSandbox takes a lost instance of a Never pod to be of the current sandbox: such a pod never gets a second one.

@@ -44,7 +44,7 @@ func (p *planner) containerStatus(c *container) v1.ContainerStatus {
 		}
 	}
 	if c.role == podspec.Init {
-		status.Ready = status.State.Terminated != nil && status.State.Terminated.ExitCode == 0
+		status.Ready = status.State.Terminated != nil && (c.last == nil || !c.failed())
 	} else {
 		status.Ready = c.role != podspec.Ephemeral && p.ready(c)
 	}
@@ -98,6 +98,8 @@ func (p *planner) showsItsExit(c *container) bool {
 	case p.Stage != Alive:
 		return !p.mayYetRestart(c)
 	case c.wasRetired(), c.replaced():
+		return false
+	case c.failed() && c.last.ExitCode == 0: // the API would take that exit for final
 		return false
 	}
 	ranElsewhere := !c.current && c.last.SandboxID != ""

@@ -30,13 +30,18 @@ func (p *planner) deriveSizing() {
 			s.inProgress = s.inProgress || holds(&p.Memory.Status, v1.PodResizeInProgress)
 		}
 	}
-	step := Step{Key: Key{Kind: SetCgroup}, Args: CgroupArgs{p.envelope()}, Why: because(NeedsCgroup)}
+	args := CgroupArgs{Envelope: p.envelope()}
+	step := Step{Key: Key{Kind: SetCgroup}, Args: args, Why: because(NeedsCgroup)}
 	cgroup := p.progress(step.Key)
 	if settled := cgroup.Failed == nil && cgroup.Running == nil; settled && p.success(step) != nil {
 		return
 	}
 	if cgroup.Done != nil {
 		s.inProgress, step.Why = true, because(PodResized)
+	}
+	if s.inProgress && p.sandbox != nil {
+		args.SandboxID = p.sandbox.ID
+		step.Args = args
 	}
 	s.cgroup = new(step)
 }

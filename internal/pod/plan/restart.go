@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"cleat/internal/pod/podspec"
+	"cleat/internal/runtime/cri/termination"
 )
 
 // declaredPolicy is the container's own restart policy, or else the pod's.
@@ -53,7 +54,17 @@ func restarts(c *container, policy v1.RestartPolicy, exitCode int32) bool {
 // finished reports whether the container has exited, and is not to be restarted for that.
 func (p *planner) finished(c *container) bool {
 	exitCounts := c.exited() && c.hasRun() && !c.replaced()
-	return exitCounts && !restarts(c, p.policy(c), c.last.ExitCode)
+	if !exitCounts || restarts(c, p.policy(c), c.last.ExitCode) {
+		return false
+	}
+	return !c.failed() || p.policy(c) == v1.RestartPolicyNever
+}
+
+// failed judges the last exit. An init container whose shell outlived a child that was killed for memory has not done
+// its work, whatever its exit code.
+func (c *container) failed() bool {
+	outOfMemory := termination.KindOf(c.last.Reason, c.last.ExitCode) == termination.OutOfMemory
+	return c.last.ExitCode != 0 || c.role == podspec.Init && outOfMemory
 }
 
 // whyFinished says why the pod has run its course, or is zero.
@@ -65,7 +76,7 @@ func (p *planner) whyFinished() Why {
 	for c := range p.each() {
 		switch c.role {
 		case podspec.Init:
-			if p.finished(c) && c.last.ExitCode != 0 {
+			if p.finished(c) && c.failed() {
 				return Why{Motive: InitFailed, Subject: c.Name}
 			}
 		case podspec.Main:

@@ -43,7 +43,7 @@ func (p *planner) stopIfStray(instance *Instance) {
 // whyRemove says why an instance without processes should go, or is zero.
 func (p *planner) whyRemove(instance *Instance, whyAll Why) Why {
 	switch c := p.container(instance.Name); {
-	case instance.State == Created:
+	case instance.State == Created, c != nil && instance == c.created:
 		starting := p.progress(Key{Kind: StartContainer, Container: instance.Name, ID: instance.ID}).Running != nil
 		startable := c != nil && instance == c.created && c.startable
 		if wanted := startable && p.Stage == Alive; !starting && !wanted {

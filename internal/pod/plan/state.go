@@ -98,7 +98,7 @@ func (p *planner) hasPassed(c *container) bool {
 	if c.role == podspec.Sidecar {
 		return p.started(c)
 	}
-	return p.finished(c) && c.last.ExitCode == 0
+	return p.finished(c) && !c.failed()
 }
 
 func (p *planner) passedHere(c *container) bool { return c.current && p.hasPassed(c) }
@@ -114,7 +114,7 @@ func (p *planner) isStartable(c *container) bool {
 	switch {
 	case created == nil, p.sandbox == nil, created.SandboxID != p.sandbox.ID:
 		return false
-	case c.retired(created), c.live(), c.last != nil && created.Attempt <= c.last.Attempt:
+	case created.State != Created, c.retired(created), c.live(), c.last != nil && created.Attempt <= c.last.Attempt:
 		return false
 	case p.begun(Key{Kind: RemoveContainer, Container: c.Name, ID: created.ID}):
 		return false

@@ -90,6 +90,9 @@ func (p *planner) verdicts() []*podspec.Verdict {
 	return []*podspec.Verdict{p.Memory.Record.Verdict, p.seen.Grant.Verdict}
 }
 
+// leastNotice is what even a node that is out of a resource spares for a preStop hook. The signal follows, as always.
+const leastNotice = time.Second
+
 func (p *planner) endGrace() time.Duration {
 	grace := p.podGrace()
 	if deletion := p.Pod.DeletionGracePeriodSeconds; deletion != nil {
@@ -97,7 +100,7 @@ func (p *planner) endGrace() time.Duration {
 	}
 	for _, verdict := range p.verdicts() {
 		if verdict != nil && verdict.Grace != nil {
-			grace = min(grace, seconds(*verdict.Grace))
+			grace = min(grace, max(seconds(*verdict.Grace), leastNotice))
 		}
 	}
 	return grace
@@ -165,7 +168,7 @@ func (p *planner) stop(instance *Instance, why Why, by time.Time, itsTurn bool) 
 	case mayDelay && !itsTurn:
 		p.wait(Wait{Cause: WaitStopOrder, Container: instance.Name, Until: by})
 	default:
-		p.want(Step{Key: signal, Args: StopArgs{KillAt: by, NoGrace: slices.ContainsFunc(p.verdicts(), isUrgent)}, Why: why})
+		p.want(Step{Key: signal, Args: StopArgs{KillAt: by}, Why: why})
 	}
 }
 
@@ -174,13 +177,6 @@ func (p *planner) owesPreStop(instance *Instance, key Key) bool {
 	if c == nil || c.Lifecycle == nil || c.Lifecycle.PreStop == nil {
 		return false
 	}
-	return instance.State == Running && hook.Done == nil && hook.Failed == nil
-}
-
-// isUrgent reports whether the node is out of a resource, and so cannot spare even the least grace.
-func isUrgent(verdict *podspec.Verdict) bool {
-	if verdict == nil || verdict.Grace == nil {
-		return false
-	}
-	return verdict.Reason == podspec.ReasonEvicted && *verdict.Grace == 0
+	hasOutcome := hook.Done != nil || hook.Failed != nil && hook.Failed.Cause != podspec.RuntimeUnavailable
+	return instance.State == Running && !hasOutcome
 }

@@ -35,9 +35,6 @@ func (p *planner) tend(c *container) {
 	}
 }
 
-// ReasonHookError is a postStart hook that failed, which costs the instance its life.
-const ReasonHookError = "PostStartHookError"
-
 // whyStop says why a live instance has to go while its pod goes on, or is zero.
 func (p *planner) whyStop(c *container) (why Why, grace time.Duration) {
 	saidNo := func(kind Kind) bool {
@@ -48,7 +45,7 @@ func (p *planner) whyStop(c *container) (why Why, grace time.Duration) {
 	switch hook := p.progress(c.key(PostStart)).Failed; {
 	case c.last.State == Unknown:
 		why.Motive = StateUnknown
-	case hook != nil && hook.Reason == ReasonHookError:
+	case hook != nil && hook.Cause != podspec.RuntimeUnavailable:
 		why.Motive = PostStartFailed
 	case saidNo(ProbeStartup):
 		why.Motive, grace = StartupProbeFailed, graceAfter(c.StartupProbe, grace)

@@ -89,8 +89,13 @@ func (w *world) apply(command string) {
 		w.seen.Node.NetworkError = rest
 	case "wait": // SECONDS
 		w.now = w.now.Add(seconds(w.number(args[0])))
-	case "exit": // CONTAINER CODE
+	case "exit": // CONTAINER CODE [REASON]
 		w.exit(runtime.Newest(args[0]), int32(w.number(args[1])))
+		runtime.Newest(args[0]).Reason = cmp.Or(args[2], "Exit")
+	case "broken-instance": // CONTAINER
+		w.apply("late-instance " + args[0])
+		runtime.Newest(args[0]).ID = "broken"
+		runtime.Newest(args[0]).State = Unknown
 	case "lose-sandbox":
 		runtime.Sandboxes[0].Ready = false
 	case "inherit-sandbox": // MANIFEST
@@ -141,8 +146,11 @@ func (w *world) apply(command string) {
 	case "finish", "answer-no": // KIND [CONTAINER|VOLUME]
 		delete(w.held, Kind(args[0]))
 		w.finish(w.running(args[0], args[1]), verb == "finish")
-	case "fail": // KIND CONTAINER|VOLUME|- REASON [for-good|AWAITED-KIND/NAME]
+	case "fail": // KIND CONTAINER|VOLUME|- REASON [for-good|runtime-away|AWAITED-KIND/NAME]
 		problem := podspec.Problem{Reason: args[2], Message: "it failed", Final: args[3] == "for-good"}
+		if args[3] == "runtime-away" {
+			problem.Cause = podspec.RuntimeUnavailable
+		}
 		if kind, name, awaits := strings.Cut(args[3], "/"); awaits {
 			problem.Awaits = podspec.Dependency{Kind: podspec.DependencyKind(kind), Name: name}
 		}
@@ -282,6 +290,9 @@ func (w *world) describe(step Step) string {
 			text += fmt.Sprint(" in ", args.First.Sub(w.now))
 		}
 	case CgroupArgs:
+		if args.SandboxID != "" {
+			text += " of " + args.SandboxID
+		}
 		if args.Envelope.MemoryLimit > 0 {
 			text += fmt.Sprintf(" to %dMi", args.Envelope.MemoryLimit>>20)
 		}

@@ -62,8 +62,9 @@ type Launcher interface {
 	Container(ctx context.Context, pod crispec.Pod, instance crispec.Instance) (*runtimeapi.ContainerConfig, error)
 	// Mounts makes sure that the container's mounts are whole, as Container does. Time passes between the two.
 	Mounts(ctx context.Context, pod crispec.Pod, c *v1.Container) error
-	// Resources is what an in-place resize sends.
+	// Resources and SandboxResources are what an in-place resize sends.
 	Resources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxContainerResources
+	SandboxResources(pod *v1.Pod, envelope podspec.Envelope) *runtimeapi.UpdatePodSandboxResourcesRequest
 }
 
 // Prober runs probes and lifecycle hooks against a running instance.

@@ -9,6 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/ptr"
 
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
@@ -37,7 +38,7 @@ var kinds = map[plan.Kind]kind{
 	plan.FindImage:       {(*job).findImage, "InspectFailed", "", false},
 	plan.CreateContainer: {withArgs((*job).createContainer), plan.ReasonCreateError, "Failed", true},
 	plan.StartContainer:  {(*job).startContainer, "RunContainerError", "Failed", true},
-	plan.PostStart:       {(*job).postStart, plan.ReasonHookError, "FailedPostStartHook", true},
+	plan.PostStart:       {(*job).postStart, "PostStartHookError", "FailedPostStartHook", true},
 	plan.ProbeStartup:    {withArgs((*job).probe), "Unhealthy", "", true},
 	plan.ProbeReadiness:  {withArgs((*job).probe), "Unhealthy", "", false},
 	plan.ProbeLiveness:   {withArgs((*job).probe), "Unhealthy", "", true},
@@ -116,6 +117,13 @@ func (j *job) store(context.Context) error {
 }
 
 func (j *job) setCgroup(ctx context.Context, args plan.CgroupArgs) error {
+	if args.SandboxID != "" {
+		request := j.Launcher.SandboxResources(j.pod.Pod, args.Envelope)
+		request.PodSandboxId = args.SandboxID
+		if _, err := j.Runtime.UpdatePodSandboxResources(ctx, request); err != nil && cri.FaultOf(err) != cri.Unsupported {
+			return fmt.Errorf("the runtime refuses the sandbox's new size: %w", err)
+		}
+	}
 	return j.Cgroups.SetPod(ctx, j.pod.Pod, args.Envelope)
 }
 
@@ -162,7 +170,7 @@ func (j *job) findImage(ctx context.Context) error {
 func (j *job) createContainer(ctx context.Context, args plan.CreateArgs) error {
 	instance := crispec.Instance{Container: j.container, Attempt: args.Attempt, Streak: args.Streak, Images: j.images}
 	for _, ephemeral := range j.pod.Spec.EphemeralContainers {
-		if name := ephemeral.TargetContainerName; ephemeral.Name == j.Container && name != "" {
+		if name := ephemeral.TargetContainerName; ephemeral.Name == j.Container && name != "" && !sharesProcesses(j.pod.Pod) {
 			target := j.runtime.Newest(name)
 			if target == nil || target.State != plan.Running {
 				return podspec.Problemf(crispec.ReasonContainer, "target container %q is not running", name)
@@ -187,6 +195,11 @@ func (j *job) createContainer(ctx context.Context, args plan.CreateArgs) error {
 	return err
 }
 
+// sharesProcesses reports whether every container sees the others' processes, so that a debug container needs no target.
+func sharesProcesses(pod *v1.Pod) bool {
+	return pod.Spec.HostPID || ptr.Deref(pod.Spec.ShareProcessNamespace, false)
+}
+
 func (j *job) startContainer(ctx context.Context) error {
 	if err := j.Launcher.Mounts(ctx, j.pod, j.container); err != nil {
 		return err
@@ -208,11 +221,7 @@ func (j *job) target() podspec.Target {
 }
 
 func (j *job) postStart(ctx context.Context) error {
-	err := j.Prober.Hook(ctx, j.target(), j.container.Lifecycle.PostStart)
-	if cri.FaultOf(err) == cri.Unreachable { // no fault of the container's
-		return podspec.ProblemOf(cri.Diagnose(j.Kind, err), "RuntimeUnavailable")
-	}
-	return err
+	return j.Prober.Hook(ctx, j.target(), j.container.Lifecycle.PostStart)
 }
 
 func (j *job) preStop(ctx context.Context) error {

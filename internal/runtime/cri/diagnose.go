@@ -6,7 +6,6 @@ import (
 	"strings"
 	"syscall"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"cleat/internal/pod/plan"
@@ -44,7 +43,7 @@ func Diagnose(kind plan.Kind, err error) *podspec.Problem {
 func causeOf(kind plan.Kind, err error) podspec.Cause {
 	said, answered := errors.AsType[answer](err)
 	switch {
-	case kind == plan.PostStart || kind == plan.PreStop:
+	case isHook(kind):
 		// A hook's output says nothing about the node.
 	case failedWith(err, syscall.ENOSPC):
 		return podspec.DiskFull
@@ -54,7 +53,9 @@ func causeOf(kind plan.Kind, err error) podspec.Cause {
 	if !answered || !slices.Contains(callingTheRuntime, kind) {
 		return ""
 	}
-	if said.GRPCStatus().Code() == codes.Unavailable {
+	// A hook has no timeout of its own, so that is the runtime's too.
+	fault := FaultOf(said)
+	if gaveUp := fault == TimedOut || fault == Overloaded; fault == Unreachable || gaveUp && isHook(kind) {
 		return podspec.RuntimeUnavailable
 	}
 	words := strings.ToLower(said.GRPCStatus().Message())
@@ -65,6 +66,8 @@ func causeOf(kind plan.Kind, err error) podspec.Cause {
 	}
 	return ""
 }
+
+func isHook(kind plan.Kind) bool { return kind == plan.PostStart || kind == plan.PreStop }
 
 // failedWith also knows the kernel's words for the error, which is all that a runtime, a driver or mount(8) passes on.
 func failedWith(err error, errno syscall.Errno) bool {

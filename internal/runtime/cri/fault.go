@@ -1,6 +1,8 @@
 package cri
 
 import (
+	"strings"
+
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -14,6 +16,7 @@ const (
 	Failed            // for a reason that only the error's text gives
 	NotFound          // the runtime has no such sandbox, container or image
 	Invalid           // it objects to the request
+	Unsupported       // it does not have that call
 	Overloaded        // it has too many such requests
 	TimedOut          // the runtime hangs, or a command that it ran took too long: both give the same error
 	Unreachable       // the runtime is down, or went away before it answered
@@ -34,7 +37,12 @@ func FaultOf(err error) Fault {
 		return TimedOut
 	case codes.Unavailable, codes.Canceled: // a runtime that is stopping cancels its calls
 		return Unreachable
+	case codes.Unimplemented:
+		return Unsupported
 	default:
+		if strings.Contains(status.Convert(err).Message(), "not implemented yet") { // containerd 2.2 gives that no code
+			return Unsupported
+		}
 		return Failed
 	}
 }

@@ -54,6 +54,22 @@ func sandboxResources(node *NodeSettings, pod *v1.Pod) (containers, overhead *ru
 	return containers, cpuAndMemory(node, pod.Spec.Overhead, pod.Spec.Overhead)
 }
 
+// SandboxResources describes the pod's cgroup during a resize, with the overhead apart. It leaves out the sandbox's ID.
+func SandboxResources(node *NodeSettings, pod *v1.Pod, envelope podspec.Envelope) *runtimeapi.UpdatePodSandboxResourcesRequest {
+	overhead := pod.Spec.Overhead
+	less := func(cpu, memory int64) v1.ResourceList {
+		return v1.ResourceList{
+			v1.ResourceCPU:    *resource.NewMilliQuantity(max(cpu-overhead.Cpu().MilliValue(), 0), resource.DecimalSI),
+			v1.ResourceMemory: *resource.NewQuantity(max(memory-overhead.Memory().Value(), 0), resource.BinarySI),
+		}
+	}
+	request := &runtimeapi.UpdatePodSandboxResourcesRequest{
+		Resources: cpuAndMemory(node, less(envelope.CPURequest, envelope.MemoryRequest), less(envelope.CPULimit, envelope.MemoryLimit)),
+	}
+	_, request.Overhead = sandboxResources(node, pod)
+	return request
+}
+
 func cpuAndMemory(node *NodeSettings, requests, limits v1.ResourceList) *runtimeapi.LinuxContainerResources {
 	request, stated := requests[v1.ResourceCPU]
 	if !stated {

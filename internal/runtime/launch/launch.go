@@ -152,6 +152,11 @@ func (l *Launcher) Resources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxCont
 	return crispec.Resources(l.node(), pod, c, l.options.Hardware(pod.UID, c.Name))
 }
 
+// SandboxResources tells the runtime the pod's new size.
+func (l *Launcher) SandboxResources(pod *v1.Pod, envelope podspec.Envelope) *runtimeapi.UpdatePodSandboxResourcesRequest {
+	return crispec.SandboxResources(l.node(), pod, envelope)
+}
+
 // asProblem gives a reason to an error that has none. A cancelled step is no problem of the pod's.
 func asProblem(reason string, err error) error {
 	if err == nil || errors.Is(err, context.Canceled) {

@@ -144,3 +144,11 @@ func (r *Runtime) ListPodSandbox(_ context.Context, in *runtimeapi.ListPodSandbo
 	}
 	return list, nil
 }
+
+// UpdatePodSandboxResources implements CRI. It is only a notice: the agent sets the pod's cgroup itself.
+func (r *Runtime) UpdatePodSandboxResources(_ context.Context, in *runtimeapi.UpdatePodSandboxResourcesRequest, _ ...grpc.CallOption) (*runtimeapi.UpdatePodSandboxResourcesResponse, error) {
+	if r.Sandbox(in.PodSandboxId) == nil {
+		return nil, notFound(in.PodSandboxId)
+	}
+	return &runtimeapi.UpdatePodSandboxResourcesResponse{}, nil
+}
