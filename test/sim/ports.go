@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -187,15 +188,15 @@ func (n nodePorts) Resources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxCont
 	return crispec.Resources(&requestFacts, pod, c, crispec.Hardware{})
 }
 
-func (n nodePorts) Watch(ctx context.Context, target podspec.Target, kind plan.Kind, first time.Time, passing bool, _ func(probe.Result)) (bool, error) {
+func (n nodePorts) Watch(ctx context.Context, target podspec.Target, kind plan.Kind, args plan.ProbeArgs, _ func(probe.Result)) (bool, error) {
 	const period = 5 * time.Second
 	w, c := n.w, n.w.runtime.Container(target.ID)
 	w.Steps[kind]++
-	for wait := first.Sub(n.Now()); ; wait = period {
+	for wait := cmp.Or(args.EarlyFrom, args.First).Sub(n.Now()); ; wait = period {
 		if err := n.pause(ctx, wait); err != nil {
 			return false, err
 		}
-		if healthy := c != nil && c.Alive && w.Elapsed() >= w.sick[ailment{target.ID, kind}]; healthy != passing || kind == plan.ProbeStartup {
+		if healthy := c != nil && c.Alive && w.Elapsed() >= w.sick[ailment{target.ID, kind}]; healthy != args.Passing || kind == plan.ProbeStartup {
 			if !healthy && kind != plan.ProbeReadiness && c != nil && c.Alive {
 				w.condemn(c.ID)
 			}

@@ -41,8 +41,12 @@ type CreateArgs struct {
 
 // ProbeArgs is for the three probes.
 type ProbeArgs struct {
-	First   time.Time // when to begin
 	Passing bool      // the answer that holds until the step ends
+	First   time.Time // the first attempt that counts; the others follow once a period
+	// EarlyFrom, if set, begins a few extra attempts in quick succession, which count only if they pass.
+	EarlyFrom time.Time
+	// SpareUntil, if set, is the soonest that the answer may be no.
+	SpareUntil time.Time
 }
 
 // ResizeArgs is for ResizeContainer.

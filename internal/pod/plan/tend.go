@@ -23,15 +23,13 @@ func (p *planner) tend(c *container) {
 		return
 	}
 	if !p.started(c) {
-		p.want(Step{Key: c.key(ProbeStartup), Args: ProbeArgs{First: p.firstProbe(c, c.StartupProbe)}, Why: because(HasStartupProbe)})
+		p.want(Step{Key: c.key(ProbeStartup), Args: p.startupArgs(c), Why: because(HasStartupProbe)})
 		p.wait(Wait{Cause: WaitStartup, Container: c.Name, Since: c.last.StartedAt})
 		return
 	}
 	p.watchReadiness(c)
-	if probe := c.LivenessProbe; probe != nil {
-		// Nothing is gained by judging a container in its first period, and a slow starter could be killed.
-		first := p.nextProbe(c, max(probe.InitialDelaySeconds, probe.PeriodSeconds), probe)
-		p.want(Step{Key: c.key(ProbeLiveness), Args: ProbeArgs{First: first, Passing: true}, Why: because(HasLivenessProbe)})
+	if c.LivenessProbe != nil {
+		p.want(Step{Key: c.key(ProbeLiveness), Args: p.livenessArgs(c), Why: because(HasLivenessProbe)})
 	}
 }
 
@@ -132,41 +130,16 @@ func (p *planner) ready(c *container) bool {
 
 // watchReadiness keeps the readiness probe going, also while the instance is being stopped.
 func (p *planner) watchReadiness(c *container) {
-	probe := c.ReadinessProbe
-	if probe == nil || !p.started(c) || !c.current {
+	if c.ReadinessProbe == nil || !p.started(c) || !c.current {
 		return
 	}
-	key, args, since := c.key(ProbeReadiness), ProbeArgs{Passing: p.ready(c)}, c.last.StartedAt
-	switch done := p.progress(key).Done; {
-	case done != nil:
-		args.First, since = done.At.Add(seconds(probe.PeriodSeconds)), done.At
-	case args.Passing:
-		args.First = p.nextProbe(c, probe.InitialDelaySeconds, probe)
-	default:
-		args.First = p.firstProbe(c, probe)
+	key, ready := c.key(ProbeReadiness), p.ready(c)
+	p.want(Step{Key: key, Args: p.readinessArgs(c, ready), Why: because(HasReadinessProbe)})
+	if !ready {
+		wait := Wait{Cause: WaitReadiness, Container: c.Name, Since: c.last.StartedAt}
+		if done := p.progress(key).Done; done != nil {
+			wait.Since = done.At
+		}
+		p.wait(wait)
 	}
-	p.want(Step{Key: key, Args: args, Why: because(HasReadinessProbe)})
-	if !args.Passing {
-		p.wait(Wait{Cause: WaitReadiness, Container: c.Name, Since: since})
-	}
-}
-
-// firstProbe is as soon as the initial delay allows.
-func (p *planner) firstProbe(c *container, probe *v1.Probe) time.Time {
-	if delay := seconds(probe.InitialDelaySeconds); p.within(c.last.StartedAt, delay) {
-		return c.last.StartedAt.Add(delay)
-	}
-	return p.now
-}
-
-// nextProbe keeps to the instance's own rhythm, so that a restarted agent does not probe everything at once.
-func (p *planner) nextProbe(c *container, delay int32, probe *v1.Probe) time.Time {
-	first, period := c.last.StartedAt.Add(seconds(delay)), seconds(max(probe.PeriodSeconds, 1))
-	switch {
-	case c.last.StartedAt.After(p.now):
-		return p.now.Add(period)
-	case first.After(p.now):
-		return first
-	}
-	return p.now.Add(period - p.now.Sub(first)%period)
 }

@@ -286,8 +286,8 @@ func (w *world) describe(step Step) string {
 		}
 		text += fmt.Sprintf(" within %s (%s)", args.KillAt.Sub(w.now), step.Why)
 	case ProbeArgs:
-		if args.First.After(w.now) {
-			text += fmt.Sprint(" in ", args.First.Sub(w.now))
+		if first := cmp.Or(args.EarlyFrom, args.First); first.After(w.now) {
+			text += fmt.Sprint(" in ", first.Sub(w.now))
 		}
 	case CgroupArgs:
 		if args.SandboxID != "" {

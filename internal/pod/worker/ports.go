@@ -69,10 +69,9 @@ type Launcher interface {
 
 // Prober runs probes and lifecycle hooks against a running instance.
 type Prober interface {
-	// Watch runs the container's probe of that kind, first at the given time and then once a period, until the
-	// probe's thresholds give an answer other than passing, which it returns. A startup probe ends on either answer.
+	// Watch runs the container's probe of that kind, as plan.Probing directs, and returns its answer.
 	// It calls tell for each attempt that has something to complain of, and returns an error only if the context ends.
-	Watch(ctx context.Context, target podspec.Target, kind plan.Kind, first time.Time, passing bool, tell func(probe.Result)) (bool, error)
+	Watch(ctx context.Context, target podspec.Target, kind plan.Kind, args plan.ProbeArgs, tell func(probe.Result)) (bool, error)
 	Hook(ctx context.Context, target podspec.Target, handler *v1.LifecycleHandler) error
 }
 

@@ -229,7 +229,7 @@ func (j *job) preStop(ctx context.Context) error {
 }
 
 func (j *job) probe(ctx context.Context, args plan.ProbeArgs) error {
-	passes, err := j.Prober.Watch(ctx, j.target(), j.Kind, args.First, args.Passing, j.probed)
+	passes, err := j.Prober.Watch(ctx, j.target(), j.Kind, args, j.probed)
 	j.result = plan.Answer(passes)
 	return err
 }

@@ -13,11 +13,12 @@ import (
 	"cleat/internal/pod/podspec"
 )
 
-// Hook runs a lifecycle hook to its end. The error of a call to the runtime keeps its gRPC status.
+// Hook runs a lifecycle hook to its end. The API gives hooks no timeout: the end of the container or of its grace
+// period ends the context. The error of a call to the runtime keeps its gRPC status.
 func (p *Prober) Hook(ctx context.Context, target podspec.Target, handler *v1.LifecycleHandler) error {
 	switch {
 	case handler.Exec != nil:
-		output, exitCode, err := p.exec(ctx, target.ID, handler.Exec.Command, hookLimit(target.Pod))
+		output, exitCode, err := p.exec(ctx, target.ID, handler.Exec.Command, 0)
 		if err != nil {
 			return fmt.Errorf("the hook's command did not run to its end: %w", err)
 		}
@@ -38,17 +39,6 @@ func (p *Prober) Hook(ctx context.Context, target podspec.Target, handler *v1.Li
 	return errors.New("a hook must be exec, httpGet or sleep")
 }
 
-// hookLimit ends a hook that nothing else does. The API gives hooks no timeout, so it is generous.
-func hookLimit(pod *v1.Pod) time.Duration {
-	limit := time.Hour
-	for _, grace := range []*int64{pod.Spec.TerminationGracePeriodSeconds, pod.DeletionGracePeriodSeconds} {
-		if grace != nil {
-			limit = max(limit, longSeconds(*grace))
-		}
-	}
-	return limit
-}
-
 func longSeconds(n int64) time.Duration {
 	const century = 100 * 365 * 24 * 3600 // more would overflow
 	return time.Duration(min(n, century)) * time.Second
@@ -56,8 +46,6 @@ func longSeconds(n int64) time.Duration {
 
 // httpHook takes any response for success, as the upstream kubelet does: pods that run there must run here.
 func (p *Prober) httpHook(ctx context.Context, target podspec.Target, action *v1.HTTPGetAction) error {
-	ctx, cancel := context.WithTimeout(ctx, hookLimit(target.Pod))
-	defer cancel()
 	request, err := newRequest(ctx, target, action, hookAgent)
 	if err != nil {
 		return err

@@ -103,14 +103,14 @@ func (p *Prober) httpProbe(ctx context.Context, target podspec.Target, action *v
 	}
 	switch status, body, err := p.get(request, action); {
 	case status == 0:
-		return Result{Failed, complaintOf(request, err)}
+		return Result{Outcome: Failed, Complaint: complaintOf(request, err)}
 	case status < http.StatusOK || status >= http.StatusBadRequest:
 		// The body stays out of the event: the host may be one that only the node can reach.
 		return said(Failed, fmt.Sprintf("HTTP probe failed with statuscode: %d", status))
 	case err != nil:
-		return Result{Impossible, complaintOf(request, err).After("reading the response")}
+		return Result{Outcome: Impossible, Complaint: complaintOf(request, err).After("reading the response")}
 	case status >= http.StatusMultipleChoices:
-		return Result{Warned, podspec.Complaint{Words: "Probe terminated redirects, Response body", Output: text(body)}}
+		return Result{Outcome: Warned, Complaint: podspec.Complaint{Words: "Probe terminated redirects, Response body", Output: text(body)}}
 	}
 	return Result{Outcome: Passed}
 }

@@ -99,9 +99,9 @@ func grpcProbe(ctx context.Context, target podspec.Target, action *v1.GRPCAction
 	reply, err := grpc_health_v1.NewHealthClient(conn).Check(ctx, request)
 	switch message := text([]byte(status.Convert(err).Message())); {
 	case status.Code(err) == codes.Unimplemented:
-		return Result{Failed, podspec.Complaint{Words: "this server does not implement the grpc health protocol (grpc.health.v1.Health)", Output: message}}
+		return Result{Outcome: Failed, Complaint: podspec.Complaint{Words: "this server does not implement the grpc health protocol (grpc.health.v1.Health)", Output: message}}
 	case err != nil:
-		return Result{Failed, podspec.Complaint{Words: fmt.Sprintf("health rpc to %s failed with %s", to, status.Code(err)), Output: message}}
+		return Result{Outcome: Failed, Complaint: podspec.Complaint{Words: fmt.Sprintf("health rpc to %s failed with %s", to, status.Code(err)), Output: message}}
 	case reply.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING:
 		return said(Failed, fmt.Sprintf("service unhealthy (responded with %q)", reply.GetStatus()))
 	}

@@ -1,6 +1,6 @@
 // Package probe runs containers' probes and lifecycle hooks. Both let a pod's author have the node send a request or
 // run a command, so both go through the same guards: no proxy, no credentials, no redirect to another host, at most
-// 10 KiB read, and always a deadline.
+// 10 KiB read, and a deadline for every probe.
 package probe
 
 import (
@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 )
@@ -40,59 +41,52 @@ func New(runtime runtimeapi.RuntimeServiceClient, events podspec.Recorder) *Prob
 	}
 }
 
-// Watch runs the container's probe of that kind, first at the given time and then once a period, until the probe's
-// thresholds give an answer other than passing, which it returns. A startup probe ends on either answer.
-// It calls tell for each attempt that has something to complain of, and returns an error only if the context ends.
-func (p *Prober) Watch(ctx context.Context, target podspec.Target, kind plan.Kind, first time.Time, passing bool,
-	tell func(Result),
-) (bool, error) {
+// Watch runs the container's probe of that kind until its thresholds give an answer other than the one that holds, which
+// it returns. A startup probe ends on either answer. It calls tell for each attempt that has something to complain of,
+// and returns an error only if the context ends.
+func (p *Prober) Watch(ctx context.Context, target podspec.Target, kind plan.Kind, args plan.ProbeArgs, tell func(Result)) (bool, error) {
 	spec := probeOf(target.Container, kind)
 	if spec == nil {
 		<-ctx.Done()
-		return passing, ctx.Err()
+		return args.Passing, ctx.Err()
 	}
 	count, release := p.counters.hold(target)
 	defer release()
 
-	period := seconds(spec.PeriodSeconds)
-	timer := time.NewTimer(time.Until(first))
-	defer timer.Stop()
-	var passes, failures int32
+	origin := time.Now()
+	probing := args.Begin(kind, spec, origin)
 	for {
-		select {
-		case <-timer.C:
-		case <-ctx.Done():
-			return passing, ctx.Err()
+		after, early := probing.Next()
+		next := origin.Add(after)
+		if probing.Steady() && spec.Exec == nil {
+			next = p.onBeat(next)
 		}
-		began := time.Now()
+		if !sched.Sleep(ctx, time.Until(next)) {
+			return args.Passing, ctx.Err()
+		}
+		began := time.Since(origin)
 		attempt := p.attempt(ctx, target, spec)
 		if ctx.Err() != nil {
-			return passing, ctx.Err()
+			return args.Passing, ctx.Err()
 		}
 		count(nameOf(kind), attempt.Outcome)
 		if attempt.Outcome != Passed {
+			attempt.Early = early && attempt.Outcome != Warned
 			tell(attempt)
 		}
 
 		switch attempt.Outcome {
 		case Passed, Warned:
-			passes, failures = min(passes+1, max(spec.SuccessThreshold, 1)), 0
-			if passes >= spec.SuccessThreshold && (!passing || kind == plan.ProbeStartup) {
+			if probing.Passed(began) {
 				return true, nil
 			}
 		case Failed:
-			passes, failures = 0, min(failures+1, max(spec.FailureThreshold, 1))
-			if failures >= spec.FailureThreshold && (passing || kind == plan.ProbeStartup) {
+			if probing.Failed(began, time.Since(origin)) {
 				return false, nil
 			}
 		case Impossible, RuntimeAway:
+			probing.Skipped(began, time.Since(origin))
 		}
-
-		next := began.Add(period)
-		if passing && passes > 0 && spec.Exec == nil {
-			next = p.onBeat(next)
-		}
-		timer.Reset(time.Until(next))
 	}
 }
 

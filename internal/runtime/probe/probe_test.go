@@ -39,9 +39,19 @@ type scripted struct {
 	calls   []time.Time
 	request *runtimeapi.ExecSyncRequest
 	hung    bool
+	latency time.Duration // before a command begins
 }
 
 func (s *scripted) ExecSync(ctx context.Context, request *runtimeapi.ExecSyncRequest, _ ...grpc.CallOption) (*runtimeapi.ExecSyncResponse, error) {
+	if request.Cmd[0] == noCommand {
+		if s.hung {
+			<-ctx.Done()
+			return nil, status.FromContextError(ctx.Err()).Err()
+		}
+		time.Sleep(s.latency)
+		return nil, status.Error(codes.Unknown, "no such file")
+	}
+	time.Sleep(s.latency)
 	letter := s.script[min(len(s.calls), len(s.script)-1)]
 	s.calls, s.request, s.hung = append(s.calls, time.Now()), request, letter == 'h'
 	switch letter {
@@ -115,7 +125,7 @@ func TestWatchFollowsTheThresholds(t *testing.T) {
 				ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 				defer cancel()
 				first := time.Now().Add(5 * time.Second)
-				answer, err := New(runtime, nil).Watch(ctx, targetWith(t, execSpec()), c.kind, first, c.passing, func(result Result) {
+				answer, err := New(runtime, nil).Watch(ctx, targetWith(t, execSpec()), c.kind, plan.ProbeArgs{First: first, Passing: c.passing}, func(result Result) {
 					if reason, message := result.Event(c.kind); reason != "" {
 						events.Pod(nil, "", "", reason, message)
 					}
@@ -132,6 +142,26 @@ func TestWatchFollowsTheThresholds(t *testing.T) {
 					t.Errorf("events: %.200q", got)
 				}
 			})
+		})
+	}
+}
+
+func TestOnlyAHungChildIsGivenUpOnEarly(t *testing.T) {
+	for name, c := range map[string]struct {
+		runtime *scripted
+		want    Outcome
+		took    time.Duration
+	}{
+		"a child holds the pipes":      {&scripted{script: "c"}, Failed, 2750 * time.Millisecond},
+		"the runtime is slow to start": {&scripted{script: "p", latency: 9 * time.Second}, Passed, 9 * time.Second},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			began := time.Now()
+			result := New(c.runtime, nil).execProbe(t.Context(), targetWith(t, nil), execSpec().Exec, time.Second)
+			if result.Outcome != c.want || time.Since(began) != c.took {
+				t.Errorf("%s: %+v after %v", name, result, time.Since(began))
+			}
+			time.Sleep(c.runtime.latency)
 		})
 	}
 }
@@ -160,7 +190,7 @@ func TestSeriesOutliveAWatchButNotTheContainer(t *testing.T) {
 		}
 		prober := New(&scripted{script: "ppfff"}, &recorder{})
 		for _, passing := range []bool{false, true} {
-			_, _ = prober.Watch(t.Context(), targetWith(t, execSpec()), plan.ProbeReadiness, time.Now().Add(linger/2), passing, func(Result) {})
+			_, _ = prober.Watch(t.Context(), targetWith(t, execSpec()), plan.ProbeReadiness, plan.ProbeArgs{First: time.Now().Add(linger / 2), Passing: passing}, func(Result) {})
 		}
 		if got := counted(); got != 5 {
 			t.Errorf("counted %v", got)
@@ -190,7 +220,9 @@ func TestHooks(t *testing.T) {
 		if _, err := run(t.Context(), "d", command); status.Code(err) != codes.Unavailable {
 			t.Errorf("a dead runtime: %v", err)
 		}
-		if took, err := run(t.Context(), "c", command); err == nil || took != time.Hour+runtimeSlack {
+		day, stop := context.WithTimeout(t.Context(), 24*time.Hour)
+		defer stop()
+		if took, err := run(day, "c", command); err == nil || took != 24*time.Hour {
 			t.Errorf("an endless command: %v after %s", err, took)
 		}
 		if took, err := run(t.Context(), "", nap); err != nil || took != 5*time.Second {

@@ -21,16 +21,20 @@ const (
 type Result struct {
 	Outcome   Outcome
 	Complaint podspec.Complaint
+	Early     bool // it was made ahead of the probe's period, so its failure is no news
 }
 
 // said is a result that quotes nothing of the pod's.
 func said(outcome Outcome, words string) Result {
-	return Result{outcome, podspec.Complaint{Words: words}}
+	return Result{Outcome: outcome, Complaint: podspec.Complaint{Words: words}}
 }
 
 // Event is the warning for the attempt, in the words that tools match on. The reason is empty if there is none: that
 // the runtime is away is for the node's condition to say, rather than every pod's events.
 func (r Result) Event(kind plan.Kind) (reason, message string) {
+	if r.Early {
+		return "", ""
+	}
 	switch r.Outcome {
 	case Warned:
 		return "ProbeWarning", nameOf(kind) + " probe warning: " + r.Complaint.String()

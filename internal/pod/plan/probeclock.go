@@ -1,0 +1,71 @@
+package plan
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// Users tune their probes to upstream's clock, which ticks once a period whenever the container starts. Cleat makes an
+// attempt at each of those ticks, so that nothing is Ready later. It kills only when upstream would have, in any phase.
+
+// readinessPhase is how long upstream takes to notice that a container runs. Its readiness clock starts then.
+const readinessPhase = 1250 * time.Millisecond
+
+// startupArgs ticks from the pod's admission.
+func (p *planner) startupArgs(c *container) ProbeArgs {
+	probe := c.StartupProbe
+	from := p.endOfDelay(c, probe)
+	allowed := seconds(int64(probe.InitialDelaySeconds) + int64(probe.FailureThreshold)*int64(max(probe.PeriodSeconds, 1)))
+	args := ProbeArgs{EarlyFrom: from, First: tickFrom(from, p.Memory.Record.StartedAt, probe)}
+	if p.within(c.last.StartedAt, allowed) {
+		args.SpareUntil = c.last.StartedAt.Add(allowed)
+	}
+	return args
+}
+
+func (p *planner) readinessArgs(c *container, ready bool) ProbeArgs {
+	probe := c.ReadinessProbe
+	if done := p.progress(c.key(ProbeReadiness)).Done; done != nil {
+		return ProbeArgs{Passing: ready, First: done.At.Add(periodOf(probe))}
+	}
+	// The instance's own rhythm also keeps a restarted agent from probing everything at once.
+	from := p.endOfDelay(c, probe)
+	args := ProbeArgs{Passing: ready, First: tickFrom(from, p.startedSince(c).Add(readinessPhase), probe)}
+	if !ready {
+		args.EarlyFrom = from
+	}
+	return args
+}
+
+// livenessArgs lets a whole period pass first, since that is the latest that upstream's first tick can come.
+func (p *planner) livenessArgs(c *container) ProbeArgs {
+	probe := c.LivenessProbe
+	origin := c.last.StartedAt.Add(seconds(probe.InitialDelaySeconds))
+	if started := p.startedSince(c); started.After(origin) {
+		origin = started
+	}
+	return ProbeArgs{Passing: true, First: tickFrom(p.endOfDelay(c, probe).Add(time.Nanosecond), origin, probe)}
+}
+
+// startedSince is when the instance passed its startup probe or, failing that, began to run.
+func (p *planner) startedSince(c *container) time.Time {
+	if done := p.progress(c.key(ProbeStartup)).Done; done != nil {
+		return done.At
+	}
+	return c.last.StartedAt
+}
+
+// endOfDelay is as soon as the initial delay allows.
+func (p *planner) endOfDelay(c *container, probe *v1.Probe) time.Time {
+	if delay := seconds(probe.InitialDelaySeconds); p.within(c.last.StartedAt, delay) {
+		return c.last.StartedAt.Add(delay)
+	}
+	return p.now
+}
+
+// tickFrom is the first time, at or after from, that is a whole number of periods from the origin.
+func tickFrom(from, origin time.Time, probe *v1.Probe) time.Time {
+	period := periodOf(probe)
+	return from.Add((origin.Sub(from)%period + period) % period)
+}
