@@ -155,13 +155,9 @@ func (s *survey) checkPod(pod *v1.Pod, runs bool) bool {
 // checkVolumes reports whether cleat could go on with a running pod's persistent volumes.
 func (s *survey) checkVolumes(ctx context.Context, pod *v1.Pod) bool {
 	// Resolve only reads, and needs no more than a client for a pod that has started.
-	resolver, before := &persistent.Manager{Options: persistent.Options{Client: s.client}}, len(s.Findings)
-	started := podspec.HasStarted(pod)
+	before := len(s.Findings)
 	for _, volume := range pod.Spec.Volumes {
-		if !started || !persistent.Handles(&volume) {
-			continue
-		}
-		if _, err := resolver.Resolve(ctx, pod, &volume); err != nil {
+		if err := persistent.CheckRemount(ctx, persistent.Server{Client: s.client}, pod, &volume); err != nil {
 			s.unsafe(fmt.Sprintf("volume %s of pod %s could not be mounted again: %v", volume.Name, podspec.FullName(pod), err),
 				"move the pod to a node with the upstream kubelet first.")
 		}

@@ -42,6 +42,15 @@ func Handles(volume *v1.Volume) bool {
 	return volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil || volume.CSI != nil || volume.NFS != nil
 }
 
+// CheckRemount says why the volume of a pod that has started could not be mounted again. It reads only the API.
+func CheckRemount(ctx context.Context, api API, pod *v1.Pod, source *v1.Volume) error {
+	if !podspec.HasStarted(pod) || !Handles(source) {
+		return nil
+	}
+	_, err := (&Manager{Options: Options{API: api}}).resolve(ctx, pod, source)
+	return err
+}
+
 func (m *Manager) resolve(ctx context.Context, pod *v1.Pod, source *v1.Volume) (*Volume, error) {
 	volume := &Volume{pod: pod, names: []string{source.Name}, Claim: claimName(pod, source)}
 	if volume.Claim == "" {
