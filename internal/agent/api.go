@@ -17,6 +17,7 @@ import (
 	"cleat/internal/runtime/launch"
 	"cleat/internal/server"
 	"cleat/internal/staticpod"
+	"cleat/internal/volume/csi"
 	"cleat/internal/volume/persistent"
 	"cleat/internal/volume/pki"
 	"cleat/internal/volume/projection"
@@ -31,14 +32,16 @@ type objects interface {
 
 // api is all that other parts have of the API server. connectAPI fills it in, or else doWithoutAPI.
 type api struct {
-	objects      objects
-	bundles      projection.Bundles
-	certificates projection.Certificates
-	events       podspec.Recorder
-	pods         report.API // never called without a server, which alone can show a pod or the Node
-	storage      persistent.API
-	reviewer     server.Reviewer
-	mirror       func(ctx context.Context, namespace, name string) (*v1.Pod, error)
+	objects       objects
+	bundles       projection.Bundles
+	certificates  projection.Certificates
+	events        podspec.Recorder
+	pods          report.API // never called without a server, which alone can show a pod or the Node
+	storage       persistent.API
+	driverObjects csi.FollowObject
+	keepCSINode   func(context.Context)
+	reviewer      server.Reviewer
+	mirror        func(ctx context.Context, namespace, name string) (*v1.Pod, error)
 	// refreshNode brings the node manager's copy of the Node up to date.
 	refreshNode func(context.Context) error
 	explain     func(*explain.NodeFacts)
@@ -59,16 +62,18 @@ func (a *agent) connectAPI() (err error) {
 	a.atExit(bundles.Close)
 	a.atExit(certificates.Close)
 	a.api = api{
-		objects:      objects,
-		bundles:      bundles,
-		certificates: certificates,
-		events:       events,
-		pods:         report.NewAPI(a.client),
-		storage:      persistent.Server{Client: a.client},
-		reviewer:     server.APIReviewer{Client: a.client},
-		mirror:       a.client.Pod,
-		refreshNode:  func(ctx context.Context) error { return a.reporter.Refresh(ctx) },
-		explain:      a.explainAPI,
+		objects:       objects,
+		bundles:       bundles,
+		certificates:  certificates,
+		events:        events,
+		pods:          report.NewAPI(a.client),
+		storage:       persistent.Server{Client: a.client},
+		driverObjects: csi.WatchObject(a.client),
+		keepCSINode:   func(ctx context.Context) { a.drivers.KeepCSINode(ctx, a.client) },
+		reviewer:      server.APIReviewer{Client: a.client},
+		mirror:        a.client.Pod,
+		refreshNode:   func(ctx context.Context) error { return a.reporter.Refresh(ctx) },
+		explain:       a.explainAPI,
 	}
 	a.background(func(ctx context.Context) { a.identity.Run(ctx, a.client) })
 	a.background(events.Run)
@@ -77,15 +82,17 @@ func (a *agent) connectAPI() (err error) {
 
 func (a *agent) doWithoutAPI() error {
 	a.api = api{
-		objects:      kube.NoObjects{},
-		bundles:      pki.NoServer{},
-		certificates: pki.NoServer{},
-		events:       report.NewEventLog(a.cfg.NodeName),
-		storage:      persistent.NoServer{},
-		reviewer:     server.NoReviewer{},
-		mirror:       staticpod.NoMirror,
-		refreshNode:  func(context.Context) error { return nil },
-		explain:      func(*explain.NodeFacts) {},
+		objects:       kube.NoObjects{},
+		bundles:       pki.NoServer{},
+		certificates:  pki.NoServer{},
+		events:        report.NewEventLog(a.cfg.NodeName),
+		storage:       persistent.NoServer{},
+		driverObjects: csi.NoObject,
+		keepCSINode:   func(context.Context) {},
+		reviewer:      server.NoReviewer{},
+		mirror:        staticpod.NoMirror,
+		refreshNode:   func(context.Context) error { return nil },
+		explain:       func(*explain.NodeFacts) {},
 	}
 	return offline.Erase(a.cfg.Layout)
 }

@@ -16,8 +16,8 @@ import (
 
 // openVolumes learns from the disk what is mounted, before any pod can act on it.
 func (a *agent) openVolumes() error {
-	a.drivers = csi.NewDrivers(a.client, a.node, a.cfg.NodeName)
-	a.background(a.drivers.Run)
+	a.drivers = csi.NewDrivers(a.api.driverObjects, a.node, a.cfg.NodeName)
+	a.background(a.api.keepCSINode)
 	claims, err := persistent.New(a.ctx, persistent.Options{
 		Layout: a.cfg.Layout, NodeName: a.cfg.NodeName, Scheduler: a.scheduler, Disk: persistent.NodeDisk{}, API: a.api.storage,
 		Node: a.node, Drivers: a.drivers, Objects: a.api.objects, Recorder: a.api.events, Pods: a.pods,

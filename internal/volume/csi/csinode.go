@@ -24,6 +24,7 @@ import (
 
 	"cleat/internal/base/retry"
 	"cleat/internal/base/sched"
+	"cleat/internal/kube"
 )
 
 const (
@@ -92,15 +93,15 @@ func (d *Drivers) entries() (entries, <-chan struct{}) {
 	return want, d.changed
 }
 
-// Run keeps the CSINode object, and the Node's annotation of driver IDs, in line with the drivers.
-func (d *Drivers) Run(ctx context.Context) {
+// KeepCSINode keeps the CSINode object, and the Node's annotation of driver IDs, in line with the drivers.
+func (d *Drivers) KeepCSINode(ctx context.Context, client *kube.Client) {
 	var written entries
 	var writtenFor types.UID
-	for failures := 0; d.client != nil && ctx.Err() == nil; {
+	for failures := 0; ctx.Err() == nil; {
 		nodeChanged := d.node.Changed()
 		want, driversChanged := d.entries()
 		if uid := d.node.Current().UID; uid != "" && (uid != writtenFor || !maps.EqualFunc(want, written, sameEntry)) {
-			if err := d.write(ctx, uid, want); err != nil {
+			if err := d.write(ctx, client, uid, want); err != nil {
 				if failures++; failures%10 == 0 {
 					slog.Warn("Cannot write the CSINode object", "error", err)
 				}
@@ -121,11 +122,11 @@ func sameEntry(a, b *storagev1.CSINodeDriver) bool { return equality.Semantic.De
 
 var errAgain = errors.New("the CSINode object needs another write")
 
-func (d *Drivers) write(ctx context.Context, node types.UID, want entries) error {
+func (d *Drivers) write(ctx context.Context, client *kube.Client, node types.UID, want entries) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	const resource = "csinodes"
-	api, have := d.client.Storage(), &storagev1.CSINode{}
+	api, have := client.Storage(), &storagev1.CSINode{}
 	request := api.Put().Name(d.nodeName)
 	switch err := api.Get().Resource(resource).Name(d.nodeName).Do(ctx).Into(have); {
 	case apierrors.IsNotFound(err):

@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
-	"cleat/internal/kube"
 	"cleat/internal/plugin"
 	"cleat/internal/volume/staging"
 )
@@ -32,7 +31,7 @@ type NodeObject interface {
 
 // Drivers knows the drivers that have registered. It is a plugin.Handler.
 type Drivers struct {
-	client   *kube.Client
+	objects  FollowObject
 	node     NodeObject
 	nodeName string
 
@@ -55,9 +54,9 @@ type instance struct {
 	spec         *storagev1.CSIDriverSpec // nil if there is none
 }
 
-// NewDrivers takes a nil client for a node without an API server.
-func NewDrivers(client *kube.Client, node NodeObject, nodeName string) *Drivers {
-	return &Drivers{client: client, node: node, nodeName: nodeName, instances: map[string][]*instance{}, changed: make(chan struct{})}
+// NewDrivers knows no driver until one registers.
+func NewDrivers(objects FollowObject, node NodeObject, nodeName string) *Drivers {
+	return &Drivers{objects: objects, node: node, nodeName: nodeName, instances: map[string][]*instance{}, changed: make(chan struct{})}
 }
 
 // Changed returns a channel that is closed when a driver next comes, goes or changes.
@@ -83,7 +82,7 @@ func CheckName(name string) error {
 	return nil
 }
 
-// Register accepts a driver. It does not wait for the API server: Run brings that up to date.
+// Register accepts a driver. It does not wait for the API server: KeepCSINode brings that up to date.
 func (d *Drivers) Register(ctx context.Context, info plugin.Info) error {
 	if err := CheckName(info.Name); err != nil {
 		return err
@@ -95,7 +94,7 @@ func (d *Drivers) Register(ctx context.Context, info plugin.Info) error {
 	if err != nil {
 		return err
 	}
-	in := &instance{name: info.Name, socket: info.Socket, service: csipb.NewNodeClient(connection), known: d.client == nil}
+	in := &instance{name: info.Name, socket: info.Socket, service: csipb.NewNodeClient(connection)}
 	if err := d.describe(ctx, in); err != nil {
 		_ = connection.Close()
 		return err
@@ -106,10 +105,8 @@ func (d *Drivers) Register(ctx context.Context, info plugin.Info) error {
 		in.registration = d.registrations
 		d.instances[in.name] = append(d.instances[in.name], in)
 	})
-	if d.client != nil {
-		go d.followObject(ctx, in)
-		go d.refreshLimit(ctx, in)
-	}
+	go d.objects(ctx, in.name, func(spec *storagev1.CSIDriverSpec) { d.edit(func() { in.known, in.spec = true, spec }) })
+	go d.refreshLimit(ctx, in)
 	return nil
 }
 
@@ -117,22 +114,6 @@ func (d *Drivers) Register(ctx context.Context, info plugin.Info) error {
 func (d *Drivers) Deregister(_ context.Context, info plugin.Info) {
 	d.edit(func() {
 		d.instances[info.Name] = slices.DeleteFunc(d.instances[info.Name], func(in *instance) bool { return in.socket == info.Socket })
-	})
-}
-
-func (d *Drivers) followObject(ctx context.Context, in *instance) {
-	set := func(spec *storagev1.CSIDriverSpec) { d.edit(func() { in.known, in.spec = true, spec }) }
-	what := kube.Selection{Group: d.client.Storage(), Resource: "csidrivers", Name: in.name, Fresh: true}
-	kube.Follow(ctx, d.client, what, kube.Handler[*storagev1.CSIDriver]{
-		Changed: func(object *storagev1.CSIDriver) { set(&object.Spec) },
-		Deleted: func(*storagev1.CSIDriver) { set(nil) },
-		Listed: func(all []*storagev1.CSIDriver) {
-			if len(all) == 0 {
-				set(nil)
-			} else {
-				set(&all[0].Spec)
-			}
-		},
 	})
 }
 
