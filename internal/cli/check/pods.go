@@ -154,7 +154,6 @@ func (s *survey) checkPod(pod *v1.Pod, runs bool) bool {
 
 // checkVolumes reports whether cleat could go on with a running pod's persistent volumes.
 func (s *survey) checkVolumes(ctx context.Context, pod *v1.Pod) bool {
-	// Resolve only reads, and needs no more than a client for a pod that has started.
 	before := len(s.Findings)
 	for _, volume := range pod.Spec.Volumes {
 		if err := persistent.CheckRemount(ctx, persistent.Server{Client: s.client}, pod, &volume); err != nil {
