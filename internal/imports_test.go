@@ -32,6 +32,7 @@ var pure = []string{
 	"base/paths",
 	"base/retry",
 	"evict/pressure",
+	"hardware/inventory",
 	"hardware/placement",
 	"pod/admit",
 	"pod/explain",

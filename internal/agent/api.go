@@ -6,6 +6,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/hardware"
+	"cleat/internal/hardware/dra"
 	"cleat/internal/kube"
 	"cleat/internal/kube/certs"
 	"cleat/internal/kube/offline"
@@ -42,6 +44,7 @@ type api struct {
 	keepCSINode   func(context.Context)
 	reviewer      server.Reviewer
 	mirror        func(ctx context.Context, namespace, name string) (*v1.Pod, error)
+	claims        hardware.ClaimServer
 	// refreshNode brings the node manager's copy of the Node up to date.
 	refreshNode func(context.Context) error
 	explain     func(*explain.NodeFacts)
@@ -74,6 +77,7 @@ func (a *agent) connectAPI() (err error) {
 		mirror:        a.client.Pod,
 		refreshNode:   func(ctx context.Context) error { return a.reporter.Refresh(ctx) },
 		explain:       a.explainAPI,
+		claims:        dra.Server{Client: a.client, NodeName: a.cfg.NodeName},
 	}
 	a.background(func(ctx context.Context) { a.identity.Run(ctx, a.client) })
 	a.background(events.Run)
@@ -93,6 +97,7 @@ func (a *agent) doWithoutAPI() error {
 		mirror:        staticpod.NoMirror,
 		refreshNode:   func(context.Context) error { return nil },
 		explain:       func(*explain.NodeFacts) {},
+		claims:        dra.NoServer{},
 	}
 	return offline.Erase(a.cfg.Layout)
 }

@@ -2,61 +2,67 @@ package agent
 
 import (
 	"context"
+	"fmt"
+	"log/slog"
 	"os"
 
 	v1 "k8s.io/api/core/v1"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/hardware"
+	"cleat/internal/hardware/checkpoint"
+	"cleat/internal/hardware/deviceplugin"
 	"cleat/internal/hardware/dra"
-	"cleat/internal/pod/podspec"
-	"cleat/internal/pod/worker"
-	"cleat/internal/runtime/crispec"
+	"cleat/internal/hardware/inventory"
+	"cleat/internal/hardware/podresources"
 )
 
 // openHardware precedes the Node's first write, which must name the devices of the last run.
 func (a *agent) openHardware(deviceDir string) stage {
-	return func() (err error) {
-		a.hardware, err = hardware.New(hardware.Options{
-			Config: a.cfg, Runtime: a.runtime, Claims: dra.NewServer(a.client, a.cfg.NodeName), Pods: a.pods,
-			Sys: os.DirFS("/sys"), DeviceDir: deviceDir, Wake: a.pods.Wake,
+	return func() error {
+		machine, err := hardware.Inspect(&a.cfg.KubeletConfiguration, os.DirFS("/sys"))
+		if err != nil {
+			return err
+		}
+		if checkpoint.NeverUsed(a.cfg.Layout.Root, deviceDir) {
+			a.node.SetRemade()
+		}
+		files, stored, err := checkpoint.Open(a.cfg.Layout.Root, deviceDir, machine)
+		if err != nil {
+			return fmt.Errorf("reading the assigned devices, CPUs, memory and claims: %w", err)
+		}
+		a.hardware = hardware.New(hardware.Options{
+			Context: a.ctx, Scheduler: a.scheduler, Machine: machine, Checkpoint: stored, Store: files, Claims: a.api.claims, Workers: a.pods,
+			Node: func() inventory.Node {
+				return inventory.Node{Allocatable: a.node.Current().Status.Allocatable, LacksCDI: a.facts.lacksCDI.Load()}
+			},
 			Offer: func(capacity, allocatable v1.ResourceList) {
 				a.node.SetDevices(capacity, allocatable)
 				a.learnNode()
 			},
 		})
-		return err
+		return nil
 	}
 }
 
-// runHardware opens the sockets that plugins and monitors call.
-func (a *agent) runHardware() error {
-	a.background(a.hardware.Run)
+// serveHardware opens the sockets that plugins and monitors call. Most pods need neither, so the node goes on without.
+func (a *agent) serveHardware() error {
+	serve := func(service string, run func(context.Context) error) {
+		a.background(func(ctx context.Context) {
+			if err := run(ctx); err != nil {
+				slog.Error("Cannot open a local socket", "service", service, "err", err)
+			}
+		})
+	}
+	serve("device plugins", func(ctx context.Context) error { return deviceplugin.Serve(ctx, deviceplugin.Dir, a.hardware) })
+	serve("pod resources", func(ctx context.Context) error {
+		return podresources.Serve(ctx, a.cfg.Layout.Root, a.pods, a.hardware.Inventory)
+	})
 	return nil
 }
 
-// readyingDevices lets device plugins act before each instance of a container.
-type readyingDevices struct {
-	worker.Launcher
-	hardware *hardware.Manager
-}
-
-func (r readyingDevices) Container(ctx context.Context, pod crispec.Pod, instance crispec.Instance) (*runtimeapi.ContainerConfig, error) {
-	if err := r.hardware.BeforeStart(ctx, pod.UID, instance.Container); err != nil {
-		return nil, err
-	}
-	return r.Launcher.Container(ctx, pod, instance)
-}
-
-// liftingQuota keeps a pod's cgroup from throttling containers that have CPUs of their own.
-type liftingQuota struct {
-	worker.Cgroups
-	hardware *hardware.Manager
-}
-
-func (l liftingQuota) SetPod(ctx context.Context, pod *v1.Pod, envelope podspec.Envelope) error {
-	if l.hardware.HasOwnCPUs(pod) {
-		envelope.CPULimit = 0
-	}
-	return l.Cgroups.SetPod(ctx, pod, envelope)
+// findResourceSlices starts the clock for the DRA drivers that left while no agent ran.
+func (a *agent) findResourceSlices() error {
+	server := dra.Server{Client: a.client, NodeName: a.cfg.NodeName}
+	a.background(func(ctx context.Context) { server.FindSlices(ctx, a.hardware.SlicesFound) })
+	return nil
 }

@@ -46,7 +46,8 @@ func (a *agent) clusterNode() []stage {
 		a.reportNode,
 		a.startExplaining,
 		a.openHardware(deviceplugin.Dir),
-		a.runHardware,
+		a.serveHardware,
+		a.findResourceSlices,
 		a.watchHost,
 		a.prepareCgroups, // waits for the runtime, which names the driver
 		a.openVolumes,
@@ -82,7 +83,7 @@ func (a *agent) standaloneNode() []stage {
 		a.startNode,
 		a.startExplaining,
 		a.openHardware(deviceplugin.Dir),
-		a.runHardware,
+		a.serveHardware,
 		a.watchHost,
 		a.prepareCgroups,
 		a.openVolumes,

@@ -30,6 +30,7 @@ type facts struct {
 	// These are read on every pod's path, without the lock.
 	planning      atomic.Pointer[plan.NodeState]
 	runtimeStatus atomic.Pointer[runtimeapi.StatusResponse]
+	lacksCDI      atomic.Bool
 }
 
 // learn changes the facts, and passes them on to the ledger and, if they bear on plans, to every worker.
@@ -40,6 +41,7 @@ func (a *agent) learn(change func(*facts)) {
 	change(f)
 	f.admission.Object, f.admission.Runtime = a.node.Current(), f.health.Status
 	f.runtimeStatus.Store(f.health.Status)
+	f.lacksCDI.Store(f.health.LacksCDI())
 	admission := f.admission
 	admission.Pressure = a.node.Pressure()
 	a.ledger.SetNode(admission)

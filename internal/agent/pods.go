@@ -44,7 +44,7 @@ func (a *agent) workerEnv(records worker.Records) *worker.Env {
 		Context: a.ctx, Scheduler: a.scheduler, Node: func() plan.NodeState { return *a.facts.planning.Load() },
 		Runtime: a.runtime,
 		Events:  a.api.events, Ledger: a.ledger, Records: records, Objects: a.api.objects,
-		Volumes: a.volumes, Hardware: a.hardware, Cgroups: liftingQuota{a.cgroups, a.hardware}, Images: a.images,
+		Volumes: a.volumes, Hardware: a.hardware, Cgroups: a.cgroups, Images: a.images,
 		Prober: probe.New(a.runtime, a.api.events), Logs: a.logs, API: a.api.pods,
 		Launcher: launch.New(launch.Options{
 			Settings: launchSettings(a.cfg), Objects: a.api.objects, Volumes: a.volumes, Recorder: a.api.events,
@@ -56,7 +56,6 @@ func (a *agent) workerEnv(records worker.Records) *worker.Env {
 			Hardware:      a.hardware.Container,
 		}),
 	}
-	env.Launcher = readyingDevices{env.Launcher, a.hardware}
 	env.Launcher = notingUserIDs{env.Launcher, a.cfg.Layout}
 	env.Launcher = joiningGroups{env.Launcher, a.volumes}
 	return env

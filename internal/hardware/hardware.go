@@ -1,226 +1,135 @@
-// Package hardware owns which pod has which device, CPU and memory node, and joins that with its resource claims.
-// The ledger only counts; this package names. With nothing of the kind in use, it never wakes.
+// Package hardware is the shell around the inventory, which decides who holds which device, CPU, memory node and
+// resource claim. One state machine applies events to it. Each pod's own task makes the calls that its request needs,
+// so a plugin that hangs holds up only the pods that need it. With nothing of the kind in use, it sleeps.
 package hardware
 
 import (
 	"context"
-	"fmt"
-	"io/fs"
 	"log/slog"
-	"maps"
-	"path/filepath"
-	"slices"
-	"sync"
+	"sync/atomic"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"cleat/internal/config"
-	"cleat/internal/hardware/checkpoint"
-	"cleat/internal/hardware/deviceplugin"
-	"cleat/internal/hardware/dra"
+	"cleat/internal/base/sched"
+	"cleat/internal/hardware/inventory"
 	"cleat/internal/hardware/placement"
-	"cleat/internal/plugin"
-	"cleat/internal/pod/podview"
 )
 
 // Options are a Manager's links to the outside. No function may block.
 type Options struct {
-	Config  *config.Config
-	Runtime runtimeapi.RuntimeServiceClient
-	Claims  dra.Server // nil without an API server
-	Pods    podview.Lister
-	// Sys is /sys, and DeviceDir is device.Dir.
-	Sys       fs.FS
-	DeviceDir string
+	// Context ends when the agent stops.
+	Context   context.Context
+	Scheduler sched.Scheduler
+	Machine   *placement.Machine
+	// Checkpoint is what Store held when the agent started.
+	Checkpoint inventory.Checkpoint
+	Store      Store
+	Claims     ClaimServer
+	Workers    Workers
 
+	Node func() inventory.Node
 	// Offer passes on what device plugins offer. New calls it first.
 	Offer func(capacity, allocatable v1.ResourceList)
-	// Wake tells a pod's worker that a device's health has changed.
-	Wake func(types.UID)
 }
 
-// Manager is a worker.Hardware.
+// Manager is a worker.Hardware. Its methods may be called from any goroutine.
 type Manager struct {
-	Options
-	machine *placement.Machine
-	devices *deviceplugin.Registry
-	claims  *dra.Manager
+	options Options
+	mailbox *sched.Mailbox
+	// current is never changed: the machine replaces it with a changed clone.
+	current atomic.Pointer[inventory.Inventory]
 
-	offersChanged, poolChanged signal
-
-	saving sync.Mutex // guards files, and keeps an older state from being written after a newer one
-	files  *checkpoint.Files
-
-	mu         sync.Mutex
-	holdings   map[types.UID]holding
-	revision   int    // of the holdings
-	sharedCPUs string // follows from them
+	plugins connections[DevicePlugin]
+	drivers connections[Driver]
+	parked  []*turn // in order of arrival; only the machine touches it
 }
 
-// holding is one pod's. Its maps are replaced, never changed.
-type holding struct {
-	checkpoint.Pod
-	// claimed means that the pod has been assigned in this run. Otherwise it may be an orphan, about to go.
-	claimed bool
-	// untraced names the resources that the pod runs with, although no record says with which devices.
-	untraced []v1.ResourceName
+// New carries on from the checkpoint.
+func New(options Options) *Manager {
+	m := &Manager{options: options}
+	m.current.Store(inventory.New(options.Machine, options.Checkpoint, options.Scheduler.Now()))
+	m.options.Checkpoint = inventory.Checkpoint{}
+	options.Offer(m.Inventory().Totals())
+	m.mailbox = sched.NewMailbox(options.Scheduler, m.step)
+	m.mailbox.Wake()
+	return m
 }
 
-type signal chan struct{}
+// Inventory is the state of this moment, to be read and not changed.
+func (m *Manager) Inventory() *inventory.Inventory { return m.current.Load() }
 
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// New reads what an earlier agent assigned. It fails on a policy that cannot work on this machine.
-func New(options Options) (*Manager, error) {
-	m := &Manager{Options: options, offersChanged: make(signal, 1), poolChanged: make(signal, 1), holdings: map[types.UID]holding{}}
-	var err error
-	if m.machine, err = Inspect(options.Config, options.Sys); err != nil {
-		return nil, err
-	}
-	root := options.Config.Layout.Root
-	if m.claims, err = dra.New(root, options.Claims, options.Wake); err != nil {
-		return nil, fmt.Errorf("reading the prepared resource claims: %w", err)
-	}
-	var state checkpoint.State
-	if m.files, state, err = checkpoint.Open(root, options.DeviceDir, m.machine); err != nil {
-		return nil, fmt.Errorf("reading the assigned devices, CPUs and memory: %w", err)
-	}
-	for uid, pod := range state.Pods {
-		m.holdings[uid] = holding{Pod: pod}
-	}
-	m.noteChange()
-	m.devices = deviceplugin.NewRegistry(options.DeviceDir, state.Offered, m.offersChanged.raise)
-	m.Offer(m.devices.Offers().Totals())
-	return m, nil
-}
-
-// Handlers are for a plugin.Watcher.
-func (m *Manager) Handlers() map[string]plugin.Handler {
-	return map[string]plugin.Handler{plugin.Device: m.devices, plugin.DRA: m.claims}
-}
-
-// Run serves plugins and monitoring agents, and keeps the runtime's CPU sets right, until the context ends.
-func (m *Manager) Run(ctx context.Context) {
-	var parts sync.WaitGroup
-	defer parts.Wait()
-	// Most pods need neither socket, so the node goes on without one.
-	serve := func(service string, run func(context.Context) error) {
-		parts.Go(func() {
-			if err := run(ctx); err != nil {
-				slog.Error("Cannot open a local socket", "service", service, "err", err)
-			}
-		})
-	}
-	serve("device plugins", m.devices.Run)
-	serve("pod resources", func(ctx context.Context) error {
-		return plugin.Serve(ctx, filepath.Join(m.Config.Layout.Root, "pod-resources", "kubelet.sock"), m.registerPodResources)
+func (m *Manager) step() (wakeAt time.Time, done bool) {
+	m.mailbox.Deliver()
+	m.resumeParked()
+	var checkpoint inventory.Checkpoint
+	var due bool
+	m.change(func(inv *inventory.Inventory) {
+		wakeAt = inv.Advance(m.now())
+		checkpoint, due = inv.BeginSave()
 	})
-	parts.Go(func() { m.claims.Run(ctx) })
-	if m.machine.StaticCPU {
-		parts.Go(func() { m.keepCPUSets(ctx) })
+	if due {
+		m.options.Scheduler.Go(func() { m.save(checkpoint) })
 	}
-	for {
-		if err := m.save(); err != nil {
-			slog.Warn("Cannot record the node's devices", "err", err)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-m.offersChanged:
-		}
-		if ctx.Err() != nil {
-			return // the plugins have not left; the agent has
-		}
-		m.Offer(m.devices.Offers().Totals())
-		for uid := range m.snapshot() {
-			m.Wake(uid)
-		}
+	return wakeAt, false
+}
+
+func (m *Manager) now() time.Time { return m.options.Scheduler.Now() }
+
+// change and commit are for the machine alone.
+func (m *Manager) change(edit func(*inventory.Inventory)) {
+	draft := m.Inventory().Clone()
+	edit(draft)
+	m.commit(draft)
+}
+
+func (m *Manager) commit(draft *inventory.Inventory) {
+	news := draft.TakeNews()
+	m.current.Store(draft)
+	m.tell(news)
+}
+
+// send has the machine make a change.
+func (m *Manager) send(edit func(*inventory.Inventory)) { m.mailbox.Send(func() { m.change(edit) }) }
+
+func (m *Manager) tell(news inventory.News) {
+	workers := m.options.Workers
+	if news.Totals {
+		m.options.Offer(m.Inventory().Totals())
 	}
-}
-
-func (m *Manager) snapshot() map[types.UID]holding {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return maps.Clone(m.holdings)
-}
-
-func (m *Manager) holding(uid types.UID) holding {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.holdings[uid]
-}
-
-// setLocked replaces a pod's holding, or removes it if it is empty.
-func (m *Manager) setLocked(uid types.UID, h holding) {
-	if m.holdings[uid] = h; len(h.Pod)+len(h.untraced) == 0 {
-		delete(m.holdings, uid)
+	if news.SharedCPUs {
+		workers.WakeAll()
 	}
-	m.noteChange()
-}
-
-func (m *Manager) set(uid types.UID, h holding) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.setLocked(uid, h)
-}
-
-func (m *Manager) noteChange() {
-	m.revision++
-	if m.machine.StaticCPU {
-		m.sharedCPUs = m.machine.SharedCPUs(m.stock(m.holdings, nil).CPUs).String()
-		m.poolChanged.raise()
+	for _, change := range news.Changes {
+		workers.DependencyChanged(change.Pod, change.Dependency)
+	}
+	for _, uid := range news.Health {
+		workers.Wake(uid)
+	}
+	for _, driver := range news.StaleSlices {
+		m.options.Scheduler.Go(func() { m.deleteSlices(driver) })
+	}
+	for _, unpinned := range news.Unpinned {
+		slog.Warn("A running pod stays on the shared CPUs", "pod", unpinned.Pod, "err", unpinned.Why)
 	}
 }
 
-// stock is what the holdings leave of the machine and of the installed devices.
-func (m *Manager) stock(holdings map[types.UID]holding, installed map[v1.ResourceName][]placement.Device) placement.Stock {
-	stock := placement.Stock{CPUs: m.machine.AllocatableCPUs(), Devices: installed}
-	for _, h := range holdings {
-		for _, container := range h.Pod {
-			stock = stock.Without(container.Grant)
-		}
+func (m *Manager) save(checkpoint inventory.Checkpoint) {
+	err := m.options.Store.Save(checkpoint)
+	if err != nil {
+		slog.Warn("Cannot record the node's devices, claims and CPUs", "err", err)
 	}
-	return stock
+	m.send(func(inv *inventory.Inventory) { inv.EndSave(err, m.now()) })
 }
 
-func (m *Manager) save() error {
-	m.saving.Lock()
-	defer m.saving.Unlock()
-	state := checkpoint.State{Pods: map[types.UID]checkpoint.Pod{}, Offered: map[string][]string{}}
-	for uid, h := range m.snapshot() {
-		state.Pods[uid] = h.Pod
+func (m *Manager) deleteSlices(driver string) {
+	ctx := m.options.Context
+	if err := m.options.Claims.DeleteSlices(ctx, driver); err != nil && ctx.Err() == nil {
+		slog.Warn("Cannot delete the ResourceSlices of a DRA driver that has gone", "driver", driver, "err", err)
+		m.SlicesFound(driver)
 	}
-	for name, offer := range m.devices.Offers() {
-		state.Offered[string(name)] = placement.IDs(offer.Healthy)
-	}
-	return m.files.Save(state)
-}
-
-// Needed reports whether the pod has anything to assign.
-func (m *Manager) Needed(pod *v1.Pod) bool { return dra.Needed(pod) || len(m.machine.Demands(pod)) > 0 }
-
-// Release frees what the pod holds, and has its claims unprepared.
-func (m *Manager) Release(ctx context.Context, uid types.UID) error {
-	if h := m.holding(uid); len(h.Pod)+len(h.untraced) > 0 {
-		m.set(uid, holding{})
-		// A record that outlives its pod is swept at the next start, so a full disk need not keep the pod from going.
-		if err := m.save(); err != nil {
-			slog.Warn("Cannot record that a pod's devices are free", "uid", uid, "err", err)
-		}
-	}
-	return m.claims.Unprepare(ctx, uid)
 }
 
 // Holders lists the pods that have something to release, for the sweep of those that left while no agent ran.
-func (m *Manager) Holders() []types.UID {
-	uids := slices.AppendSeq(m.claims.Holders(), maps.Keys(m.snapshot()))
-	slices.Sort(uids)
-	return slices.Compact(uids)
-}
+func (m *Manager) Holders() []types.UID { return m.Inventory().Holders() }

@@ -1,9 +1,11 @@
-package hardware
+package hardware_test
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,11 +19,15 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/kubelet/config/v1beta1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"cleat/internal/config"
+	"cleat/internal/base/sched"
+	"cleat/internal/hardware"
+	"cleat/internal/hardware/checkpoint"
+	"cleat/internal/hardware/deviceplugin"
+	"cleat/internal/hardware/inventory"
+	"cleat/internal/hardware/placement"
 	"cleat/internal/plugin"
 	"cleat/internal/pod/podspec"
 )
@@ -78,22 +84,17 @@ func (v *vendor) PreStartContainer(_ context.Context, request *api.PreStartConta
 	return &api.PreStartContainerResponse{}, nil
 }
 
-// sandboxes is a runtime in which the pods named live-* run.
-type sandboxes struct {
-	runtimeapi.RuntimeServiceClient
-}
+type idleWorkers struct{}
 
-func (sandboxes) ListPodSandbox(_ context.Context, request *runtimeapi.ListPodSandboxRequest, _ ...grpc.CallOption) (*runtimeapi.ListPodSandboxResponse, error) {
-	reply := &runtimeapi.ListPodSandboxResponse{}
-	if strings.HasPrefix(request.GetFilter().GetLabelSelector()["io.kubernetes.pod.uid"], "live-") {
-		reply.Items = []*runtimeapi.PodSandbox{{}}
-	}
-	return reply, nil
-}
+func (idleWorkers) Wake(types.UID)                                  {}
+func (idleWorkers) WakeAll()                                        {}
+func (idleWorkers) DependencyChanged(types.UID, podspec.Dependency) {}
 
+// rig is the manager with its real scheduler, files and sockets.
 type rig struct {
 	*testing.T
-	*Manager
+	*hardware.Manager
+	ctx     context.Context
 	dir     string
 	vendor  *vendor
 	offered chan int64
@@ -101,29 +102,41 @@ type rig struct {
 }
 
 func start(t *testing.T, dir string) *rig {
-	r := &rig{T: t, dir: dir, vendor: &vendor{lists: make(chan string), calls: make(chan string, 100)}, offered: make(chan int64, 100)}
-	cfg := &config.Config{}
-	cfg.Layout.Root = dir
-	var err error
-	r.Manager, err = New(Options{Config: cfg, Runtime: sandboxes{}, DeviceDir: dir, Wake: func(types.UID) {},
-		Offer: func(_, allocatable v1.ResourceList) { r.offered <- allocatable.Name(gpu, "").Value() }})
+	return startOn(t, dir, &v1beta1.KubeletConfiguration{}, nil)
+}
+
+func startOn(t *testing.T, dir string, cfg *v1beta1.KubeletConfiguration, sys fs.FS) *rig {
+	ctx, cancel := context.WithCancel(t.Context())
+	scheduler := sched.NewReal(ctx)
+	r := &rig{T: t, ctx: ctx, dir: dir, vendor: &vendor{lists: make(chan string), calls: make(chan string, 100)}, offered: make(chan int64, 100)}
+	r.stop = func() { cancel(); scheduler.Wait() }
+	t.Cleanup(r.stop)
+	machine, err := hardware.Inspect(cfg, sys)
 	r.must(err)
+	files, stored, err := checkpoint.Open(dir, dir, machine)
+	r.must(err)
+	r.Manager = hardware.New(hardware.Options{
+		Context: ctx, Scheduler: scheduler, Machine: machine, Checkpoint: stored, Store: files, Claims: claimServer{}, Workers: idleWorkers{},
+		Node:  func() inventory.Node { return inventory.Node{} },
+		Offer: func(_, allocatable v1.ResourceList) { r.offered <- allocatable.Name(gpu, "").Value() },
+	})
+	<-r.offered
 	return r
 }
 
-// connect runs the manager, and has the plugin register and list its devices.
-func (r *rig) connect(list string) *rig {
-	ctx, cancel := context.WithCancel(r.Context())
+// serve returns the socket of a service that lasts as long as the manager.
+func (r *rig) serve(register func(grpc.ServiceRegistrar)) string {
 	var running sync.WaitGroup
-	r.stop = func() { cancel(); running.Wait() }
-	r.Cleanup(r.stop)
-	running.Go(func() { r.Manager.Run(ctx) })
 	socket := filepath.Join(r.TempDir(), "s")
-	running.Go(func() {
-		_ = plugin.Serve(ctx, socket, func(server grpc.ServiceRegistrar) { api.RegisterDevicePluginServer(server, r.vendor) })
-	})
-	<-r.offered
-	r.must(r.Handlers()[plugin.Device].Register(ctx, plugin.Info{Name: gpu, Endpoint: socket, Versions: []string{api.Version}}))
+	running.Go(func() { _ = plugin.Serve(r.ctx, socket, register) })
+	r.Cleanup(running.Wait)
+	return socket
+}
+
+// connect has the plugin register and list its devices.
+func (r *rig) connect(list string) *rig {
+	socket := r.serve(func(server grpc.ServiceRegistrar) { api.RegisterDevicePluginServer(server, r.vendor) })
+	r.must(deviceplugin.Handler{Manager: r.Manager}.Register(r.ctx, plugin.Info{Name: gpu, Endpoint: socket, Versions: []string{api.Version}}))
 	r.list(list)
 	return r
 }
@@ -147,8 +160,8 @@ func podOf(uid types.UID) *v1.Pod {
 }
 
 // outcome is the pod's device, or how assigning failed.
-func (r *rig) outcome(uid types.UID, running bool) string {
-	err := r.Assign(r.Context(), podOf(uid), running)
+func (r *rig) outcome(uid types.UID, inUse bool) string {
+	err := r.Assign(r.Context(), podOf(uid), inUse)
 	if problem, ok := errors.AsType[*podspec.Problem](err); ok && problem.Final {
 		return "final: " + err.Error()
 	} else if err != nil {
@@ -157,9 +170,9 @@ func (r *rig) outcome(uid types.UID, running bool) string {
 	return r.Container(uid, "c").Env["IDS"]
 }
 
-func (r *rig) expect(uid types.UID, running bool, want string) {
+func (r *rig) expect(uid types.UID, inUse bool, want string) {
 	r.Helper()
-	if got := r.outcome(uid, running); !strings.HasPrefix(got, want) || want == "" && got != "" {
+	if got := r.outcome(uid, inUse); !strings.HasPrefix(got, want) || want == "" && got != "" {
 		r.Fatalf("%s got %q, want %q", uid, got, want)
 	}
 }
@@ -186,20 +199,20 @@ func TestAssignmentsOutliveTheAgent(t *testing.T) {
 
 	r = start(t, r.dir)
 	r.expect("live-pod", true, "c")
-	r.expect("rebooted", true, "later: waiting for the device plugin")
+	r.expect("rebooted", false, "later: waiting for the device plugin")
 	if err := r.BeforeStart(t.Context(), "live-pod", &podOf("").Spec.Containers[0]); err == nil {
 		t.Error("a container may start although its plugin, which is due back, may want a say")
 	}
 	r.connect("a b c")
-	r.expect("rebooted", true, "b")
+	r.expect("rebooted", false, "b")
 	r.must(r.BeforeStart(t.Context(), "live-pod", &podOf("").Spec.Containers[0]))
 	if got := <-r.vendor.calls + ", " + <-r.vendor.calls; got != "allocate b, prestart c" {
 		t.Errorf("the plugin heard: %s", got)
 	}
-	r.expect("new", false, "later: waiting for pods from before")
 	if got := fmt.Sprint(r.Holders()); got != "[live-pod orphan rebooted]" {
 		t.Errorf("got %s", got)
 	}
+	r.expect("new", false, "later: pods that are stopping, or are not yet accounted for")
 	r.must(r.Release(t.Context(), "orphan"))
 	r.expect("new", false, "a")
 	r.expect("one-too-many", false, "final: 1 of example.com/gpu are needed, and 0")
@@ -209,25 +222,30 @@ func TestADeviceThatFails(t *testing.T) {
 	r := start(t, t.TempDir()).connect("a b")
 	r.expect("pod", false, "b")
 	r.list("a !b")
-	if got := r.Health("pod")["c"]; len(got) != 1 || got[0].Resources[0].Health != v1.ResourceHealthStatusUnhealthy {
+	if got := r.Observe("pod").Health["c"]; len(got) != 1 || got[0].Resources[0].Health != v1.ResourceHealthStatusUnhealthy {
 		t.Errorf("got %v", got)
 	}
 	r.stop()
-	start(t, r.dir).connect("a !b").expect("pod", true, "a") // after a reboot
+	start(t, r.dir).connect("a !b").expect("pod", false, "a") // after a reboot
 }
 
 func TestAPluginThatRefusesOrHangs(t *testing.T) {
 	r := start(t, t.TempDir()).connect("broken")
 	r.expect("pod", false, "final: the device plugin for example.com/gpu failed in Allocate")
 	<-r.vendor.calls
+	r.must(r.Release(t.Context(), "pod"))
 	r.list("a hung")
 	ctx, cancel := context.WithCancel(t.Context())
 	stuck := make(chan error)
 	go func() { stuck <- r.Assign(ctx, podOf("stuck"), false) }()
 	<-r.vendor.calls
 	r.expect("other", false, "a")
-	if cancel(); <-stuck == nil || fmt.Sprint(r.Holders()) != "[other]" {
-		t.Errorf("held by %v", r.Holders())
+	if cancel(); <-stuck == nil {
+		t.Error("the pod has its device although the plugin never answered")
+	}
+	r.must(r.Release(t.Context(), "stuck"))
+	if got := fmt.Sprint(r.Holders()); got != "[other]" {
+		t.Errorf("held by %s", got)
 	}
 }
 
@@ -246,6 +264,48 @@ func TestNoDeviceIsGivenWhileOneIsUnaccountedFor(t *testing.T) {
 	r.expect("new", false, "b")
 }
 
+// faultyPlugin has a bug in the agent's own code for it.
+type faultyPlugin struct{ hardware.DevicePlugin }
+
+func (faultyPlugin) Prefer(context.Context, placement.Question) ([]string, error) { panic("a bug") }
+
+func TestAPanicCostsOnlyItsOwnPod(t *testing.T) {
+	r := start(t, t.TempDir()).connect("a b")
+	faulty := r.ConnectPlugin(gpu, faultyPlugin{})
+	faulty.Listed(inventory.Listing{Prefers: true, Healthy: []placement.Device{{ID: "a"}}})
+	quiet := slog.New(slog.DiscardHandler)
+	if err := sched.Isolate(quiet, func() error { return r.Assign(t.Context(), podOf("in-its-task"), false) }); err == nil {
+		t.Error("the task did not panic")
+	}
+	faulty.Left()
+	r.expect("next", false, "b") // the turn to ask the plugin was given up
+
+	inMachine := podOf("in-the-machine")
+	inMachine.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: "alias", ResourceClaimName: new(unanswerable)}}
+	if err := r.Assign(t.Context(), inMachine, false); err == nil || !strings.HasPrefix(err.Error(), "internal error") {
+		t.Errorf("got %v", err)
+	}
+	r.must(r.Release(t.Context(), inMachine.UID))
+	r.expect("last", false, "a")
+}
+
+func TestAMachineThatWasNeverUsed(t *testing.T) {
+	for files, want := range map[string]bool{
+		"": true, "devices/": true, "pod-resources/": true,
+		"devices/ pod-resources/": false, "devices/kubelet_internal_checkpoint": false,
+	} {
+		root := t.TempDir()
+		for path := range strings.FieldsSeq(files) {
+			if err := os.MkdirAll(filepath.Join(root, path), 0o700); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if got := checkpoint.NeverUsed(root, filepath.Join(root, "devices")); got != want {
+			t.Errorf("with %q: got %v", files, got)
+		}
+	}
+}
+
 func TestPinningOnADescribedMachine(t *testing.T) {
 	sys := fstest.MapFS{}
 	for path, text := range map[string]string{
@@ -256,16 +316,9 @@ func TestPinningOnADescribedMachine(t *testing.T) {
 	} {
 		sys["devices/system/"+path] = &fstest.MapFile{Data: []byte(text + "\n")}
 	}
-	cfg := &config.Config{}
-	cfg.Layout.Root, cfg.CPUManagerPolicy, cfg.ReservedSystemCPUs, cfg.MemoryManagerPolicy = t.TempDir(), "static", "0", "Static"
+	dir, cfg := t.TempDir(), &v1beta1.KubeletConfiguration{CPUManagerPolicy: "static", ReservedSystemCPUs: "0", MemoryManagerPolicy: "Static"}
 	cfg.ReservedMemory = []v1beta1.MemoryReservation{{Limits: v1.ResourceList{"memory": resource.MustParse("1Mi")}}}
-	open := func() *Manager {
-		m, err := New(Options{Config: cfg, Sys: sys, DeviceDir: cfg.Layout.Root, Offer: func(_, _ v1.ResourceList) {}})
-		if err != nil {
-			t.Fatal(err)
-		}
-		return m
-	}
+	open := func() *rig { return startOn(t, dir, cfg, sys) }
 	pod := podOf("pod")
 	pod.Status.QOSClass = v1.PodQOSGuaranteed
 	pod.Spec.Containers[0].Resources.Limits = v1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("2Mi"), "hugepages-2Mi": resource.MustParse("2Mi")}
@@ -281,7 +334,7 @@ func TestPinningOnADescribedMachine(t *testing.T) {
 	if len(open().Holders()) > 0 {
 		t.Error("the assignments of a policy that is off are kept")
 	}
-	if left, _ := filepath.Glob(cfg.Layout.Root + "/*_state"); len(left) > 0 {
+	if left, _ := filepath.Glob(dir + "/*_state"); len(left) > 0 {
 		t.Errorf("upstream would not start on %v", left)
 	}
 }

@@ -9,16 +9,16 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/kubelet/config/v1beta1"
 	"k8s.io/utils/cpuset"
 
-	"cleat/internal/config"
 	"cleat/internal/hardware/placement"
 	"cleat/internal/host/machine"
 )
 
 // Inspect checks the CPU, memory and topology policies against the machine whose /sys it is given. It changes nothing.
-func Inspect(cfg *config.Config, sys fs.FS) (*placement.Machine, error) {
-	policy, err := placement.PolicyOf(&cfg.KubeletConfiguration)
+func Inspect(cfg *v1beta1.KubeletConfiguration, sys fs.FS) (*placement.Machine, error) {
+	policy, err := placement.PolicyOf(cfg)
 	var topology placement.Topology
 	if err == nil && policy.NeedsTopology() {
 		topology, err = sysfs{sys}.topology()
@@ -26,7 +26,7 @@ func Inspect(cfg *config.Config, sys fs.FS) (*placement.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return placement.NewMachine(topology, &cfg.KubeletConfiguration)
+	return placement.NewMachine(topology, cfg)
 }
 
 // sysfs reads an absent file as empty, since kernels and architectures differ in what they show.

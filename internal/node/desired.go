@@ -8,7 +8,10 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"cleat/internal/pod/podspec"
 )
 
 const (
@@ -129,7 +132,11 @@ func overlay(base map[string]string, layers ...map[string]string) map[string]str
 // resources keeps the capacity that others have added, and makes all of it allocatable.
 func (m *Manager) resources(stored *v1.NodeStatus) (capacity, allocatable v1.ResourceList) {
 	capacity = v1.ResourceList{}
+	stale := m.facts.remade && m.facts.starting
 	for name, amount := range stored.Capacity {
+		if stale && podspec.IsExtended(name) {
+			amount = resource.Quantity{Format: resource.DecimalSI}
+		}
 		if name != v1.ResourceEphemeralStorage && !strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix) {
 			capacity[name] = amount
 		}

@@ -31,6 +31,7 @@ type facts struct {
 	shuttingDown bool
 
 	deviceCapacity, deviceAllocatable v1.ResourceList
+	remade                            bool
 	labels, annotations               map[string]string // an empty annotation must be absent
 
 	images                    []v1.ContainerImage
@@ -110,6 +111,10 @@ func (m *Manager) SetDevices(capacity, allocatable v1.ResourceList) {
 		f.deviceCapacity, f.deviceAllocatable = all, maps.Clone(allocatable)
 	})
 }
+
+// SetRemade says that the Node may be older than the machine. The first write then sets its extended resources to
+// zero, since their plugins have yet to come. Call it before that write.
+func (m *Manager) SetRemade() { m.edit(func() { m.facts.remade = true }) }
 
 // SetMetadata keeps labels and annotations on the Node, such as a CSI driver's topology, beside those of earlier
 // calls. An empty value removes an annotation. A label keeps it: some drivers name the lack of a zone that way.

@@ -22,12 +22,7 @@ func showing(mark string) string { return "ls /tmp | grep ^Dev >>/m/" + mark + "
 
 func TestPluginsInACluster(t *testing.T) {
 	c := cluster.Start(t, cluster.Options{})
-	offers := func(count int64) func(*v1.Node) bool {
-		return func(n *v1.Node) bool {
-			amount, listed := n.Status.Allocatable[Resource]
-			return listed && amount.Value() == count
-		}
-	}
+	offers := func(count int64) func(*v1.Node) bool { return offering(Resource, count) }
 	health := func(want v1.ResourceHealthStatus) func(*v1.Pod) bool {
 		return func(p *v1.Pod) bool {
 			status := cluster.Main(p).AllocatedResourcesStatus

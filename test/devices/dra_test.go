@@ -10,11 +10,14 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	upstream "k8s.io/kubernetes/pkg/kubelet/cm/dra/state"
 
-	"cleat/internal/hardware/dra"
+	ours "cleat/internal/hardware/checkpoint"
+	"cleat/internal/hardware/inventory"
+	"cleat/internal/hardware/placement"
 	"cleat/test/cluster"
 )
 
@@ -80,9 +83,13 @@ func TestUpstreamReadsTheClaimsThatCleatTookOver(t *testing.T) {
 	cluster.Must(t, err)
 	cluster.Must(t, theirs.Store(checkpoint))
 
-	ours, err := dra.New(root, nil, nil)
+	files, stored, err := ours.Open(root, root, &placement.Machine{})
 	cluster.Must(t, err)
-	cluster.Must(t, ours.Unprepare(t.Context(), "a"))
+	taken := inventory.New(&placement.Machine{}, stored, time.Now())
+	_, err = taken.Release("a")
+	cluster.Must(t, err)
+	stored, _ = taken.BeginSave()
+	cluster.Must(t, files.Save(stored))
 
 	checkpoint, err = theirs.GetOrCreate()
 	cluster.Must(t, err)

@@ -42,6 +42,7 @@ func (w *world) reboot(wipe bool) string {
 	}
 	w.runtime.PowerOff(wipe)
 	w.storage.powerOff()
+	w.devices.powerOff()
 	for _, held := range w.holdings {
 		held.cgroup = nil
 		clear(held.volumes)

@@ -45,6 +45,7 @@ type agent struct {
 
 	started time.Duration
 	books
+	deviceLinks
 	held    map[types.UID]bool // pods whose API objects are watched
 	tracked map[string]bool    // instances whose logs are rotated
 }
@@ -68,10 +69,11 @@ func (w *world) startAgent() {
 		a.index.Wake(uid)
 	}})
 	w.nodeChanged()
+	a.startHardware()
 	node := nodePorts{a}
 	env := &worker.Env{
 		Context: a.Context, Scheduler: a.Process, Node: w.planningFacts, Runtime: &runtimeLink{agent: a}, API: apiLink{a},
-		Events: node, Ledger: ledgerPort{a}, Records: node, Objects: objectsPort{a}, Volumes: volumesPort{node}, Hardware: node,
+		Events: node, Ledger: ledgerPort{a}, Records: node, Objects: objectsPort{a}, Volumes: volumesPort{node}, Hardware: hardwarePort{a.hardware, a},
 		Cgroups: node, Images: node, Launcher: node, Prober: node, Logs: logsPort{a},
 	}
 	a.openStorage(env)
@@ -83,6 +85,9 @@ func (w *world) startAgent() {
 		if held := w.holdings[uid]; !held.empty() {
 			traces = append(traces, fleet.Trace{UID: uid})
 		}
+	}
+	for _, uid := range a.hardware.Holders() {
+		traces = append(traces, fleet.Trace{UID: uid})
 	}
 	a.fleet.Found(traces)
 	a.Go(a.watchRuntime)

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -40,7 +41,7 @@ func (w *world) whyNotConverged() string {
 			return fmt.Sprintf("%s: %v", why, status{pod})
 		}
 	}
-	return w.traceOfOthers(wanted)
+	return cmp.Or(w.traceOfOthers(wanted), w.whyHardwareDiffers())
 }
 
 func (w *world) whyPodDiffers(pod *v1.Pod, story *story) string {
@@ -61,7 +62,7 @@ func (w *world) whyPodDiffers(pod *v1.Pod, story *story) string {
 		return "the status is of an older spec"
 	case pod.DeletionTimestamp != nil && (!ended || pod.Finalizers == nil):
 		return "the deletion is not over"
-	case ended && (sandbox != nil || w.alive(uid) != nil || held.mounted() || held.hardware || held.cgroup != nil):
+	case ended && (sandbox != nil || w.alive(uid) != nil || held.mounted() || held.cgroup != nil):
 		return "a finished pod still holds something"
 	case ended && podspec.IsMirror(pod) && !mayFinish(pod):
 		return "a static pod is kept down"
@@ -149,7 +150,7 @@ func whySizeDiffers(c *containerd.Container, spec *v1.Container, shown *v1.Conta
 	switch {
 	case !enforces(c, &v1.Container{Resources: *shown.Resources}):
 		return "has other resources than the status shows"
-	case !resizePending && !equality.Semantic.DeepEqual(*shown.Resources, spec.Resources):
+	case !resizePending && !equality.Semantic.DeepEqual(*shown.Resources, v1.ResourceRequirements{Requests: spec.Resources.Requests, Limits: spec.Resources.Limits}):
 		return "has other resources than the spec asks for"
 	}
 	return ""
@@ -180,13 +181,13 @@ func (w *world) whatIsLeft() string {
 	if pods := w.api.List(); len(pods) > 0 {
 		return fmt.Sprintf("the API still has %v", status{pods[0]})
 	}
-	if trace := w.traceOfOthers(nil); trace != "" {
+	if trace := cmp.Or(w.traceOfOthers(nil), w.whyHardwareDiffers()); trace != "" {
 		return trace
 	}
 	a := w.agent
 	requested, _ := a.ledger.Usage()
-	// The fleet, the evictor and the stager are machines, and the runtime's watcher is a task.
-	if a.Machines > 3 || a.Tasks > 1 || len(a.index.All())+len(a.held)+len(a.tracked) > 0 || !requested.Pods().IsZero() || len(requested) > 1 {
+	// The fleet, the evictor, the stager and the hardware manager are machines, and the runtime's watcher is a task.
+	if a.Machines > 4 || a.Tasks > 1 || len(a.index.All())+len(a.held)+len(a.tracked) > 0 || !requested.Pods().IsZero() || len(requested) > 1 {
 		return fmt.Sprintf("the agent has %d machines, %d tasks, %d snapshots, the objects of %v, the logs of %v, and %s pods booked",
 			a.Machines, a.Tasks, len(a.index.All()), a.held, a.tracked, requested.Pods())
 	}

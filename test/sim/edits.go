@@ -86,14 +86,14 @@ func (w *world) changeImage() string {
 func (w *world) resizePod() string {
 	return w.edit(func(pod *v1.Pod, story *story) string {
 		c := w.someContainer(pod)
-		if c.Resources.Requests == nil || story.protected || pod.DeletionTimestamp != nil {
+		if c.Resources.Requests.Cpu().IsZero() || isPinned(c) || story.protected || pod.DeletionTimestamp != nil {
 			return nothing
 		}
 		pod.Generation++
 		requests := size{v1.ResourceCPU: c.Resources.Requests.Cpu().MilliValue(), v1.ResourceMemory: c.Resources.Requests.Memory().Value()}
 		name, amount := pick(w, v1.ResourceCPU, v1.ResourceMemory), pick[int64](w, 100, 100, 300, 600, 1200, 3000)
 		requests[name] = amounts(amount, amount)[name]
-		c.Resources = resources(requests, c.Resources.Limits != nil)
+		setResources(c, resources(requests, !c.Resources.Limits.Memory().IsZero()))
 		return fmt.Sprint(c.Name, " to ", requests)
 	})
 }

@@ -67,13 +67,14 @@ func Faults() []Fault {
 var StepKinds = []plan.Kind{
 	plan.Store, plan.AssignHardware, plan.AcquireVolumes, plan.SetCgroup, plan.MountVolumes, plan.RunSandbox, plan.PullImage,
 	plan.CreateContainer, plan.StartContainer, plan.PostStart, plan.ProbeStartup, plan.ProbeReadiness, plan.ProbeLiveness,
-	plan.ResizeContainer, plan.PreStop, plan.StopContainer, plan.StopSandbox, plan.ReleaseHardware, plan.ListVolumes, plan.UnmountVolumes,
+	plan.ResizeContainer, plan.SetCPUs, plan.PreStop, plan.StopContainer, plan.StopSandbox, plan.ReleaseHardware, plan.ListVolumes, plan.UnmountVolumes,
 	plan.RemoveCgroup, plan.RemoveContainer, plan.RemoveSandbox, plan.RemoveFiles,
 }
 
 // chaos gives each seed about half of the faults. With all of them at once, few pods would get far.
 func (w *world) chaos() {
 	w.storage.choose()
+	w.pickHardware()
 	w.rates = map[Fault]float64{}
 	for _, fault := range rated {
 		if w.Chance(0.45) {

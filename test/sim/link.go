@@ -182,7 +182,11 @@ func (l *runtimeLink) RemoveContainer(ctx context.Context, in *runtimeapi.Remove
 }
 
 func (l *runtimeLink) UpdateContainerResources(ctx context.Context, in *runtimeapi.UpdateContainerResourcesRequest, _ ...grpc.CallOption) (*runtimeapi.UpdateContainerResourcesResponse, error) {
-	return invoke(ctx, l, plan.ResizeContainer, l.owner(in.ContainerId), in, l.w.runtime.UpdateContainerResources)
+	step := plan.ResizeContainer
+	if in.Linux.CpusetCpus != "" {
+		step = plan.SetCPUs
+	}
+	return invoke(ctx, l, step, l.owner(in.ContainerId), in, l.w.runtime.UpdateContainerResources)
 }
 
 func (l *runtimeLink) UpdatePodSandboxResources(ctx context.Context, in *runtimeapi.UpdatePodSandboxResourcesRequest, _ ...grpc.CallOption) (*runtimeapi.UpdatePodSandboxResourcesResponse, error) {

@@ -27,8 +27,7 @@ const (
 	ruleCode = 42
 	gateType = v1.PodConditionType("example.com/gate")
 
-	storyAnnotation    = "sim/story"
-	hardwareAnnotation = "sim/hardware"
+	storyAnnotation = "sim/story"
 )
 
 var (
@@ -86,11 +85,9 @@ func (w *world) randomPod(name string, protected bool) *v1.Pod {
 			c.VolumeMounts = append(c.VolumeMounts, v1.VolumeMount{Name: name, MountPath: "/" + name, SubPath: pick(w, "", "", "key")})
 		}
 	}
-	if w.Chance(0.2) {
-		pod.Annotations[hardwareAnnotation] = "yes"
-	}
 	if protected {
 		spec.Containers[0].Resources.Requests = amounts(protectedSize, protectedSize).list()
+		askForGPUs(w.someContainer(pod), pick[int64](w, 0, 0, 1))
 		return pod
 	}
 	if w.Chance(0.8) {
@@ -100,6 +97,7 @@ func (w *world) randomPod(name string, protected bool) *v1.Pod {
 			c.Resources = resources(amounts(pick[int64](w, 100, 300, 600), pick[int64](w, 100, 300, 600)), limited || byMemory)
 		}
 	}
+	w.askForHardware(pod)
 	if w.Chance(0.2) {
 		spec.Containers[0].Ports = []v1.ContainerPort{{ContainerPort: 80, HostPort: 80, Protocol: v1.ProtocolTCP}}
 	}

@@ -20,10 +20,10 @@ import (
 
 // holdings is what a pod has on the node, outside the runtime.
 type holdings struct {
-	folder, hardware bool
-	volumes          map[string]bool // those that are mounted
-	cgroup           *podspec.Envelope
-	logs             map[logFile]bool
+	folder  bool
+	volumes map[string]bool // those that are mounted
+	cgroup  *podspec.Envelope
+	logs    map[logFile]bool
 }
 
 type logFile struct {
@@ -34,7 +34,7 @@ type logFile struct {
 func (h *holdings) mounted() bool { return len(h.volumes) > 0 }
 
 func (h *holdings) empty() bool {
-	return !h.folder && !h.mounted() && !h.hardware && h.cgroup == nil && len(h.logs) == 0
+	return !h.folder && !h.mounted() && h.cgroup == nil && len(h.logs) == 0
 }
 
 func (w *world) holdingsOf(uid types.UID) *holdings {
@@ -133,18 +133,6 @@ func (n nodePorts) RemovePodDir(uid types.UID) error {
 	})
 }
 
-func (n nodePorts) Needed(pod *v1.Pod) bool { return pod.Annotations[hardwareAnnotation] != "" }
-
-func (n nodePorts) Assign(ctx context.Context, pod *v1.Pod, _ bool) error {
-	return n.set(ctx, plan.AssignHardware, pod.UID, func(held *holdings) { held.hardware = true })
-}
-
-func (n nodePorts) Release(ctx context.Context, uid types.UID) error {
-	return n.undo(ctx, plan.ReleaseHardware, uid, func(held *holdings) { held.hardware = false })
-}
-
-func (n nodePorts) Health(types.UID) map[string][]v1.ResourceStatus { return nil }
-
 func (n nodePorts) SetPod(ctx context.Context, pod *v1.Pod, envelope podspec.Envelope) error {
 	return n.change(ctx, plan.SetCgroup, pod.UID, func(*holdings) error { return n.w.setCgroup(pod.UID, envelope) })
 }
@@ -179,13 +167,15 @@ func (n nodePorts) Sandbox(_ context.Context, pod crispec.Pod, attempt int32) (*
 }
 
 func (n nodePorts) Container(_ context.Context, pod crispec.Pod, instance crispec.Instance) (*runtimeapi.ContainerConfig, error) {
-	return crispec.Container(&requestFacts, pod, instance, crispec.ContainerFacts{Volumes: make([]crispec.VolumeSource, len(instance.Container.VolumeMounts))})
+	return crispec.Container(&requestFacts, pod, instance, crispec.ContainerFacts{
+		Volumes: make([]crispec.VolumeSource, len(instance.Container.VolumeMounts)), Hardware: n.hardware.Container(pod.UID, instance.Container.Name),
+	})
 }
 
 func (n nodePorts) Mounts(context.Context, crispec.Pod, *v1.Container) error { return nil }
 
 func (n nodePorts) Resources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxContainerResources {
-	return crispec.Resources(&requestFacts, pod, c, crispec.Hardware{})
+	return crispec.Resources(&requestFacts, pod, c, n.hardware.Container(pod.UID, c.Name))
 }
 
 func (n nodePorts) Watch(ctx context.Context, target podspec.Target, kind plan.Kind, args plan.ProbeArgs, _ func(probe.Result)) (bool, error) {

@@ -29,7 +29,7 @@ const (
 	NoNeedlessVerdict  Rule = "no pod is rejected or preempted without a cause"
 	NoNeedlessEviction Rule = "no pod is evicted without a cause"
 	LimitsHold         Rule = "no memory limit is set below what it has to hold"
-	SetUpComesFirst    Rule = "a container starts only with its volumes, cgroup and devices"
+	SetUpComesFirst    Rule = "a container starts only with its volumes and cgroup"
 	TeardownComesLast  Rule = "nothing is taken from a pod that still runs"
 	Fits               Rule = "no admission or resize exceeds what is allocatable"
 	Exclusive          Rule = "host ports and static pods' names have one holder"
@@ -88,10 +88,11 @@ func (w *world) started(c *containerd.Container) {
 		w.broke(TerminalIsFinal, "%v starts after the pod has ended", c)
 	}
 	w.storage.checkStart(c, story.pod)
-	if len(held.volumes) < ownVolumes(story.pod) || held.cgroup == nil || !held.hardware && story.pod.Annotations[hardwareAnnotation] != "" {
+	if len(held.volumes) < ownVolumes(story.pod) || held.cgroup == nil {
 		w.broke(SetUpComesFirst, "%v starts with %+v", c, *held)
 	}
 	w.checkSize(c)
+	w.checkHardware(c)
 	w.checkNeighbours(c, story)
 	w.checkRunsOnce(c, story)
 	w.checkInitOrder(c, story)
@@ -193,7 +194,7 @@ func (w *world) deleting(pod *v1.Pod, uid types.UID) {
 		return
 	}
 	w.mustHaveStopped(TeardownComesLast, uid, "its deletion")
-	if held := w.holdingsOf(uid); pod.DeletionTimestamp == nil || held.mounted() || held.hardware {
+	if held := w.holdingsOf(uid); pod.DeletionTimestamp == nil || held.mounted() {
 		w.broke(TeardownComesLast, "%s is deleted with %+v", uid, *held)
 	}
 }

@@ -71,6 +71,7 @@ type world struct {
 	holdings    map[types.UID]*holdings
 	manifests   map[string]*v1.Pod
 	allocatable size
+	devices     devices
 	usage
 	// leaps sums the wall clock's steps forward, setbacks those back.
 	leaps, setbacks time.Duration
@@ -113,7 +114,7 @@ func newWorld(seed uint64, options Options) *world {
 	w := &world{
 		Loop: loop.New(seed), Options: options, Result: Result{Faults: map[Fault]int{}, Steps: map[plan.Kind]int{}},
 		records: map[string]plan.Record{}, holdings: map[types.UID]*holdings{}, manifests: map[string]*v1.Pod{},
-		allocatable: amounts(fullNode, fullNode), usage: usage{capacity: nodeCapacity, memorySurges: map[string]surge{}, writes: map[types.UID]surge{}},
+		devices: newDevices(), allocatable: amounts(fullNode, fullNode), usage: usage{capacity: nodeCapacity, memorySurges: map[string]surge{}, writes: map[types.UID]surge{}},
 		hasEvents: true, until: map[Fault]time.Duration{}, sick: map[ailment]time.Duration{},
 		bug:     func(string, types.UID) {},
 		stories: map[string]*story{}, byUID: map[types.UID]*story{}, instances: map[string]*containerd.Container{},

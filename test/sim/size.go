@@ -16,10 +16,10 @@ const gibibyte = 1 << 30
 // size is an amount of each thing that admission counts.
 type size map[v1.ResourceName]int64 // CPU in millicores
 
-var counted = []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory, v1.ResourcePods}
+var counted = []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory, v1.ResourcePods, gpu}
 
 func (s size) String() string {
-	return fmt.Sprintf("%dm/%dGi/%d", s[v1.ResourceCPU], s[v1.ResourceMemory]/gibibyte, s[v1.ResourcePods])
+	return fmt.Sprintf("%dm/%dGi/%d/%dgpu", s[v1.ResourceCPU], s[v1.ResourceMemory]/gibibyte, s[v1.ResourcePods], s[gpu])
 }
 
 func (s size) add(other size) {
@@ -72,7 +72,7 @@ func requestOf(pod *v1.Pod, name v1.ResourceName) int64 {
 }
 
 func sizeOf(pod *v1.Pod) size {
-	return size{v1.ResourceCPU: requestOf(pod, v1.ResourceCPU), v1.ResourceMemory: requestOf(pod, v1.ResourceMemory), v1.ResourcePods: 1}
+	return size{v1.ResourceCPU: requestOf(pod, v1.ResourceCPU), v1.ResourceMemory: requestOf(pod, v1.ResourceMemory), v1.ResourcePods: 1, gpu: requestOf(pod, gpu)}
 }
 
 // envelopeOf is what the pod's cgroup should be set to.

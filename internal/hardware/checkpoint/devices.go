@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/dump"
 
+	"cleat/internal/hardware/inventory"
 	"cleat/internal/hardware/placement"
 )
 
@@ -39,11 +40,11 @@ type deviceFile struct {
 }
 
 // readDevices does not verify the checksum: believing that a device is taken is the safer mistake.
-func (f *Files) readDevices(state *State) error {
+func (f *Files) readDevices(state *inventory.Checkpoint) error {
 	stored, err := read[deviceFile](&f.devices)
 	state.Offered = stored.Data.RegisteredDevices
 	for _, entry := range stored.Data.PodDeviceEntries {
-		state.edit(types.UID(entry.PodUID), entry.ContainerName, func(c *Container) {
+		edit(state, types.UID(entry.PodUID), entry.ContainerName, func(c *inventory.Container) {
 			if c.Devices == nil {
 				c.Devices, c.Answers = map[v1.ResourceName][]placement.Device{}, map[string][]byte{}
 			}
@@ -81,7 +82,7 @@ func perNode(devices []placement.Device) DevicesPerNUMA {
 	return d
 }
 
-func (f *Files) writeDevices(state State) error {
+func (f *Files) writeDevices(state inventory.Checkpoint) error {
 	data := checkpointData{RegisteredDevices: state.Offered}
 	for _, uid := range slices.Sorted(maps.Keys(state.Pods)) {
 		for _, name := range slices.Sorted(maps.Keys(state.Pods[uid])) {

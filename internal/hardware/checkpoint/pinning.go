@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/cpuset"
 
+	"cleat/internal/hardware/inventory"
 	"cleat/internal/hardware/placement"
 )
 
@@ -48,7 +49,7 @@ func (f *file) dropIfStale(policy string) error {
 	return nil
 }
 
-func (f *Files) readCPUs(state *State) error {
+func (f *Files) readCPUs(state *inventory.Checkpoint) error {
 	stored, err := read[cpuFile](&f.cpus)
 	if err == nil && !f.machine.StaticCPU {
 		return f.cpus.dropIfStale(stored.Policy)
@@ -62,19 +63,19 @@ func (f *Files) readCPUs(state *State) error {
 		// A pod that has lost a CPU, to the system or because it went offline, is placed anew.
 		for name, cpus := range held {
 			if usable {
-				state.edit(uid, name, func(c *Container) { c.CPUs = cpus })
+				edit(state, uid, name, func(c *inventory.Container) { c.CPUs = cpus })
 			}
 		}
 	}
 	return err
 }
 
-func (f *Files) writeCPUs(state State) error {
+func (f *Files) writeCPUs(state inventory.Checkpoint) error {
 	if !f.machine.StaticCPU {
 		return nil
 	}
 	stored, free := cpuFile{Policy: "static"}, f.machine.AllocatableCPUs()
-	stored.Entries = entries(state, func(c Container) (string, bool) {
+	stored.Entries = entries(state, func(c inventory.Container) (string, bool) {
 		free = free.Difference(c.CPUs)
 		return c.CPUs.String(), !c.CPUs.IsEmpty()
 	})
@@ -82,7 +83,7 @@ func (f *Files) writeCPUs(state State) error {
 	return write(&f.cpus, stored)
 }
 
-func entries[T any](state State, entry func(Container) (T, bool)) map[types.UID]map[string]T {
+func entries[T any](state inventory.Checkpoint, entry func(inventory.Container) (T, bool)) map[types.UID]map[string]T {
 	all := map[types.UID]map[string]T{}
 	for uid, pod := range state.Pods {
 		for name, container := range pod {
@@ -97,7 +98,7 @@ func entries[T any](state State, entry func(Container) (T, bool)) map[types.UID]
 	return all
 }
 
-func (f *Files) readMemory(state *State) error {
+func (f *Files) readMemory(state *inventory.Checkpoint) error {
 	stored, err := read[memoryFile](&f.memory)
 	if err == nil && !f.machine.StaticMemory {
 		return f.memory.dropIfStale(stored.Policy)
@@ -108,7 +109,7 @@ func (f *Files) readMemory(state *State) error {
 	}
 	for uid, containers := range stored.Entries {
 		for name, blocks := range containers {
-			state.edit(uid, name, func(c *Container) { c.Memory = slices.DeleteFunc(blocks, isGone) })
+			edit(state, uid, name, func(c *inventory.Container) { c.Memory = slices.DeleteFunc(blocks, isGone) })
 		}
 	}
 	return err
@@ -127,12 +128,12 @@ func (f *Files) emptyMemory() map[int]*memoryNode {
 }
 
 // writeMemory adds the sums by node, which cleat does not need but upstream checks.
-func (f *Files) writeMemory(state State) error {
+func (f *Files) writeMemory(state inventory.Checkpoint) error {
 	if !f.machine.StaticMemory {
 		return nil
 	}
 	stored := memoryFile{Policy: "Static", Nodes: f.emptyMemory()}
-	stored.Entries = entries(state, func(c Container) ([]placement.Block, bool) {
+	stored.Entries = entries(state, func(c inventory.Container) ([]placement.Block, bool) {
 		for _, block := range c.Memory {
 			for _, id := range block.Nodes {
 				node := stored.Nodes[id]

@@ -8,8 +8,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/kubelet/config/v1beta1"
 	"k8s.io/utils/cpuset"
-
-	"cleat/internal/pod/podspec"
 )
 
 // searchLimit bounds the sets of NUMA nodes that one search tries. It covers every set of twelve nodes.
@@ -28,7 +26,7 @@ func (p *placer) align(demand Demand) (cpuset.CPUSet, error) {
 	}
 	switch {
 	case p.Alignment != v1beta1.BestEffortTopologyManagerPolicy && (!found || nodes.Size() > allowed):
-		return nodes, podspec.Problemf(ReasonTopology, "Resources cannot be allocated with Topology locality (topologyManagerPolicy %s)", p.Alignment)
+		return nodes, refusal(ReasonTopology, "Resources cannot be allocated with Topology locality (topologyManagerPolicy %s)", p.Alignment)
 	case !found:
 		return p.allNodes(), nil
 	}

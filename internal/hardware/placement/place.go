@@ -78,29 +78,63 @@ type Request struct {
 	Demands   []Demand
 	Free      Stock
 	Installed map[v1.ResourceName][]Device // the healthy devices, free or not
-	// Prefer, if set, asks a plugin which count of the available devices it would give, with those that it must.
-	Prefer func(name v1.ResourceName, available, must []string, count int) ([]string, error)
+	// Prefers names the resources whose plugins want a say, and Preferences is what they have said so far.
+	Prefers     []v1.ResourceName
+	Preferences []Preference
+}
+
+// Question asks a plugin which Count of the Available devices it would give a container, with those that it Must.
+type Question struct {
+	Resource        v1.ResourceName
+	Container       string
+	Available, Must []string
+	Count           int
+}
+
+// Preference is a plugin's answer.
+type Preference struct {
+	Question
+	IDs []string
+}
+
+// answers is false once a device that the plugin chose from the list has gone elsewhere.
+func (p Preference) answers(question Question) bool {
+	overtaken := slices.ContainsFunc(p.IDs, func(id string) bool {
+		return slices.Contains(p.Available, id) && !slices.Contains(question.Available, id)
+	})
+	return p.Resource == question.Resource && p.Container == question.Container && !overtaken
 }
 
 type placer struct {
 	*Machine
-	free      Stock
-	installed map[v1.ResourceName][]Device
-	prefer    func(name v1.ResourceName, available, must []string, count int) ([]string, error)
-	podNodes  cpuset.CPUSet // with the pod scope
+	free        Stock
+	installed   map[v1.ResourceName][]Device
+	prefers     []v1.ResourceName
+	preferences []Preference
+	question    *Question     // the first that has no answer
+	podNodes    cpuset.CPUSet // with the pod scope
 }
 
-// Place returns the grants by container. The error is a *podspec.Problem, or Prefer's.
+// Place returns the grants by container. If a plugin has yet to be asked, it returns that question instead,
+// and should be called again with the answer. The error is a *podspec.Problem.
 //
 // The containers that last are placed first, so they get the best. An init container then borrows from those that
 // do not run beside it, so the pod holds no more CPUs and devices than the scheduler counted.
-func (m *Machine) Place(request Request) (map[string]Grant, error) {
-	p := &placer{Machine: m, free: request.Free, installed: request.Installed, prefer: request.Prefer}
-	whole := peak(request.Demands)
+func (m *Machine) Place(request Request) (map[string]Grant, *Question, error) {
+	p := &placer{Machine: m, free: request.Free, installed: request.Installed, prefers: request.Prefers, preferences: request.Preferences}
+	grants, err := p.placeAll(request.Demands)
+	if p.question != nil {
+		return nil, p.question, nil
+	}
+	return grants, nil, err
+}
+
+func (p *placer) placeAll(demands []Demand) (map[string]Grant, error) {
+	whole := peak(demands)
 	if err := p.checkSupply(whole); err != nil {
 		return nil, err
 	}
-	if m.PodScope {
+	if p.PodScope {
 		var err error
 		if p.podNodes, err = p.align(whole); err != nil {
 			return nil, err
@@ -108,19 +142,19 @@ func (m *Machine) Place(request Request) (map[string]Grant, error) {
 	}
 	grants := map[string]Grant{}
 	for _, lasting := range []bool{true, false} {
-		for i, demand := range request.Demands {
+		for i, demand := range demands {
 			if lasting == (demand.Role == podspec.Init) {
 				continue
 			}
-			grant, err := p.place(demand, spareFor(i, request.Demands, grants))
+			grant, err := p.place(demand, spareFor(i, demands, grants))
 			if err != nil {
 				return nil, fmt.Errorf("container %s: %w", demand.Container, err)
 			}
 			grants[demand.Container], p.free = grant, p.free.Without(grant)
 		}
 	}
-	if whole.CPUs > 0 && m.SharedCPUs(p.free.CPUs).IsEmpty() {
-		return nil, podspec.Problemf(ReasonShort, "with strict-cpu-reservation, one CPU must be left for the other containers")
+	if whole.CPUs > 0 && p.SharedCPUs(p.free.CPUs).IsEmpty() {
+		return nil, refusal(ReasonShort, "with strict-cpu-reservation, one CPU must be left for the other containers")
 	}
 	return grants, nil
 }
@@ -156,11 +190,11 @@ func spareFor(i int, demands []Demand, grants map[string]Grant) (spare Grant) {
 func (p *placer) checkSupply(demand Demand) error {
 	for _, name := range slices.Sorted(maps.Keys(demand.Devices)) {
 		if free := len(p.free.Devices[name]); free < demand.Devices[name] {
-			return podspec.Problemf(ReasonShort, "%d of %s are needed, and %d are healthy and free", demand.Devices[name], name, free)
+			return refusal(ReasonShort, "%d of %s are needed, and %d are healthy and free", demand.Devices[name], name, free)
 		}
 	}
 	if free := p.free.CPUs.Size(); free < demand.CPUs {
-		return podspec.Problemf(ReasonShort, "%d CPUs of its own are needed, and %d are free", demand.CPUs, free)
+		return refusal(ReasonShort, "%d CPUs of its own are needed, and %d are free", demand.CPUs, free)
 	}
 	return nil
 }
@@ -178,7 +212,7 @@ func (p *placer) place(demand Demand, spare Grant) (_ Grant, err error) {
 		grant.CPUs = grant.CPUs.Union(p.pickCPUs(usable, min(rest.CPUs, usable.Size())))
 	}
 	if grant.CPUs.Size() < demand.CPUs || p.WholeCores && !p.wholeCores(grant.CPUs).Equals(grant.CPUs) {
-		return grant, podspec.Problemf(ReasonCores, "SMT Alignment Error: no free whole cores add up to %d CPUs, as full-pcpus-only asks", demand.CPUs)
+		return grant, refusal(ReasonCores, "SMT Alignment Error: no free whole cores add up to %d CPUs, as full-pcpus-only asks", demand.CPUs)
 	}
 	if len(rest.Memory) > 0 {
 		if grant.Memory, err = p.pickMemory(nodes, rest.Memory); err != nil {
@@ -186,7 +220,7 @@ func (p *placer) place(demand Demand, spare Grant) (_ Grant, err error) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(rest.Devices)) {
-		devices, err := p.pickDevices(name, nodes, grant.Devices[name], rest.Devices[name])
+		devices, err := p.pickDevices(demand.Container, name, nodes, grant.Devices[name], rest.Devices[name])
 		if err != nil {
 			return grant, err
 		}
@@ -239,14 +273,14 @@ func (p *placer) pickMemory(nodes cpuset.CPUSet, wanted Memory) ([]Block, error)
 	if demand := (Demand{Memory: wanted}); !p.Aligns() || !p.holds(p.free, nodes, demand) {
 		var found bool
 		if nodes, found = p.narrowest(p.free, demand); !found {
-			return nil, podspec.Problemf(ReasonShort, "no set of NUMA nodes has its memory free")
+			return nil, refusal(ReasonShort, "no set of NUMA nodes has its memory free")
 		}
 	}
 	return blocks(nodes, wanted), nil
 }
 
 // pickDevices adds count devices to those borrowed.
-func (p *placer) pickDevices(name v1.ResourceName, nodes cpuset.CPUSet, borrowed []Device, count int) ([]Device, error) {
+func (p *placer) pickDevices(container string, name v1.ResourceName, nodes cpuset.CPUSet, borrowed []Device, count int) ([]Device, error) {
 	choice := p.devicesOn(nodes, p.free.Devices[name])
 	if len(choice) < count {
 		choice = p.free.Devices[name]
@@ -254,14 +288,31 @@ func (p *placer) pickDevices(name v1.ResourceName, nodes cpuset.CPUSet, borrowed
 	if len(choice) < count {
 		return nil, p.checkSupply(Demand{Devices: map[v1.ResourceName]int{name: count}})
 	}
-	if p.prefer != nil {
-		ids, err := p.prefer(name, IDs(slices.Concat(borrowed, choice)), IDs(borrowed), len(borrowed)+count)
-		if err != nil {
-			return nil, err
-		}
+	if slices.Contains(p.prefers, name) {
+		ids := p.preferred(Question{name, container, IDs(slices.Concat(borrowed, choice)), IDs(borrowed), len(borrowed) + count})
 		// The answer only reorders the choice, so a wrong one cannot hand a device out twice.
 		preferred := slices.DeleteFunc(slices.Clone(choice), func(device Device) bool { return !slices.Contains(ids, device.ID) })
 		choice = append(preferred, except(choice, preferred)...)
 	}
 	return slices.Concat(borrowed, choice[:count]), nil
+}
+
+func (p *placer) preferred(question Question) []string {
+	for _, preference := range slices.Backward(p.preferences) {
+		if preference.answers(question) {
+			return preference.IDs
+		}
+	}
+	if p.question == nil {
+		p.question = &question
+	}
+	return nil
+}
+
+func refusal(reason, format string, args ...any) error {
+	problem := podspec.Problemf(reason, format, args...)
+	if problem.Cause = podspec.HardwareMisaligned; reason == ReasonShort {
+		problem.Cause = podspec.HardwareShort
+	}
+	return problem
 }

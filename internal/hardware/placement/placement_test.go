@@ -106,7 +106,7 @@ func place(m *Machine, free *Stock, demands []Demand) (grants []Grant, err error
 	for i := range demands {
 		demands[i].Container = fmt.Sprint(i)
 	}
-	byName, err := m.Place(Request{Demands: demands, Free: *free, Installed: installed})
+	byName, _, err := m.Place(Request{Demands: demands, Free: *free, Installed: installed})
 	for i := range len(byName) {
 		grants = append(grants, byName[fmt.Sprint(i)])
 		*free = free.Without(grants[i])
@@ -182,12 +182,19 @@ func describe(grants []Grant, err error) string {
 
 func TestAPluginsPreferenceOnlyReordersTheFreeDevices(t *testing.T) {
 	m, _ := machineOf(2, "")
-	grants, err := m.Place(Request{Demands: []Demand{need(0, 2, 0)}, Free: Stock{Devices: installed},
-		Prefer: func(v1.ResourceName, []string, []string, int) ([]string, error) {
-			return []string{"taken", "c", "c"}, nil
-		}})
+	request := Request{Demands: []Demand{need(0, 2, 0)}, Free: Stock{Devices: installed}, Prefers: []v1.ResourceName{gpu}}
+	_, question, err := m.Place(request)
+	if got := fmt.Sprint(question, err); got != "&{example.com/gpu  [a b c] [] 2} <nil>" {
+		t.Fatalf("got %s", got)
+	}
+	request.Preferences = []Preference{{*question, []string{"taken", "c", "c"}}}
+	grants, _, err := m.Place(request)
 	if got := describe([]Grant{grants[""]}, err); got != "c a" {
 		t.Errorf("got %s", got)
+	}
+	request.Free.Devices = map[v1.ResourceName][]Device{gpu: installed[gpu][:2]}
+	if _, question, _ = m.Place(request); question == nil {
+		t.Error("the plugin is not asked again, although its choice has gone to another pod")
 	}
 }
 

@@ -28,6 +28,19 @@ var causes = map[podspec.Cause]struct{ diagnosis, advice string }{
 	podspec.VolumeNotStaged:        {"the volume is not yet mounted on this node", "If this lasts, see the log of the driver's node plugin, or the kernel's."},
 	podspec.VolumeHeldByAnotherPod: {"another pod has the volume and cannot share it", "It starts once that pod has left the node."},
 
+	podspec.DevicePluginAbsent:  {"a device plugin is not registered on this node", pluginAdvice},
+	podspec.DevicePluginSilent:  {"a device plugin does not answer", pluginAdvice},
+	podspec.DevicePluginRefused: {"a device plugin refuses", pluginAdvice},
+	podspec.DeviceRecordLost:    {"the record of who has which device is lost", "Delete the pods that use those devices, so that they are made anew."},
+	podspec.RuntimeLacksCDI:     {"the container runtime cannot pass the devices on", "Upgrade containerd."},
+	podspec.HardwareHeld:        {"other pods have yet to give them up", "See which pods are stopping with: cleat pods"},
+	podspec.HardwareShort:       {"too few are healthy and free", "Compare the Node's capacity and allocatable, or ask for less."},
+	podspec.HardwareMisaligned:  {"what is free does not suit the node's CPU or topology policy", "Change what the pod asks for, or the policy."},
+	podspec.ClaimUnreadable:     {"the API server does not give it a ResourceClaim", "Check that the claim exists, and the connection with: cleat explain --node"},
+	podspec.ClaimNotGiven:       {"a ResourceClaim is not ready for this pod", "See its allocation and reservedFor with kubectl describe resourceclaim."},
+	podspec.DRADriverAbsent:     {"a DRA driver is not registered on this node", pluginAdvice},
+	podspec.DRADriverFailed:     {"a DRA driver fails", pluginAdvice},
+
 	podspec.ImageNameInvalid:   {"its name is not valid", "Correct the image's name."},
 	podspec.ImageNotOnNode:     {"it is not on the node", "Load the image onto the node, or change imagePullPolicy."},
 	podspec.ImageNotFound:      {"the registry has no such image or tag", "Correct the image's name or tag, or push it."},
@@ -45,6 +58,8 @@ var causes = map[podspec.Cause]struct{ diagnosis, advice string }{
 	podspec.NetworkPluginFailed: {"the network plugin (CNI) fails", cniAdvice},
 	podspec.RuntimeUnavailable:  {"the container runtime does not answer", runtimeAdvice},
 }
+
+const pluginAdvice = "Check that its pod runs on this node, and read its log."
 
 const runtimeAdvice = "Check the runtime: systemctl status containerd"
 

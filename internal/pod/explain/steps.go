@@ -31,6 +31,7 @@ var stepVerbs = map[plan.Kind]struct{ do, doing string }{
 	plan.ProbeReadiness:  {"run the readiness probe of container %s", "running the readiness probe of container %s"},
 	plan.ProbeLiveness:   {"run the liveness probe of container %s", "running the liveness probe of container %s"},
 	plan.ResizeContainer: {"resize container %s", "resizing container %s"},
+	plan.SetCPUs:         {"set the CPUs of container %s", "setting the CPUs of container %s"},
 	plan.PreStop:         {"run the preStop hook of container %s", "running the preStop hook of container %s"},
 	plan.StopContainer:   {"stop container %s", "stopping container %s"},
 	plan.StopSandbox:     {"stop its sandbox", "stopping its sandbox and network"},

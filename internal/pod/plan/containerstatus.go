@@ -27,7 +27,7 @@ func (p *planner) describeContainers(status *v1.PodStatus) {
 func (p *planner) containerStatus(c *container) v1.ContainerStatus {
 	status := v1.ContainerStatus{
 		Name: c.Name, Image: c.Image, RestartCount: c.shown.RestartCount, Started: new(p.started(c)),
-		VolumeMounts: p.mountStatuses(c), AllocatedResourcesStatus: p.seen.DeviceHealth[c.Name],
+		VolumeMounts: p.mountStatuses(c), AllocatedResourcesStatus: p.seen.Hardware.Health[c.Name],
 	}
 	status.State, status.LastTerminationState = p.states(c)
 	// The API refuses to see a container leave the terminated state unless its policy would restart it.

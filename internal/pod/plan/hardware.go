@@ -1,12 +1,77 @@
 package plan
 
-// assignHardware gets the pod its devices, claims and CPUs, and reports whether it has them.
+import (
+	"cmp"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// Hardware is what the inventory says of one pod. The maps are by container name.
+type Hardware struct {
+	Health map[string][]v1.ResourceStatus
+	// SharedCPUs is for the containers that are not in OwnCPUs. It is empty if they may run anywhere.
+	SharedCPUs string
+	OwnCPUs    map[string]string
+}
+
+// HardwareArgs is for AssignHardware.
+type HardwareArgs struct {
+	// InUse means that a sandbox or a container is alive, so that what the pod has cannot be changed.
+	InUse bool
+}
+
+// CPUArgs is for SetCPUs.
+type CPUArgs struct{ CPUs string }
+
+// What the pod waits for is the same whether or not it is in use.
+func (HardwareArgs) sameAs(Args) bool { return true }
+
+func (a CPUArgs) sameAs(other Args) bool { return a == other }
+
+// assignHardware gets the pod its devices, claims and CPUs, and reports whether it has them. A pod that was found
+// running is taken as it is, and assigned again before it gets a new sandbox.
 func (p *planner) assignHardware() bool {
-	if !p.seen.NeedsHardware || p.done(AssignHardware) {
+	if !p.seen.NeedsHardware {
 		return true
 	}
-	p.want(Step{Key: Key{Kind: AssignHardware}, Why: because(NeedsHardware)})
+	step := Step{Key: Key{Kind: AssignHardware}, Args: HardwareArgs{InUse: p.seen.Runtime.inUse()}, Why: because(NeedsHardware)}
+	progress := p.progress(step.Key)
+	if settled := progress == (Progress{Done: progress.Done}); settled && progress.Done != nil {
+		if takenAsFound := argsOf[HardwareArgs](progress.Done.Step).InUse; !takenAsFound || p.seen.Runtime.inUse() {
+			return true
+		}
+	}
+	p.want(step)
 	return false
+}
+
+func (r Runtime) inUse() bool {
+	return slices.ContainsFunc(r.Sandboxes, func(s Sandbox) bool { return s.Ready }) ||
+		slices.ContainsFunc(r.Instances, func(i Instance) bool { return i.Live() })
+}
+
+// moveContainers keeps running instances off the CPUs that others get to themselves, and moves them back after.
+func (p *planner) moveContainers() {
+	for i := range p.seen.Runtime.Instances {
+		instance := &p.seen.Runtime.Instances[i]
+		wanted := cmp.Or(p.seen.Hardware.OwnCPUs[instance.Name], p.seen.Hardware.SharedCPUs)
+		key := Key{Kind: SetCPUs, Container: instance.Name, ID: instance.ID}
+		if wanted != "" && instance.State == Running && p.cpusOf(instance, key) != wanted {
+			p.want(Step{Key: key, Args: CPUArgs{wanted}, Why: because(CPUsChanged)})
+		}
+	}
+}
+
+// cpusOf is empty while it is not known. A runtime need not report a move.
+func (p *planner) cpusOf(instance *Instance, move Key) string {
+	switch progress := p.progress(move); {
+	case progress.Running != nil || progress.Failed != nil:
+		return ""
+	case progress.Done != nil:
+		return argsOf[CPUArgs](progress.Done.Step).CPUs
+	}
+	return instance.CPUs
 }
 
 // releaseHardware reports whether the pod has given all that back.

@@ -31,7 +31,7 @@ type Observed struct {
 	Node    NodeState
 	// NeedsHardware means that the pod has devices, claims or CPUs to be assigned.
 	NeedsHardware bool
-	DeviceHealth  map[string][]v1.ResourceStatus
+	Hardware      Hardware
 
 	// Steps tells what became of the steps of earlier plans.
 	Steps  map[Key]*Progress

@@ -99,6 +99,7 @@ func Next(pod *v1.Pod, seen *Observed, now time.Time) Plan {
 	default:
 		p.end(whyEnd)
 	}
+	p.moveContainers()
 	p.describe()
 	p.removeSpent()
 	p.storeFirst()

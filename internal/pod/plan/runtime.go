@@ -57,6 +57,7 @@ type Instance struct {
 	User    *v1.ContainerUser
 	// Resources is what it was created with, or nil if another agent created it.
 	Resources *v1.ResourceRequirements
+	CPUs      string // its CPU set, if the runtime reports one
 }
 
 // Live reports whether the instance may have processes.

@@ -20,6 +20,7 @@ const (
 	ProbeReadiness  Kind = "ProbeReadiness"
 	ProbeLiveness   Kind = "ProbeLiveness"
 	ResizeContainer Kind = "ResizeContainer"
+	SetCPUs         Kind = "SetCPUs" // move a running instance, under the static CPU policy
 	PreStop         Kind = "PreStop"
 	StopContainer   Kind = "StopContainer"
 	StopSandbox     Kind = "StopSandbox"

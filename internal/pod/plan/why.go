@@ -36,6 +36,7 @@ const (
 	HasLivenessProbe
 	PodResized
 	ContainerResized
+	CPUsChanged
 
 	// Why a container is started.
 	FirstRun
@@ -77,6 +78,7 @@ const (
 
 var motiveWords = [...]string{
 	MustBeStored:        "a decision must survive a crash",
+	CPUsChanged:         "the CPUs that the container may use have changed",
 	NeedsHardware:       "the pod asks for devices, claims or its own CPUs",
 	NeedsCgroup:         "the pod needs its own cgroup",
 	NeedsVolumeSource:   "volumes come before the sandbox",

@@ -23,6 +23,22 @@ const (
 	VolumeHeldByAnotherPod Cause = "VolumeHeldByAnotherPod" // as ReadWriteOncePod, or with another SELinux label
 )
 
+// Causes that lie in devices, CPUs, memory nodes or resource claims.
+const (
+	DevicePluginAbsent  Cause = "DevicePluginAbsent"
+	DevicePluginSilent  Cause = "DevicePluginSilent" // it is registered, and a call got no answer
+	DevicePluginRefused Cause = "DevicePluginRefused"
+	DeviceRecordLost    Cause = "DeviceRecordLost"
+	RuntimeLacksCDI     Cause = "RuntimeLacksCDI"
+	HardwareHeld        Cause = "HardwareHeld" // by pods that are on their way out, or may be
+	HardwareShort       Cause = "HardwareShort"
+	HardwareMisaligned  Cause = "HardwareMisaligned" // there is enough, but not where the node's policies want it
+	ClaimUnreadable     Cause = "ClaimUnreadable"
+	ClaimNotGiven       Cause = "ClaimNotGiven" // the control plane has not made, allocated or reserved it for the pod
+	DRADriverAbsent     Cause = "DRADriverAbsent"
+	DRADriverFailed     Cause = "DRADriverFailed"
+)
+
 // Causes that lie in an image or its registry.
 const (
 	ImageNameInvalid    Cause = "ImageNameInvalid"

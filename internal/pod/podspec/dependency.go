@@ -25,6 +25,8 @@ const (
 	OnCSIDriver    DependencyKind = "CSIDriver"
 	OnDRADriver    DependencyKind = "DRADriver"
 	OnDevicePlugin DependencyKind = "DevicePlugin" // named by its resource
+	// OnOtherHolders is another pod giving up devices, CPUs, memory or a claim, or turning out to keep them. It has no name.
+	OnOtherHolders DependencyKind = "OtherHolders"
 )
 
 // AnyCSIDriver changes with each driver of the pod's volumes. The spec does not name the driver behind a claim.

@@ -25,6 +25,8 @@ type Pod struct {
 	Active bool
 	// Ending means that the pod is being stopped for good, or has been.
 	Ending bool
+	// Withdrawn means that its source no longer has it.
+	Withdrawn bool
 	// SawDiskPressure means that the pod's plan was made under disk pressure, and so removes all that it can spare.
 	SawDiskPressure bool
 	// Verdict is set if the node rejected or ended the pod.

@@ -29,7 +29,7 @@ type kind struct {
 
 var kinds = map[plan.Kind]kind{
 	plan.Store:           {(*job).store, "FailedStore", "FailedStore", false},
-	plan.AssignHardware:  {(*job).assignHardware, "FailedAssignHardware", "", false},
+	plan.AssignHardware:  {withArgs((*job).assignHardware), "FailedAssignHardware", "", false},
 	plan.AcquireVolumes:  {(*job).acquireVolume, plan.ReasonFailedMount, "", false},
 	plan.SetCgroup:       {withArgs((*job).setCgroup), "FailedToCreatePodContainer", "", false},
 	plan.MountVolumes:    {(*job).mountVolume, plan.ReasonFailedMount, "", false},
@@ -43,6 +43,7 @@ var kinds = map[plan.Kind]kind{
 	plan.ProbeReadiness:  {withArgs((*job).probe), "Unhealthy", "", false},
 	plan.ProbeLiveness:   {withArgs((*job).probe), "Unhealthy", "", true},
 	plan.ResizeContainer: {(*job).resizeContainer, "ResizeError", "", false},
+	plan.SetCPUs:         {withArgs((*job).setCPUs), "FailedSetCPUs", "", true},
 	plan.PreStop:         {(*job).preStop, "FailedPreStopHook", "", false},
 	plan.StopContainer:   {withArgs((*job).stopContainer), "FailedKillPod", "", true},
 	plan.StopSandbox:     {(*job).stopSandbox, "FailedKillPod", "", true},
@@ -117,6 +118,9 @@ func (j *job) store(context.Context) error {
 }
 
 func (j *job) setCgroup(ctx context.Context, args plan.CgroupArgs) error {
+	if j.Hardware.HasOwnCPUs(j.pod.Pod) {
+		args.Envelope.CPULimit = 0 // a quota would only throttle containers that share with nobody
+	}
 	if args.SandboxID != "" {
 		request := j.Launcher.SandboxResources(j.pod.Pod, args.Envelope)
 		request.PodSandboxId = args.SandboxID
@@ -182,6 +186,9 @@ func (j *job) createContainer(ctx context.Context, args plan.CreateArgs) error {
 	if err != nil {
 		return err
 	}
+	if err := j.Hardware.BeforeStart(ctx, j.pod.UID, j.container); err != nil {
+		return err
+	}
 	config, err := j.Launcher.Container(ctx, j.pod, instance)
 	if err != nil {
 		return err
@@ -236,6 +243,7 @@ func (j *job) probe(ctx context.Context, args plan.ProbeArgs) error {
 
 func (j *job) resizeContainer(ctx context.Context) error {
 	resources := j.Launcher.Resources(j.pod.Pod, j.container)
+	resources.CpusetCpus = "" // only SetCPUs changes that, so that the two cannot race
 	// The kernel would enforce a limit below the usage by killing.
 	if limit := resources.MemoryLimitInBytes; limit > 0 {
 		if used, err := j.Cgroups.ContainerMemory(j.pod.Pod, j.ID); err == nil && used > limit {

@@ -114,7 +114,7 @@ func (w *Worker) publish(now time.Time, gone bool) {
 		Pod: &pod, Runtime: w.seen.Runtime, Verdict: record.Verdict, SeenAt: w.seenAt,
 		Active: record.Allocation != nil && w.plan.Stage < plan.Released, Ending: w.plan.Stage >= plan.Ending,
 		Waits: w.plan.Waits, History: w.history, Unreported: w.reporter.Trouble(), SawDiskPressure: w.seen.Node.DiskPressure,
-		Mask: w.mask,
+		Mask: w.mask, Withdrawn: w.seen.Withdrawn,
 	}
 	if copied := w.reporter.Copy(); copied != nil {
 		view.APIUID = copied.UID

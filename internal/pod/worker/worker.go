@@ -230,9 +230,7 @@ func (w *Worker) planAndAct() (wakeAt time.Time, done bool) {
 func (w *Worker) observe() {
 	w.seen.Grant, w.seen.Node = w.env.Ledger.Grant(w.pod.UID), w.env.Node()
 	w.seen.Staging = w.env.Volumes.Staging(w.pod.UID)
-	if w.seen.NeedsHardware {
-		w.seen.DeviceHealth = w.env.Hardware.Health(w.pod.UID)
-	}
+	w.seen.Hardware = w.env.Hardware.Observe(w.pod.UID)
 	w.learnSecrets()
 	w.seen.Reported = nil
 	if copied := w.reporter.Copy(); copied != nil {
@@ -245,6 +243,7 @@ func (w *Worker) observe() {
 func (w *Worker) advance(before *plan.Plan) {
 	reached := func(stage plan.Stage) bool { return before.Stage < stage && w.plan.Stage >= stage }
 	if reached(plan.Ending) {
+		w.env.Hardware.End(w.pod.UID)
 		w.env.Ledger.End(w.pod.UID)
 	}
 	if reached(plan.Released) {

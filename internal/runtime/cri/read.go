@@ -126,6 +126,7 @@ func (r Reader) instanceOf(s *runtimeapi.ContainerStatus, sandboxID string) plan
 		State: stateOf(s.GetState()), Hash: annotations[podspec.ContainerHashAnnotation],
 		CreatedAt: timeOf(s.GetCreatedAt()), StartedAt: timeOf(s.GetStartedAt()),
 		Image: s.GetImage().GetImage(), ImageID: s.GetImageRef(), LogPath: s.GetLogPath(),
+		CPUs: s.GetResources().GetLinux().GetCpusetCpus(),
 	}
 	if streak, err := strconv.ParseInt(annotations[podspec.StreakAnnotation], 10, 32); err == nil {
 		instance.Streak, instance.Resources = int32(max(streak, 0)), &v1.ResourceRequirements{}

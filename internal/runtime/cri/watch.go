@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -33,6 +34,11 @@ type Health struct {
 	Version *runtimeapi.VersionResponse
 	Status  *runtimeapi.StatusResponse
 	Err     error
+}
+
+// LacksCDI reports whether the runtime would silently drop a device that is named by CDI.
+func (h Health) LacksCDI() bool {
+	return h.Version.GetRuntimeName() == "containerd" && strings.HasPrefix(strings.TrimPrefix(h.Version.GetRuntimeVersion(), "v"), "1.6.")
 }
 
 // NetworkError says why pods cannot get a network, or is empty.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -189,8 +190,11 @@ func (r *Runtime) UpdateContainerResources(_ context.Context, in *runtimeapi.Upd
 	if c == nil {
 		return nil, notFound(in.ContainerId)
 	}
-	c.Resources = in.Linux
-	r.hooks.Resized(c)
+	// What the request does not set stays as it is.
+	c.Resources = proto.CloneOf(c.Resources)
+	if proto.Merge(c.Resources, in.Linux); in.Linux.CpuShares != 0 {
+		r.hooks.Resized(c)
+	}
 	return &runtimeapi.UpdateContainerResourcesResponse{}, nil
 }
 

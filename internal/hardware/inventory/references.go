@@ -1,8 +1,6 @@
-package dra
+package inventory
 
 import (
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -14,6 +12,10 @@ import (
 
 	"cleat/internal/pod/podspec"
 )
+
+func hasClaims(pod *v1.Pod) bool {
+	return len(pod.Spec.ResourceClaims) > 0 || pod.Status.ExtendedResourceClaimStatus != nil
+}
 
 // reference is one of a pod's claims.
 type reference struct {
@@ -31,7 +33,7 @@ func referencesOf(pod *v1.Pod) (references []reference, err error) {
 		statuses := pod.Status.ResourceClaimStatuses
 		switch i := slices.IndexFunc(statuses, func(s v1.PodResourceClaimStatus) bool { return s.Name == entry.Name }); {
 		case i < 0:
-			return nil, fmt.Errorf("the ResourceClaim for %q has not been made yet", entry.Name)
+			return nil, diagnosed(podspec.ClaimNotGiven, "the ResourceClaim for %q has not been made yet", entry.Name)
 		case statuses[i].ResourceClaimName != nil: // otherwise none was needed
 			references = append(references, reference{entry.Name, *statuses[i].ResourceClaimName, true})
 		}
@@ -45,11 +47,11 @@ func referencesOf(pod *v1.Pod) (references []reference, err error) {
 func checkClaim(claim *resourceapi.ResourceClaim, pod *v1.Pod, ref reference) error {
 	switch {
 	case ref.generated && !metav1.IsControlledBy(claim, pod):
-		return errors.New("it was not made for this pod")
+		return diagnosed(podspec.ClaimNotGiven, "it was not made for this pod")
 	case claim.Status.Allocation == nil:
-		return errors.New("it is not allocated")
+		return diagnosed(podspec.ClaimNotGiven, "it is not allocated")
 	case !slices.ContainsFunc(claim.Status.ReservedFor, func(c resourceapi.ResourceClaimConsumerReference) bool { return c.UID == pod.UID }):
-		return errors.New("it is not reserved for this pod")
+		return diagnosed(podspec.ClaimNotGiven, "it is not reserved for this pod")
 	}
 	return nil
 }
@@ -76,7 +78,7 @@ func usesOf(pod *v1.Pod, claims map[string]types.UID) map[string][]use {
 	return uses
 }
 
-func (u use) covers(device Device) bool {
+func (u use) covers(device ClaimDevice) bool {
 	return u.request == "" || len(device.RequestNames) == 0 || slices.ContainsFunc(device.RequestNames, func(name string) bool {
 		return name == u.request || strings.HasPrefix(name, u.request+"/") // the alternative that the scheduler chose
 	})
@@ -93,25 +95,23 @@ type Usage struct {
 // DriverDevice is a device and its driver.
 type DriverDevice struct {
 	Driver string
-	Device
+	ClaimDevice
 }
 
 // Usages lists, by container, what a pod has been given.
-func (m *Manager) Usages(pod types.UID) map[string][]Usage {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+func (inv *Inventory) Usages(pod types.UID) map[string][]Usage {
 	usages := map[string][]Usage{}
-	for container, uses := range m.uses[pod] {
+	for container, uses := range inv.holders[pod].uses {
 		for _, u := range uses {
-			if c := m.claims[u.claim]; c != nil {
-				usages[container] = append(usages[container], u.of(c))
+			if claim, known := inv.claims[u.claim]; known {
+				usages[container] = append(usages[container], u.of(claim))
 			}
 		}
 	}
 	return usages
 }
 
-func (u use) of(c *claim) Usage {
+func (u use) of(c Claim) Usage {
 	usage := Usage{Namespace: c.Namespace, Name: c.ClaimName}
 	if u.alias != "" {
 		usage.StatusName = v1.ResourceName(strings.TrimSuffix("claim:"+u.alias+"/"+u.request, "/"))

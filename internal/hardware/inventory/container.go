@@ -1,33 +1,47 @@
-package hardware
+package inventory
 
 import (
 	"cmp"
-	"context"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	deviceapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	"k8s.io/utils/cpuset"
 
 	"cleat/internal/hardware/placement"
+	"cleat/internal/pod/podspec"
 	"cleat/internal/runtime/crispec"
 )
 
+// Machine is what CPUs and memory are placed on.
+func (inv *Inventory) Machine() *placement.Machine { return inv.machine }
+
+// Held is what a pod has of devices, CPUs and memory.
+func (inv *Inventory) Held(uid types.UID) Pod { return inv.holders[uid].containers }
+
+// SharedCPUs is where the containers without CPUs of their own run. It is empty if they may run anywhere.
+func (inv *Inventory) SharedCPUs() string { return inv.sharedCPUs }
+
+// OwnCPUs lists the CPUs that a pod's containers have to themselves, by container name.
+func (inv *Inventory) OwnCPUs(uid types.UID) (own map[string]string) {
+	for name, held := range inv.Held(uid) {
+		if hasCPUs(held) {
+			own = with(own, name, held.CPUs.String())
+		}
+	}
+	return own
+}
+
 // Container is what devices, claims and pinning add to one of a pod's containers.
-func (m *Manager) Container(uid types.UID, name string) crispec.Hardware {
-	m.mu.Lock()
-	held, hardware := m.holdings[uid].Pod[name], crispec.Hardware{CPUs: m.sharedCPUs}
-	m.mu.Unlock()
-	if !held.CPUs.IsEmpty() {
+func (inv *Inventory) Container(uid types.UID, name string) crispec.Hardware {
+	held, hardware := inv.Held(uid)[name], crispec.Hardware{CPUs: inv.sharedCPUs}
+	if hasCPUs(held) {
 		hardware.CPUs, hardware.ExclusiveCPUs = held.CPUs.String(), true
 	}
-	if len(held.Memory) > 0 {
+	if hasMemory(held) {
 		hardware.Mems = cpuset.New(held.Memory[0].Nodes...).String()
 	}
 	for _, resource := range slices.Sorted(maps.Keys(held.Answers)) {
@@ -35,7 +49,7 @@ func (m *Manager) Container(uid types.UID, name string) crispec.Hardware {
 		_ = proto.Unmarshal(held.Answers[resource], &answer) // BeforeStart reports one that is damaged
 		addAnswer(&hardware, &answer)
 	}
-	for _, usage := range m.claims.Usages(uid)[name] {
+	for _, usage := range inv.Usages(uid)[name] {
 		for _, device := range usage.Devices {
 			for _, id := range device.CDIDeviceIDs {
 				addCDI(&hardware, id)
@@ -79,77 +93,79 @@ func addCDI(hardware *crispec.Hardware, name string) {
 	}
 }
 
-// BeforeStart must succeed before each instance of a container is made, so that none starts without its devices.
-func (m *Manager) BeforeStart(ctx context.Context, uid types.UID, c *v1.Container) error {
-	h, offers := m.holding(uid), m.devices.Offers()
+// PreStart is a device plugin's PreStartContainer.
+type PreStart struct {
+	Plugin   Connection
+	Resource v1.ResourceName
+	IDs      []string
+}
+
+// Node is what a pod's hardware depends on, beyond the inventory.
+type Node struct {
+	Allocatable v1.ResourceList
+	// LacksCDI means that the runtime would ignore a device that is named by CDI.
+	LacksCDI bool
+}
+
+// BeforeStart returns the calls that must succeed before an instance of a container is made. It fails rather than
+// let one start without its devices.
+func (inv *Inventory) BeforeStart(uid types.UID, c *v1.Container, node Node) (calls []PreStart, err error) {
+	h := inv.holders[uid]
 	for _, name := range h.untraced {
-		if _, asks := c.Resources.Limits[name]; asks && offers[name] != nil {
-			return fmt.Errorf("no record says which %s the container had; delete the pod", name)
+		if _, asks := c.Resources.Limits[name]; asks && inv.isDevice(name, node.Allocatable) {
+			return nil, diagnosed(podspec.DeviceRecordLost, "no record says which %s the container had; delete the pod", name)
 		}
 	}
-	held := h.Pod[c.Name]
+	held := h.containers[c.Name]
 	for _, name := range slices.Sorted(maps.Keys(held.Devices)) {
 		var answer deviceapi.ContainerAllocateResponse
 		if err := proto.Unmarshal(held.Answers[string(name)], &answer); err != nil {
-			return fmt.Errorf("the record of the container's %s is damaged; delete the pod: %w", name, err)
+			return nil, diagnosed(podspec.DeviceRecordLost, "the record of the container's %s is damaged; delete the pod: %v", name, err)
 		}
-		if len(answer.GetCdiDevices()) > 0 && len(answer.GetDevices())+len(answer.GetEnvs())+len(answer.GetAnnotations()) == 0 {
-			if err := m.checkCDI(ctx, name); err != nil {
-				return err
-			}
+		if node.LacksCDI && usesOnlyCDI(&answer) {
+			return nil, diagnosed(podspec.RuntimeLacksCDI, "the device plugin for %s uses CDI, which needs containerd 1.7 or later", name)
 		}
 		// A plugin that is gone does not keep a container from restarting. One that is about to be back is waited for.
-		switch offer := offers[name]; {
-		case offer == nil:
-		case offer.Expected:
-			return fmt.Errorf("waiting for the device plugin for %s", name)
-		case offer.Plugin != nil:
-			if err := offer.Plugin.PreStart(ctx, placement.IDs(held.Devices[name])); err != nil {
-				return err
-			}
+		if o := inv.offers[name]; o.expected {
+			return nil, awaitPlugin(name)
+		} else if plugin := o.plugin(); plugin.PreStarts {
+			calls = append(calls, PreStart{plugin.Plugin, name, placement.IDs(held.Devices[name])})
 		}
 	}
-	return nil
+	return calls, nil
 }
 
-// checkCDI is for a plugin that names its devices in no other way.
-func (m *Manager) checkCDI(ctx context.Context, resource v1.ResourceName) error {
-	runtime, err := m.Runtime.Version(ctx, &runtimeapi.VersionRequest{})
-	if runtime.GetRuntimeName() == "containerd" && strings.HasPrefix(strings.TrimPrefix(runtime.GetRuntimeVersion(), "v"), "1.6.") {
-		return fmt.Errorf("the device plugin for %s uses CDI, which needs containerd 1.7 or later", resource)
-	}
-	return err
-}
-
-// HasOwnCPUs reports whether any of the pod's containers is due CPUs of its own. Such a pod gets no CPU quota.
-func (m *Manager) HasOwnCPUs(pod *v1.Pod) bool {
-	return m.machine.StaticCPU && slices.ContainsFunc(m.machine.Demands(pod), func(d placement.Demand) bool { return d.CPUs > 0 })
+func usesOnlyCDI(answer *deviceapi.ContainerAllocateResponse) bool {
+	return len(answer.GetCdiDevices()) > 0 && len(answer.GetDevices())+len(answer.GetEnvs())+len(answer.GetAnnotations()) == 0
 }
 
 // Health is what container status shows of the pod's devices, by container name.
-func (m *Manager) Health(uid types.UID) map[string][]v1.ResourceStatus {
-	all, offers := map[string][]v1.ResourceStatus{}, m.devices.Offers()
+func (inv *Inventory) Health(uid types.UID) (all map[string][]v1.ResourceStatus) {
+	h, known := inv.holders[uid]
+	if !known {
+		return nil
+	}
 	add := func(container string, name v1.ResourceName, devices []v1.ResourceHealth) {
 		slices.SortStableFunc(devices, func(a, b v1.ResourceHealth) int { return cmp.Compare(a.ResourceID, b.ResourceID) })
 		devices = slices.CompactFunc(devices, func(a, b v1.ResourceHealth) bool { return a.ResourceID == b.ResourceID })
 		if name != "" && len(devices) > 0 {
-			all[container] = append(all[container], v1.ResourceStatus{Name: name, Resources: devices})
+			all = with(all, container, append(all[container], v1.ResourceStatus{Name: name, Resources: devices}))
 		}
 	}
-	for container, held := range m.holding(uid).Pod {
+	for container, held := range h.containers {
 		for _, name := range slices.Sorted(maps.Keys(held.Devices)) {
 			var devices []v1.ResourceHealth
 			for _, device := range held.Devices[name] {
-				devices = append(devices, v1.ResourceHealth{ResourceID: v1.ResourceID(device.ID), Health: offers[name].Health(device.ID)})
+				devices = append(devices, v1.ResourceHealth{ResourceID: v1.ResourceID(device.ID), Health: inv.offers[name].health(device.ID)})
 			}
 			add(container, name, devices)
 		}
 	}
-	for container, usages := range m.claims.Usages(uid) {
+	for container, usages := range inv.Usages(uid) {
 		for _, usage := range usages {
 			var devices []v1.ResourceHealth
 			for _, device := range usage.Devices {
-				devices = append(devices, m.claims.Health(device))
+				devices = append(devices, inv.claimHealth(device))
 			}
 			add(container, usage.StatusName, devices)
 		}

@@ -1,8 +1,10 @@
-package hardware
+// Package podresources tells monitoring agents, such as GPU exporters, which container has what.
+package podresources
 
 import (
 	"context"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"google.golang.org/grpc"
@@ -12,47 +14,64 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 	"k8s.io/utils/cpuset"
 
-	"cleat/internal/hardware/dra"
+	"cleat/internal/hardware/inventory"
 	"cleat/internal/hardware/placement"
+	"cleat/internal/plugin"
 	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/podview"
 )
 
-// podResources tells monitoring agents, such as GPU exporters, which container has what.
-type podResources struct {
+// Pods finds the node's pods.
+type Pods interface {
+	All() []*podview.Pod
+	ByName(namespace, name string) *podview.Pod
+}
+
+type server struct {
 	api.UnimplementedPodResourcesListerServer
-	m *Manager
+	pods      Pods
+	inventory func() *inventory.Inventory
 }
 
-func (m *Manager) registerPodResources(server grpc.ServiceRegistrar) {
-	api.RegisterPodResourcesListerServer(server, podResources{m: m})
-	older := api.PodResourcesLister_ServiceDesc // its messages are a subset of v1's
-	older.ServiceName = "v1alpha1.PodResourcesLister"
-	server.RegisterService(&older, podResources{m: m})
+// Serve answers on the socket in the root folder until the context ends.
+func Serve(ctx context.Context, root string, pods Pods, current func() *inventory.Inventory) error {
+	s := server{pods: pods, inventory: current}
+	return plugin.Serve(ctx, filepath.Join(root, "pod-resources", "kubelet.sock"), func(registrar grpc.ServiceRegistrar) {
+		api.RegisterPodResourcesListerServer(registrar, s)
+		older := api.PodResourcesLister_ServiceDesc // its messages are a subset of v1's
+		older.ServiceName = "v1alpha1.PodResourcesLister"
+		registrar.RegisterService(&older, s)
+	})
 }
 
-func (s podResources) List(context.Context, *api.ListPodResourcesRequest) (*api.ListPodResourcesResponse, error) {
+// isListed leaves out a pod that is gone from the API, though it is still stopping: clients merge the list by name,
+// and its successor may be here already.
+func isListed(pod *podview.Pod) bool { return pod.Active && !pod.Withdrawn }
+
+func (s server) List(context.Context, *api.ListPodResourcesRequest) (*api.ListPodResourcesResponse, error) {
 	reply := &api.ListPodResourcesResponse{}
-	for _, pod := range s.m.Pods.All() {
-		if pod.Active {
+	for _, pod := range s.pods.All() {
+		if isListed(pod) {
 			reply.PodResources = append(reply.PodResources, s.describe(pod.Pod))
 		}
 	}
 	return reply, nil
 }
 
-func (s podResources) Get(_ context.Context, request *api.GetPodResourcesRequest) (*api.GetPodResourcesResponse, error) {
-	pod := s.m.Pods.ByName(request.GetPodNamespace(), request.GetPodName())
-	if pod == nil || !pod.Active {
+func (s server) Get(_ context.Context, request *api.GetPodResourcesRequest) (*api.GetPodResourcesResponse, error) {
+	pod := s.pods.ByName(request.GetPodNamespace(), request.GetPodName())
+	if pod == nil || !isListed(pod) {
 		return nil, status.Errorf(codes.NotFound, "pod %s in namespace %s not found", request.GetPodName(), request.GetPodNamespace())
 	}
 	return &api.GetPodResourcesResponse{PodResources: s.describe(pod.Pod)}, nil
 }
 
-func (s podResources) GetAllocatableResources(context.Context, *api.AllocatableResourcesRequest) (*api.AllocatableResourcesResponse, error) {
-	machine, offers := s.m.machine, s.m.devices.Offers()
+func (s server) GetAllocatableResources(context.Context, *api.AllocatableResourcesRequest) (*api.AllocatableResourcesResponse, error) {
+	current := s.inventory()
+	machine, installed := current.Machine(), current.Installed()
 	reply := &api.AllocatableResourcesResponse{CpuIds: cpuIDs(machine.AllocatableCPUs())}
-	for _, name := range slices.Sorted(maps.Keys(offers)) {
-		reply.Devices = append(reply.Devices, describeDevices(name, offers[name].Healthy)...)
+	for _, name := range slices.Sorted(maps.Keys(installed)) {
+		reply.Devices = append(reply.Devices, describeDevices(name, installed[name])...)
 	}
 	for _, node := range machine.Nodes {
 		for _, name := range slices.Sorted(maps.Keys(node.Memory)) {
@@ -64,14 +83,15 @@ func (s podResources) GetAllocatableResources(context.Context, *api.AllocatableR
 	return reply, nil
 }
 
-func (s podResources) describe(pod *v1.Pod) *api.PodResources {
+func (s server) describe(pod *v1.Pod) *api.PodResources {
 	described := &api.PodResources{Namespace: pod.Namespace, Name: pod.Name}
-	holding, usages := s.m.holding(pod.UID), s.m.claims.Usages(pod.UID)
+	current := s.inventory()
+	containers, usages := current.Held(pod.UID), current.Usages(pod.UID)
 	for c, role := range podspec.Containers(pod) {
 		if role != podspec.Main && role != podspec.Sidecar {
 			continue
 		}
-		held := holding.Pod[c.Name]
+		held := containers[c.Name]
 		container := &api.ContainerResources{Name: c.Name, CpuIds: cpuIDs(held.CPUs)}
 		for _, name := range slices.Sorted(maps.Keys(held.Devices)) {
 			container.Devices = append(container.Devices, describeDevices(name, held.Devices[name])...)
@@ -116,7 +136,7 @@ func describeMemory(block placement.Block) *api.ContainerMemory {
 	return &api.ContainerMemory{MemoryType: string(block.Type), Size: uint64(block.Size), Topology: describeNodes(block.Nodes)}
 }
 
-func describeClaim(usage dra.Usage) *api.DynamicResource {
+func describeClaim(usage inventory.Usage) *api.DynamicResource {
 	claim := &api.DynamicResource{ClaimNamespace: usage.Namespace, ClaimName: usage.Name}
 	for _, device := range usage.Devices {
 		resource := &api.ClaimResource{DriverName: device.Driver, PoolName: device.PoolName, DeviceName: device.DeviceName, ShareId: device.ShareID}
