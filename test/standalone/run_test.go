@@ -1,4 +1,4 @@
-// Package standalone tests the binary by itself: its size, and `cleat run`.
+// Package standalone tests the binary by itself: its size, a node without an API server, and `cleat run`.
 package standalone
 
 import (
