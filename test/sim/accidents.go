@@ -35,7 +35,7 @@ func (w *world) reboot(wipe bool) string {
 	if w.rebooting {
 		return nothing
 	}
-	w.rebooting = true
+	w.rebooting, w.rebooted = true, w.Elapsed()
 	w.crash(0)
 	for _, s := range w.runtime.Sandboxes {
 		w.condemn(s.ID)

@@ -19,12 +19,14 @@ type action struct {
 
 // Faults that last for a while.
 const (
-	apiOutage   Fault = "API server is down"
-	watchStalls Fault = "watch goes stale"
-	diskFull    Fault = "disk is full"
-	networkDown Fault = "pod network is not ready"
-	busyWriter  Fault = "another writer keeps getting in first"
-	powerOff    Fault = "node reboots"
+	apiOutage      Fault = "API server is down"
+	watchStalls    Fault = "watch goes stale"
+	diskFull       Fault = "disk is full"
+	networkDown    Fault = "pod network is not ready"
+	busyWriter     Fault = "another writer keeps getting in first"
+	registryDown   Fault = "registry is down"
+	configMapEdits Fault = "ConfigMap is edited again and again"
+	powerOff       Fault = "node reboots"
 )
 
 func actions() []action {
@@ -43,7 +45,9 @@ func actions() []action {
 		{"image is changed", 2, false, (*world).changeImage},
 		{"pod is resized", 8, false, (*world).resizePod},
 		{"ephemeral container is added", 1, false, (*world).addEphemeral},
-		{"labels or objects change", 1, false, (*world).touchPod},
+		{"labels change", 1, false, (*world).touchPod},
+		{"ConfigMap is missing for a while", 1.5, false, (*world).removeConfigMap},
+		{configMapEdits, 2, false, (*world).editConfigMap},
 		{"foreign condition is written", 1.5, false, (*world).writeGate},
 		{"controller marks a pod unready", 1, false, (*world).markUnready},
 		{"controller marks a pod failed", 0.3, false, (*world).markFailed},
@@ -61,6 +65,8 @@ func actions() []action {
 		{"container is killed", 2, false, (*world).killContainer},
 		{"container is removed behind the agent's back", 1, false, (*world).removeContainer},
 		{"container's memory grows", 4, false, (*world).growMemory},
+		{"volume vanishes", 1.5, false, (*world).removeVolume},
+		{registryDown, 1, false, (*world).failRegistry},
 		{"probe fails", 2, false, func(w *world) string {
 			return w.sicken(pick(w, plan.ProbeStartup, plan.ProbeReadiness, plan.ProbeLiveness))
 		}},

@@ -43,11 +43,11 @@ type agent struct {
 	shuttingDown             bool
 	pressure                 []v1.NodeConditionType
 
-	started time.Duration
 	books
 	deviceLinks
-	held    map[types.UID]bool // pods whose API objects are watched
-	tracked map[string]bool    // instances whose logs are rotated
+	attempts map[errand]*attempts
+	held     map[types.UID]func(podspec.Dependency) // pods whose API objects are watched
+	tracked  map[string]bool                        // instances whose logs are rotated
 }
 
 // stream is one connection. What was on its way when the connection broke is lost.
@@ -60,9 +60,10 @@ func (w *world) startAgent() {
 	w.note("agent", "starts")
 	a := &agent{
 		Process: w.NewProcess(), w: w, index: fleet.NewIndex(),
-		started: w.Elapsed(), books: w.openBooks(), held: map[types.UID]bool{}, tracked: map[string]bool{},
+		books: w.openBooks(), attempts: map[errand]*attempts{},
+		held: map[types.UID]func(podspec.Dependency){}, tracked: map[string]bool{},
 	}
-	w.agent = a
+	w.agent, w.agentStarted = a, w.Elapsed()
 	w.expireGrounds()
 	a.ledger = ledger.New(ledger.Options{Wake: func(uid types.UID) {
 		a.grantChanged(uid)
@@ -77,6 +78,7 @@ func (w *world) startAgent() {
 		Cgroups: node, Images: node, Launcher: node, Prober: node, Logs: logsPort{a},
 	}
 	a.openStorage(env)
+	a.pace(env)
 	a.fleet = fleet.New(env, a.index, a.ledger, fleet.Past{
 		Records: w.loadRecords(), UserIDs: func(types.UID) *podspec.IDRange { return nil }, Spared: func(types.UID) bool { return false },
 	})
@@ -105,7 +107,7 @@ func (w *world) loadRecords() (records map[string]plan.Record) {
 }
 
 func (w *world) planningFacts() plan.NodeState {
-	node := plan.NodeState{RuntimeName: runtimeName, IPs: nodeIPs, MaxBackOff: 5 * time.Minute}
+	node := plan.NodeState{RuntimeName: runtimeName, IPs: nodeIPs, MaxBackOff: longestCrashWait}
 	node.DiskPressure = w.agent != nil && slices.Contains(w.agent.pressure, v1.NodeDiskPressure)
 	if w.holds(networkDown) {
 		node.NetworkError = "no plugin"

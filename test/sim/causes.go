@@ -97,9 +97,14 @@ func (w *world) doomed(s *containerd.Sandbox) bool {
 
 // mayReplace reports whether there is a cause to stop the instance and run the container again.
 func (w *world) mayReplace(c *containerd.Container) bool {
+	return w.condemned[c.ID] || w.doomed(c.Sandbox) || w.outdated(c)
+}
+
+// outdated reports whether the user has asked for something that takes a new instance.
+func (w *world) outdated(c *containerd.Container) bool {
 	story := w.storyOfInstance(c)
 	spec, _ := podspec.Container(story.pod, c.Name())
-	return w.condemned[c.ID] || w.doomed(c.Sandbox) || c.Config.Image.UserSpecifiedImage != spec.Image || story.resizeRestarts(c)
+	return c.Config.Image.UserSpecifiedImage != spec.Image || story.resizeRestarts(c)
 }
 
 // resizeRestarts reports whether the pod was given resources that the instance cannot take in place.
@@ -149,7 +154,11 @@ func (s *story) restartedWithAll(c *containerd.Container) bool {
 
 func (w *world) stopping(c *containerd.Container) {
 	story := w.storyOfInstance(c)
-	if !w.mayReplace(c) && !story.restartedWithAll(c) && !w.mayEnd(story) {
+	switch {
+	case w.condemned[c.ID], w.doomed(c.Sandbox), story.restartedWithAll(c), w.mayEnd(story):
+	case w.outdated(c):
+		w.fateOf(c.ID).asked = true
+	default:
 		w.broke(NoNeedlessStop, "%v is stopped", c)
 	}
 	w.condemn(c.ID) // a stop that had its cause may be seen through

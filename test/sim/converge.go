@@ -189,7 +189,7 @@ func (w *world) whatIsLeft() string {
 	// The fleet, the evictor, the stager and the hardware manager are machines, and the runtime's watcher is a task.
 	if a.Machines > 4 || a.Tasks > 1 || len(a.index.All())+len(a.held)+len(a.tracked) > 0 || !requested.Pods().IsZero() || len(requested) > 1 {
 		return fmt.Sprintf("the agent has %d machines, %d tasks, %d snapshots, the objects of %v, the logs of %v, and %s pods booked",
-			a.Machines, a.Tasks, len(a.index.All()), a.held, a.tracked, requested.Pods())
+			a.Machines, a.Tasks, len(a.index.All()), slices.Sorted(maps.Keys(a.held)), a.tracked, requested.Pods())
 	}
 	return ""
 }

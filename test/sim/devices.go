@@ -16,6 +16,7 @@ import (
 	"cleat/internal/hardware"
 	"cleat/internal/hardware/inventory"
 	"cleat/internal/hardware/placement"
+	"cleat/internal/pod/podspec"
 )
 
 // A device plugin and a DRA driver, which the real hardware manager talks to.
@@ -89,6 +90,8 @@ func (l *pluginLink) list() {
 		}
 	}
 	w.note("plugin", "lists %v as healthy", placement.IDs(listing.Healthy))
+	w.changed("", podspec.Dependency{Kind: podspec.OnDevicePlugin, Name: string(gpu)})
+	w.changed("", onOtherHolders)
 	l.connection.Listed(listing)
 }
 
@@ -164,6 +167,7 @@ func (w *world) reconnect() {
 	}
 	if a.driver == nil && !w.holds(draDriverDown) {
 		w.note("driver", "registers")
+		w.changed("", podspec.Dependency{Kind: podspec.OnDRADriver, Name: draDriver})
 		a.driver = &draLink{agent: a}
 		a.driver.connection = a.hardware.ConnectDriver(draDriver, a.driver)
 		a.driver.connection.Reachable(true)

@@ -102,9 +102,18 @@ func (w *world) addEphemeral() string {
 	return w.edit(func(pod *v1.Pod, _ *story) string {
 		name := fmt.Sprint("e", len(pod.Spec.EphemeralContainers))
 		pod.Generation++
+		var mounts []v1.VolumeMount
+		if w.Chance(0.6) {
+			mounts = []v1.VolumeMount{{Name: debugVolume, MountPath: "/" + debugVolume}}
+		}
+		if mounts != nil && w.Chance(0.5) {
+			w.hideConfigMap(debugVolume, w.Between(time.Second, 40*time.Second))
+			w.count(debugVolumeFails, string(pod.UID))
+		}
 		pod.Spec.EphemeralContainers = append(pod.Spec.EphemeralContainers, v1.EphemeralContainer{
 			EphemeralContainerCommon: v1.EphemeralContainerCommon{
-				Name: name, Image: "image", Command: containerd.Program{Seconds: pick(w, 0, 5, containerd.Forever)}.Command(),
+				Name: name, Image: "image", VolumeMounts: mounts,
+				Command: containerd.Program{Seconds: pick(w, 0, 5, containerd.Forever)}.Command(),
 			},
 		})
 		return name
@@ -114,9 +123,6 @@ func (w *world) addEphemeral() string {
 func (w *world) touchPod() string {
 	return w.edit(func(pod *v1.Pod, _ *story) string {
 		pod.Labels = map[string]string{"touched": pod.ResourceVersion}
-		if w.agent != nil {
-			w.agent.index.DependencyChanged(pod.UID, podspec.Dependency{Kind: podspec.OnConfigMap, Name: "settings"})
-		}
 		return ""
 	})
 }

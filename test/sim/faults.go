@@ -31,8 +31,14 @@ const (
 	writeConflict    Fault = "another writer gets in first"
 )
 
-// outOfMemory follows from a container's growth.
-const outOfMemory Fault = "container is killed for exceeding its memory limit"
+// What follows from other faults. It is counted so that a sweep shows that it was reached.
+const (
+	outOfMemory      Fault = "container is killed for exceeding its memory limit"
+	crashLoop        Fault = "container restarts after a back-off"
+	earlyRetry       Fault = "step is retried early because its cause has changed"
+	imageTurnsUp     Fault = "image turns up on the node"
+	debugVolumeFails Fault = "ephemeral container's volume cannot be set up"
+)
 
 // Faults that last for a whole run.
 const (
@@ -52,7 +58,7 @@ var rated = []struct {
 
 // Faults lists every fault that a run can count.
 func Faults() []Fault {
-	all := []Fault{noEvents, stuckPod, fewPods, outOfMemory}
+	all := []Fault{noEvents, stuckPod, fewPods, outOfMemory, crashLoop, earlyRetry, imageTurnsUp, debugVolumeFails}
 	all = append(all, slices.Sorted(maps.Values(verdicts))...)
 	for _, fault := range rated {
 		all = append(all, fault.Fault)
@@ -65,7 +71,7 @@ func Faults() []Fault {
 
 // StepKinds lists every kind of step that a run can count.
 var StepKinds = []plan.Kind{
-	plan.Store, plan.AssignHardware, plan.AcquireVolumes, plan.SetCgroup, plan.MountVolumes, plan.RunSandbox, plan.PullImage,
+	plan.Store, plan.AssignHardware, plan.AcquireVolumes, plan.SetCgroup, plan.MountVolumes, plan.RunSandbox, plan.PullImage, plan.FindImage,
 	plan.CreateContainer, plan.StartContainer, plan.PostStart, plan.ProbeStartup, plan.ProbeReadiness, plan.ProbeLiveness,
 	plan.ResizeContainer, plan.SetCPUs, plan.PreStop, plan.StopContainer, plan.StopSandbox, plan.ReleaseHardware, plan.ListVolumes, plan.UnmountVolumes,
 	plan.RemoveCgroup, plan.RemoveContainer, plan.RemoveSandbox, plan.RemoveFiles,

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"google.golang.org/grpc"
@@ -133,6 +134,16 @@ func invoke[In, Out any](ctx context.Context, l *runtimeLink, step plan.Kind, ui
 	return out, nil
 }
 
+// step is invoke for a call that is a whole step.
+func step[In, Out any](ctx context.Context, l *runtimeLink, e errand, request string, in In,
+	method func(context.Context, In, ...grpc.CallOption) (*Out, error),
+) (*Out, error) {
+	l.begin(e, request)
+	out, err := invoke(ctx, l, e.kind, e.uid, in, method)
+	l.end(ctx, e, err)
+	return out, err
+}
+
 // owner is the pod of an instance or a sandbox.
 func (l *runtimeLink) owner(id string) types.UID {
 	if c := l.w.runtime.Container(id); c != nil {
@@ -146,15 +157,15 @@ func (l *runtimeLink) owner(id string) types.UID {
 
 func (l *runtimeLink) RunPodSandbox(ctx context.Context, in *runtimeapi.RunPodSandboxRequest, _ ...grpc.CallOption) (*runtimeapi.RunPodSandboxResponse, error) {
 	l.checkAdmitted(types.UID(in.Config.Metadata.Uid))
-	return invoke(ctx, l, plan.RunSandbox, types.UID(in.Config.Metadata.Uid), in, l.w.runtime.RunPodSandbox)
+	return step(ctx, l, errand{kind: plan.RunSandbox, uid: types.UID(in.Config.Metadata.Uid)}, "", in, l.w.runtime.RunPodSandbox)
 }
 
 func (l *runtimeLink) StopPodSandbox(ctx context.Context, in *runtimeapi.StopPodSandboxRequest, _ ...grpc.CallOption) (*runtimeapi.StopPodSandboxResponse, error) {
-	return invoke(ctx, l, plan.StopSandbox, l.owner(in.PodSandboxId), in, l.w.runtime.StopPodSandbox)
+	return step(ctx, l, errand{plan.StopSandbox, l.owner(in.PodSandboxId), in.PodSandboxId}, "", in, l.w.runtime.StopPodSandbox)
 }
 
 func (l *runtimeLink) RemovePodSandbox(ctx context.Context, in *runtimeapi.RemovePodSandboxRequest, _ ...grpc.CallOption) (*runtimeapi.RemovePodSandboxResponse, error) {
-	return invoke(ctx, l, plan.RemoveSandbox, l.owner(in.PodSandboxId), in, l.w.runtime.RemovePodSandbox)
+	return step(ctx, l, errand{plan.RemoveSandbox, l.owner(in.PodSandboxId), in.PodSandboxId}, "", in, l.w.runtime.RemovePodSandbox)
 }
 
 func (l *runtimeLink) PodSandboxStatus(ctx context.Context, in *runtimeapi.PodSandboxStatusRequest, _ ...grpc.CallOption) (*runtimeapi.PodSandboxStatusResponse, error) {
@@ -166,27 +177,39 @@ func (l *runtimeLink) ListPodSandbox(ctx context.Context, in *runtimeapi.ListPod
 }
 
 func (l *runtimeLink) CreateContainer(ctx context.Context, in *runtimeapi.CreateContainerRequest, _ ...grpc.CallOption) (*runtimeapi.CreateContainerResponse, error) {
-	return invoke(ctx, l, plan.CreateContainer, l.owner(in.PodSandboxId), in, l.w.runtime.CreateContainer)
+	out, err := invoke(ctx, l, plan.CreateContainer, l.owner(in.PodSandboxId), in, l.w.runtime.CreateContainer)
+	l.end(ctx, errand{plan.CreateContainer, types.UID(in.SandboxConfig.Metadata.Uid), in.Config.Metadata.Name}, err)
+	return out, err
 }
 
 func (l *runtimeLink) StartContainer(ctx context.Context, in *runtimeapi.StartContainerRequest, _ ...grpc.CallOption) (*runtimeapi.StartContainerResponse, error) {
-	return invoke(ctx, l, plan.StartContainer, l.owner(in.ContainerId), in, l.w.runtime.StartContainer)
+	c, fate := l.w.instances[in.ContainerId], l.w.fateOf(in.ContainerId)
+	if fate.starter == nil || !fate.startGivenUp() {
+		fate.starter, fate.startCalled = l.agent, l.w.Elapsed()
+	}
+	out, err := invoke(ctx, l, plan.StartContainer, l.owner(in.ContainerId), in, l.w.runtime.StartContainer)
+	fate.startTimedOut = fate.startTimedOut || errors.Is(err, errTimeout)
+	l.end(ctx, errand{plan.StartContainer, uidOf(c.Sandbox), c.Name()}, err)
+	return out, err
 }
 
 func (l *runtimeLink) StopContainer(ctx context.Context, in *runtimeapi.StopContainerRequest, _ ...grpc.CallOption) (*runtimeapi.StopContainerResponse, error) {
-	return invoke(ctx, l, plan.StopContainer, l.owner(in.ContainerId), in, l.w.runtime.StopContainer)
+	e := errand{plan.StopContainer, l.owner(in.ContainerId), in.ContainerId}
+	l.supersede(e, l.hurried[e.uid])
+	return step(ctx, l, e, "", in, l.w.runtime.StopContainer)
 }
 
 func (l *runtimeLink) RemoveContainer(ctx context.Context, in *runtimeapi.RemoveContainerRequest, _ ...grpc.CallOption) (*runtimeapi.RemoveContainerResponse, error) {
-	return invoke(ctx, l, plan.RemoveContainer, l.owner(in.ContainerId), in, l.w.runtime.RemoveContainer)
+	return step(ctx, l, errand{plan.RemoveContainer, l.owner(in.ContainerId), in.ContainerId}, "", in, l.w.runtime.RemoveContainer)
 }
 
 func (l *runtimeLink) UpdateContainerResources(ctx context.Context, in *runtimeapi.UpdateContainerResourcesRequest, _ ...grpc.CallOption) (*runtimeapi.UpdateContainerResourcesResponse, error) {
-	step := plan.ResizeContainer
-	if in.Linux.CpusetCpus != "" {
-		step = plan.SetCPUs
+	if cpus := in.Linux.CpusetCpus; cpus != "" {
+		return step(ctx, l, errand{plan.SetCPUs, l.owner(in.ContainerId), in.ContainerId}, cpus, in, l.w.runtime.UpdateContainerResources)
 	}
-	return invoke(ctx, l, step, l.owner(in.ContainerId), in, l.w.runtime.UpdateContainerResources)
+	e := errand{plan.ResizeContainer, l.owner(in.ContainerId), in.ContainerId}
+	l.supersede(e, l.w.storyOfInstance(l.w.instances[in.ContainerId]).lastResized())
+	return step(ctx, l, e, fmt.Sprint(in.Linux.CpuShares, in.Linux.MemoryLimitInBytes), in, l.w.runtime.UpdateContainerResources)
 }
 
 func (l *runtimeLink) UpdatePodSandboxResources(ctx context.Context, in *runtimeapi.UpdatePodSandboxResourcesRequest, _ ...grpc.CallOption) (*runtimeapi.UpdatePodSandboxResourcesResponse, error) {

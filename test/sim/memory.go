@@ -73,7 +73,7 @@ func (w *world) growMemory() string {
 func (w *world) resized(c *containerd.Container) {
 	w.checkSize(c)
 	if !w.overItsLimit(c) {
-		w.checkCgroupHolds(uidOf(c.Sandbox))
+		w.checkCgroupHoldsStart(c)
 		return
 	}
 	const oneCall = 20 * time.Millisecond
@@ -93,6 +93,13 @@ func (w *world) setCgroup(uid types.UID, envelope podspec.Envelope) error {
 	held.cgroup = &envelope
 	w.checkCgroupHolds(uid)
 	return nil
+}
+
+// checkCgroupHoldsStart gives way to a cgroup that cannot be set: that keeps no container down, here or upstream.
+func (w *world) checkCgroupHoldsStart(c *containerd.Container) {
+	if uid := uidOf(c.Sandbox); !w.holdingsOf(uid).cgroupFailed {
+		w.checkCgroupHolds(uid)
+	}
 }
 
 // checkCgroupHolds finds a pod whose cgroup would kill a container that keeps to its own limit.

@@ -78,9 +78,12 @@ func (w *world) randomPod(name string, protected bool) *v1.Pod {
 	for _, name := range []string{"a", "b"}[:pick(w, 1, 1, 2)] {
 		spec.Containers = append(spec.Containers, w.randomContainer(pod, name, podspec.Main))
 	}
-	for _, name := range []string{"token", "settings"}[:pick(w, 0, 1, 1, 2)] {
-		source := &v1.ConfigMapVolumeSource{LocalObjectReference: v1.LocalObjectReference{Name: name}}
-		spec.Volumes = append(spec.Volumes, v1.Volume{Name: name, VolumeSource: v1.VolumeSource{ConfigMap: source}})
+	spec.Volumes = append(spec.Volumes, configMapVolume(debugVolume))
+	if w.Chance(0.2) {
+		spec.Containers[0].EnvFrom = []v1.EnvFromSource{{ConfigMapRef: &v1.ConfigMapEnvSource{LocalObjectReference: v1.LocalObjectReference{Name: configMaps[1]}}}}
+	}
+	for _, name := range configMaps[:pick(w, 0, 1, 1, 2)] {
+		spec.Volumes = append(spec.Volumes, configMapVolume(name))
 		for c := range podspec.Containers(pod) {
 			c.VolumeMounts = append(c.VolumeMounts, v1.VolumeMount{Name: name, MountPath: "/" + name, SubPath: pick(w, "", "", "key")})
 		}

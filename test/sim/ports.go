@@ -20,10 +20,13 @@ import (
 
 // holdings is what a pod has on the node, outside the runtime.
 type holdings struct {
-	folder  bool
-	volumes map[string]bool // those that are mounted
-	cgroup  *podspec.Envelope
-	logs    map[logFile]bool
+	folder       bool
+	volumes      map[string]bool // those that are mounted
+	cgroup       *podspec.Envelope
+	cgroupFailed bool // the latest call to set it
+	projections  map[string]projection
+	bindings     map[mountKey]binding
+	logs         map[logFile]bool
 }
 
 type logFile struct {
@@ -39,7 +42,9 @@ func (h *holdings) empty() bool {
 
 func (w *world) holdingsOf(uid types.UID) *holdings {
 	if w.holdings[uid] == nil {
-		w.holdings[uid] = &holdings{volumes: map[string]bool{}, logs: map[logFile]bool{}}
+		w.holdings[uid] = &holdings{
+			volumes: map[string]bool{}, logs: map[logFile]bool{}, projections: map[string]projection{}, bindings: map[mountKey]binding{},
+		}
 	}
 	return w.holdings[uid]
 }
@@ -92,14 +97,23 @@ func (n nodePorts) Delete(key string) error {
 }
 
 func (n nodePorts) Acquire(ctx context.Context, pod *v1.Pod, volume *v1.Volume) (usable bool, err error) {
-	err = n.set(ctx, plan.AcquireVolumes, pod.UID, func(held *holdings) { usable = held.volumes[volume.Name] })
+	err = n.change(ctx, plan.AcquireVolumes, pod.UID, func(held *holdings) error {
+		usable = held.volumes[volume.Name]
+		return n.w.readConfigMap(volume.ConfigMap.Name)
+	})
 	return usable, err
 }
 
 func (n nodePorts) Staging(types.UID) map[string]plan.VolumeState { return nil }
 
 func (n nodePorts) SetUp(ctx context.Context, pod *v1.Pod, volume *v1.Volume) (time.Time, error) {
-	err := n.set(ctx, plan.MountVolumes, pod.UID, func(held *holdings) { held.folder, held.volumes[volume.Name] = true, true })
+	err := n.change(ctx, plan.MountVolumes, pod.UID, func(held *holdings) error {
+		err := n.w.project(held, volume)
+		if held.folder = true; err == nil {
+			held.volumes[volume.Name] = true
+		}
+		return err
+	})
 	return n.Now().Add(48 * time.Minute), err
 }
 
@@ -134,7 +148,10 @@ func (n nodePorts) RemovePodDir(uid types.UID) error {
 }
 
 func (n nodePorts) SetPod(ctx context.Context, pod *v1.Pod, envelope podspec.Envelope) error {
-	return n.change(ctx, plan.SetCgroup, pod.UID, func(*holdings) error { return n.w.setCgroup(pod.UID, envelope) })
+	err := n.change(ctx, plan.SetCgroup, pod.UID, func(*holdings) error { return n.w.setCgroup(pod.UID, envelope) })
+	held := n.w.holdingsOf(pod.UID)
+	held.cgroupFailed = err != nil
+	return err
 }
 
 func (n nodePorts) RemovePod(ctx context.Context, uid types.UID) error {
@@ -146,12 +163,11 @@ func (n nodePorts) ContainerMemory(_ *v1.Pod, id string) (int64, error) {
 }
 
 func (n nodePorts) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, _ *runtimeapi.RunPodSandboxRequest) (crispec.Images, error) {
-	return crispec.Images{Ref: c.Image}, n.set(ctx, plan.PullImage, pod.UID, func(*holdings) {})
+	return crispec.Images{Ref: c.Image}, n.change(ctx, plan.PullImage, pod.UID, func(*holdings) error { return n.w.pull(c.Image) })
 }
 
-func (n nodePorts) Present(context.Context, *v1.Pod, *v1.Container, *runtimeapi.RunPodSandboxRequest) bool {
-	n.w.Steps[plan.FindImage]++
-	return false
+func (n nodePorts) Present(_ context.Context, pod *v1.Pod, c *v1.Container, _ *runtimeapi.RunPodSandboxRequest) bool {
+	return n.w.findImage(pod.UID, c)
 }
 
 var requestFacts = crispec.NodeSettings{ClusterDNS: []string{"10.96.0.10"}}
@@ -167,12 +183,22 @@ func (n nodePorts) Sandbox(_ context.Context, pod crispec.Pod, attempt int32) (*
 }
 
 func (n nodePorts) Container(_ context.Context, pod crispec.Pod, instance crispec.Instance) (*runtimeapi.ContainerConfig, error) {
+	for _, source := range instance.Container.EnvFrom {
+		if err := n.w.readConfigMap(source.ConfigMapRef.Name); err != nil {
+			return nil, podspec.ProblemOf(err, crispec.ReasonContainer)
+		}
+	}
+	if err := n.w.bind(pod.Pod, instance.Container); err != nil {
+		return nil, podspec.ProblemOf(err, crispec.ReasonContainer)
+	}
 	return crispec.Container(&requestFacts, pod, instance, crispec.ContainerFacts{
 		Volumes: make([]crispec.VolumeSource, len(instance.Container.VolumeMounts)), Hardware: n.hardware.Container(pod.UID, instance.Container.Name),
 	})
 }
 
-func (n nodePorts) Mounts(context.Context, crispec.Pod, *v1.Container) error { return nil }
+func (n nodePorts) Mounts(_ context.Context, pod crispec.Pod, c *v1.Container) error {
+	return n.w.bind(pod.Pod, c)
+}
 
 func (n nodePorts) Resources(pod *v1.Pod, c *v1.Container) *runtimeapi.LinuxContainerResources {
 	return crispec.Resources(&requestFacts, pod, c, n.hardware.Container(pod.UID, c.Name))
@@ -239,9 +265,9 @@ func (logsPort) TerminationMessage(*runtimeapi.ContainerStatus, int) string { re
 
 type objectsPort struct{ *agent }
 
-func (o objectsPort) Hold(pod *v1.Pod, _ func(podspec.Dependency)) { o.held[pod.UID] = true }
-func (objectsPort) KnownSecret(_, _ string) (*v1.Secret, bool)     { return nil, true }
-func (o objectsPort) Release(uid types.UID)                        { delete(o.held, uid) }
+func (o objectsPort) Hold(pod *v1.Pod, changed func(podspec.Dependency)) { o.held[pod.UID] = changed }
+func (o objectsPort) Release(uid types.UID)                              { delete(o.held, uid) }
+func (objectsPort) KnownSecret(_, _ string) (*v1.Secret, bool)           { return nil, true }
 
 // ledgerPort passes calls on to the real ledger.
 type ledgerPort struct{ *agent }

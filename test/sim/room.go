@@ -24,13 +24,18 @@ type books struct {
 	// rivals are the pods that the agent may take to hold room, and until when.
 	rivals map[*story]time.Duration
 	judged map[types.UID]plan.Grant
+	// hurried is when each pod's grace period may last have been shortened.
+	hurried map[types.UID]time.Duration
 }
 
 const forever = time.Duration(math.MaxInt64)
 
 // openBooks starts from what is on the node.
 func (w *world) openBooks() books {
-	b := books{booked: map[types.UID]size{}, rivals: map[*story]time.Duration{}, judged: map[types.UID]plan.Grant{}}
+	b := books{
+		booked: map[types.UID]size{}, rivals: map[*story]time.Duration{}, judged: map[types.UID]plan.Grant{},
+		hurried: map[types.UID]time.Duration{},
+	}
 	for key, record := range w.records {
 		if story := w.byUID[types.UID(key)]; record.Allocation != nil && record.Outcome == "" {
 			b.booked[story.pod.UID], b.rivals[story] = sizeOf(record.Allocation.Apply(story.pod)), forever
@@ -46,8 +51,8 @@ func (a *agent) told(pod *v1.Pod, gone bool) {
 	case podspec.IsMirror(pod):
 	case !leaving:
 		a.rivals[story] = forever
-	case a.rivals[story] == forever:
-		a.rivals[story] = a.w.Elapsed() + reaction
+	default:
+		a.rivals[story], a.hurried[pod.UID] = min(a.rivals[story], a.w.Elapsed()+reaction), a.w.Elapsed()
 	}
 }
 
@@ -120,6 +125,7 @@ func (a *agent) judgeVerdict(story *story, verdict *podspec.Verdict) {
 		w.count(verdicts[verdict.Kind()], string(uid))
 	}
 	w.allowEnd(uid, verdict.Reason)
+	a.hurried[uid] = w.Elapsed()
 }
 
 // verdicts are counted like faults, so that a sweep shows whether each was reached.
@@ -180,7 +186,7 @@ func (a *agent) taken() size {
 
 // wasOnNode reports whether a restarted agent may book the pod without admission.
 func (w *world) wasOnNode(uid types.UID) bool {
-	begunEarlier := func(s *containerd.Sandbox) bool { return s.Begun < w.agent.started }
+	begunEarlier := func(s *containerd.Sandbox) bool { return s.Begun < w.agentStarted }
 	return slices.ContainsFunc(w.storiesOf(uid), func(same *story) bool {
 		return slices.ContainsFunc(same.sandboxes, begunEarlier)
 	})

@@ -28,8 +28,11 @@ const (
 	NoNeedlessStop     Rule = "no container is stopped without a cause"
 	NoNeedlessVerdict  Rule = "no pod is rejected or preempted without a cause"
 	NoNeedlessEviction Rule = "no pod is evicted without a cause"
+	BacksOff           Rule = "no step repeats faster than its back-off"
+	NoNeedlessWait     Rule = "only a crash makes a container back off"
+	MountsWhole        Rule = "every start finds its mounts whole"
 	LimitsHold         Rule = "no memory limit is set below what it has to hold"
-	SetUpComesFirst    Rule = "a container starts only with its volumes and cgroup"
+	SetUpComesFirst    Rule = "a container starts only with its cgroup"
 	TeardownComesLast  Rule = "nothing is taken from a pod that still runs"
 	Fits               Rule = "no admission or resize exceeds what is allocatable"
 	Exclusive          Rule = "host ports and static pods' names have one holder"
@@ -78,6 +81,8 @@ func (w *world) sandboxListed(s *containerd.Sandbox) {
 func (w *world) created(c *containerd.Container) {
 	story := w.storyOfInstance(c)
 	w.instances[c.ID], story.instances = c, append(story.instances, c)
+	w.fateOf(c.ID).created = w.moment()
+	w.checkCrashBackOff(c, story)
 }
 
 func (w *world) started(c *containerd.Container) {
@@ -88,10 +93,12 @@ func (w *world) started(c *containerd.Container) {
 		w.broke(TerminalIsFinal, "%v starts after the pod has ended", c)
 	}
 	w.storage.checkStart(c, story.pod)
-	if len(held.volumes) < ownVolumes(story.pod) || held.cgroup == nil {
+	if held.cgroup == nil {
 		w.broke(SetUpComesFirst, "%v starts with %+v", c, *held)
 	}
+	w.checkMounts(c, story)
 	w.checkSize(c)
+	w.checkCgroupHoldsStart(c)
 	w.checkHardware(c)
 	w.checkNeighbours(c, story)
 	w.checkRunsOnce(c, story)
@@ -105,7 +112,8 @@ func (w *world) started(c *containerd.Container) {
 
 func (w *world) exited(c *containerd.Container) {
 	w.note("runtime", "has %v exit with %d", c, c.ExitCode)
-	w.interrupted[c.ID] = w.mayReplace(c)
+	fate := w.fateOf(c.ID)
+	fate.ended, fate.interrupted, fate.outdated = w.moment(), w.mayReplace(c), w.outdated(c)
 }
 
 func (w *world) checkNeighbours(c *containerd.Container, story *story) {
@@ -138,8 +146,10 @@ func (w *world) mayRunAgain(earlier *containerd.Container, in *containerd.Sandbo
 	story := w.storyOfInstance(earlier)
 	spec, role := podspec.Container(story.pod, earlier.Name())
 	vanished := w.runtime.Container(earlier.ID) == nil
-	// The agent may have decided to replace an instance before it could know how that ended.
-	interrupted := w.interrupted[earlier.ID] || !w.shownEnded[earlier.ID]
+	// Without the instance, or a clock to go by, the agent cannot tell whether it ended before it was to be replaced.
+	fate := w.fateOf(earlier.ID)
+	undated := earlier.Ended < w.agentStarted || w.since(fate.ended) == forever
+	interrupted := fate.interrupted || vanished && !fate.shownEnded || undated
 	initSucceeded := role == podspec.Init && earlier.ExitCode == 0
 	switch {
 	case vanished && story.forgot(earlier.Begun): // nothing may be left to tell of it
@@ -151,7 +161,7 @@ func (w *world) mayRunAgain(earlier *containerd.Container, in *containerd.Sandbo
 	case role == podspec.Init && earlier.Sandbox != in:
 		return story.pod.Spec.RestartPolicy != v1.RestartPolicyNever
 	case !apiserver.Restarts(story.pod, spec, exitCodeLost):
-		return interrupted && (earlier.Config.Image.UserSpecifiedImage != spec.Image || story.resizeRestarts(earlier))
+		return interrupted && w.outdated(earlier)
 	}
 	// It runs until it is known to have succeeded. A mirror is no record of that.
 	return interrupted && w.mayReplace(earlier) || vanished && podspec.IsStatic(story.pod)
@@ -231,6 +241,7 @@ func (w *world) patched(before *v1.Pod, patch []byte, after *v1.Pod, err error) 
 		}
 		if is != nil {
 			w.checkContainerStatus(after, c, is)
+			w.checkWaitsForCrash(after, c, is)
 		}
 	}
 }
@@ -294,6 +305,6 @@ func (w *world) endedSo(ended *v1.ContainerStateTerminated) bool {
 		return w.runtime.Container(id) == nil
 	}
 	c := w.instances[id]
-	w.shownEnded[id] = true
+	w.fateOf(id).shownEnded = true
 	return c != nil && c.Exited() && c.ExitCode == ended.ExitCode && c.Reason == ended.Reason
 }

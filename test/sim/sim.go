@@ -13,6 +13,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/pod/plan"
 	"cleat/test/sim/apiserver"
@@ -61,10 +62,11 @@ type world struct {
 	Options
 	Result
 
-	runtime *containerd.Runtime
-	api     *apiserver.Server
-	storage *storage
-	agent   *agent // nil while it is down
+	runtime      *containerd.Runtime
+	api          *apiserver.Server
+	storage      *storage
+	agent        *agent // nil while it is down
+	agentStarted time.Duration
 
 	// The node.
 	records     map[string]plan.Record
@@ -73,6 +75,7 @@ type world struct {
 	allocatable size
 	devices     devices
 	usage
+	sources
 	// leaps sums the wall clock's steps forward, setbacks those back.
 	leaps, setbacks time.Duration
 	hasEvents       bool
@@ -87,14 +90,16 @@ type world struct {
 	nextDelay time.Duration                     // overrides the length of the runtime's next piece of work
 
 	// The truth that the rules need.
-	stories     map[string]*story
-	byUID       map[types.UID]*story
-	instances   map[string]*containerd.Container // even those that were removed
-	condemned   map[string]bool                  // the instances and sandboxes that there is a cause to stop
-	interrupted map[string]bool                  // the instances that had such a cause when they exited
-	shownEnded  map[string]bool                  // the instances whose exit the API has shown
-	passed      map[ailment]bool                 // the probes that have ever succeeded
-	effects     int                              // counts the agent's changes to the runtime and the API
+	stories   map[string]*story
+	byUID     map[types.UID]*story
+	instances map[string]*containerd.Container // even those that were removed
+	condemned map[string]bool                  // the instances and sandboxes that there is a cause to stop
+	fates     map[string]*fate
+	madeFrom  map[*runtimeapi.ContainerConfig]*v1.Container
+	changes   map[cause]time.Duration // when each last changed
+	rebooted  time.Duration
+	passed    map[ailment]bool // the probes that have ever succeeded
+	effects   int              // counts the agent's changes to the runtime and the API
 }
 
 // Run plays one seed. It replaces the default logger, so runs must not overlap.
@@ -116,9 +121,11 @@ func newWorld(seed uint64, options Options) *world {
 		records: map[string]plan.Record{}, holdings: map[types.UID]*holdings{}, manifests: map[string]*v1.Pod{},
 		devices: newDevices(), allocatable: amounts(fullNode, fullNode), usage: usage{capacity: nodeCapacity, memorySurges: map[string]surge{}, writes: map[types.UID]surge{}},
 		hasEvents: true, until: map[Fault]time.Duration{}, sick: map[ailment]time.Duration{},
+		sources: sources{versions: map[string]int{}, missing: map[string]time.Duration{}, images: map[string]bool{}},
 		bug:     func(string, types.UID) {},
 		stories: map[string]*story{}, byUID: map[types.UID]*story{}, instances: map[string]*containerd.Container{},
-		condemned: map[string]bool{}, interrupted: map[string]bool{}, shownEnded: map[string]bool{}, passed: map[ailment]bool{},
+		condemned: map[string]bool{}, fates: map[string]*fate{}, madeFrom: map[*runtimeapi.ContainerConfig]*v1.Container{},
+		changes: map[cause]time.Duration{}, passed: map[ailment]bool{},
 	}
 	w.allocatable[v1.ResourcePods] = 2000
 	w.storage = newStorage(w)

@@ -117,16 +117,6 @@ func target(uid types.UID, name string) string {
 	return path.Join(layout.Volume(uid, "csi", name), "mount")
 }
 
-// ownVolumes counts those that a container uses and that are not persistent.
-func ownVolumes(pod *v1.Pod) (count int) {
-	for volume := range podspec.UsedVolumes(pod) {
-		if volume.Class.IsOwn() {
-			count++
-		}
-	}
-	return count
-}
-
 // checkStart allows for a mount that was taken away after the agent had last looked.
 func (s *storage) checkStart(c *containerd.Container, pod *v1.Pod) {
 	for spec := range podspec.Containers(pod) {

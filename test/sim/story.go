@@ -38,6 +38,31 @@ type story struct {
 	ended  bool // the API has shown a terminal phase
 }
 
+// fate is what the model knows of one instance, beyond what the runtime does.
+type fate struct {
+	created, ended moment
+	// outdated means that it had an old image or size when it exited, and asked that the agent stopped it for only that.
+	outdated, asked bool
+	interrupted     bool // there was a cause to replace it when it exited
+	shownEnded      bool // the API has shown its exit
+	crashes         int  // in a row, that led to it
+
+	// starter last called for its start, at startCalled.
+	starter       *agent
+	startCalled   time.Duration
+	startTimedOut bool
+}
+
+// startGivenUp reports whether the runtime may be starting the instance with nobody waiting for it.
+func (f *fate) startGivenUp() bool { return f.startTimedOut || f.starter.Dead() }
+
+func (w *world) fateOf(id string) *fate {
+	if w.fates[id] == nil {
+		w.fates[id] = &fate{}
+	}
+	return w.fates[id]
+}
+
 // sizing is the pod with the resources that it was given at one moment.
 type sizing struct {
 	at  time.Duration
@@ -54,6 +79,13 @@ func newest(instances []*containerd.Container, container string) *containerd.Con
 }
 
 func (s *story) lastRun(container string) *containerd.Container { return newest(s.runs, container) }
+
+func (s *story) lastResized() time.Duration {
+	if len(s.sizings) < 2 {
+		return 0
+	}
+	return s.sizings[len(s.sizings)-1].at
+}
 
 // forgot reports whether the agent may have lost what it had recorded of something that began at that time.
 func (s *story) forgot(begun time.Duration) bool { return begun < s.forgotten }
