@@ -61,4 +61,6 @@ type Memory struct {
 	EndGrace time.Duration
 	// StopBy is the same for instances that are stopped while the pod goes on, by ID.
 	StopBy map[string]time.Time
+	// ReplacedAt is when a container's instance was marked Replaced, by its name, until it is seen to have exited.
+	ReplacedAt map[string]time.Time
 }

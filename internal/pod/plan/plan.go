@@ -80,6 +80,7 @@ func Next(pod *v1.Pod, seen *Observed, now time.Time) Plan {
 	p.acceptGrant()
 	p.findSandbox()
 	p.recallContainers()
+	p.reviewReplacements()
 	p.deriveVolumes()
 	p.acceptVerdict()
 	whyEnd := p.whyEnding()

@@ -1,9 +1,11 @@
 package plan
 
 import (
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"cleat/internal/pod/podspec"
 )
@@ -56,11 +58,11 @@ func (p *planner) cgroupIsChanging() bool {
 
 // envelope holds the containers as they are, and as they will be.
 func (p *planner) envelope() podspec.Envelope {
-	envelope, outdated := podspec.EnvelopeOf(p.Pod), p.sizing.outdated
-	if len(outdated) == 0 {
-		return envelope
+	outdated := p.sizing.outdated
+	if len(outdated) == 0 && !p.anyContainer(p.createdOutdated) {
+		return podspec.EnvelopeOf(p.Pod)
 	}
-	envelope = envelope.Around(podspec.EnvelopeOf(p.actuatedPod(outdated)))
+	envelope := podspec.EnvelopeOf(p.widestPod(outdated))
 	if set := p.progress(Key{Kind: SetCgroup}).Done; set != nil {
 		return envelope.Around(argsOf[CgroupArgs](set.Step).Envelope)
 	}
@@ -128,17 +130,47 @@ func (p *planner) actuated(c *container) v1.ResourceRequirements {
 	return podspec.Resources(p.Pod, c.Container)
 }
 
-// actuatedPod is the pod as its containers are now.
-func (p *planner) actuatedPod(outdated []*container) *v1.Pod {
+// createdOutdated reports whether an instance that has yet to start was made with other resources than the pod now has.
+func (p *planner) createdOutdated(c *container) bool {
+	return c.created != nil && c.created.Resources != nil && !sameResources(*c.created.Resources, podspec.Resources(p.Pod, c.Container))
+}
+
+// widestPod gives each container the most that it has or is about to get, since they are resized in no fixed order.
+func (p *planner) widestPod(outdated []*container) *v1.Pod {
 	allocation := Allocate(p.Pod, nil)
 	allocation.Containers = map[string]v1.ResourceRequirements{}
 	for c := range p.each() {
-		allocation.Containers[c.Name] = c.Resources
-		if slices.Contains(outdated, c) {
-			allocation.Containers[c.Name] = p.actuated(c)
+		switch wanted := podspec.Resources(p.Pod, c.Container); {
+		case slices.Contains(outdated, c):
+			allocation.Containers[c.Name] = wider(wanted, p.actuated(c))
+		case p.createdOutdated(c):
+			allocation.Containers[c.Name] = wider(wanted, *c.created.Resources)
+		default:
+			allocation.Containers[c.Name] = c.Resources
 		}
 	}
 	return allocation.Apply(p.Pod)
+}
+
+// wider has the larger of each request and limit. What either leaves unlimited stays so.
+func wider(a, b v1.ResourceRequirements) v1.ResourceRequirements {
+	larger := func(x, y resource.Quantity) resource.Quantity {
+		if x.Cmp(y) < 0 {
+			return y
+		}
+		return x
+	}
+	wide := v1.ResourceRequirements{Requests: v1.ResourceList{}, Limits: v1.ResourceList{}}
+	maps.Copy(wide.Requests, a.Requests)
+	for name, request := range b.Requests {
+		wide.Requests[name] = larger(wide.Requests[name], request)
+	}
+	for name, limit := range a.Limits {
+		if other, limited := b.Limits[name]; limited {
+			wide.Limits[name] = larger(limit, other)
+		}
+	}
+	return wide
 }
 
 // resizeRestarts reports whether a resource has changed that the container cannot take in place.

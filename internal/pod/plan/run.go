@@ -113,7 +113,7 @@ func (p *planner) start(c *container) bool {
 	case p.progress(step.Key).Running != nil:
 	case !p.volumesAllowStart(c):
 		return p.volumesAreWell(c)
-	case runsOnce && !p.stored():
+	case runsOnce && !p.stored(), p.cgroupIsChanging():
 		return true
 	}
 	return p.want(step)

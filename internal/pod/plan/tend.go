@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"maps"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -78,6 +79,27 @@ func (p *planner) replace(c *container, motive Motive) {
 		c.marks.Asked = c.marks.Replaced
 	}
 	p.mark(c)
+	replacedAt := map[string]time.Time{}
+	maps.Copy(replacedAt, p.Memory.ReplacedAt)
+	replacedAt[c.Name], p.Memory.ReplacedAt = p.now, replacedAt
+}
+
+// reviewReplacements takes back the mark of an instance that only seemed to be live, because the event of its exit was
+// lost. Its own exit code decides then, or a job that has finished would run twice.
+func (p *planner) reviewReplacements() {
+	for c := range p.each() {
+		decided, pending := p.Memory.ReplacedAt[c.Name]
+		if !pending || !c.exited() {
+			continue
+		}
+		p.Memory.ReplacedAt = maps.Clone(p.Memory.ReplacedAt)
+		delete(p.Memory.ReplacedAt, c.Name)
+		finishedFirst := !c.last.FinishedAt.IsZero() && c.last.FinishedAt.Before(decided)
+		if clockWentBack := decided.After(p.now); c.replaced() && finishedFirst && !clockWentBack {
+			c.marks.Replaced, c.marks.Asked = 0, 0
+			p.mark(c)
+		}
+	}
 }
 
 // noteHook records that the postStart hook has succeeded.

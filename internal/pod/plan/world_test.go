@@ -96,6 +96,10 @@ func (w *world) apply(command string) {
 		w.apply("late-instance " + args[0])
 		runtime.Newest(args[0]).ID = "broken"
 		runtime.Newest(args[0]).State = Unknown
+	case "exited-earlier": // CONTAINER CODE SECONDS
+		instance := runtime.Newest(args[0])
+		w.exit(instance, int32(w.number(args[1])))
+		instance.FinishedAt = w.now.Add(-seconds(w.number(args[2])))
 	case "lose-sandbox":
 		runtime.Sandboxes[0].Ready = false
 	case "inherit-sandbox": // MANIFEST
