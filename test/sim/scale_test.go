@@ -21,7 +21,7 @@ func fullOf(tb testing.TB, pods int) *world {
 	for i := range pods {
 		w.submit(w.plainPod(fmt.Sprint("pod", i)))
 	}
-	w.run(time.Minute / 2)
+	w.run(time.Minute/2 + time.Duration(pods)*100*time.Millisecond) // sandboxes are made in turns
 	for _, pod := range w.api.List() {
 		if !isTrue(pod, v1.PodReady) {
 			tb.Fatalf("%v is not ready: %v", status{pod}, w.Violation)

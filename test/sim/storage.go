@@ -182,7 +182,10 @@ func (a *agent) openStorage(env *worker.Env) {
 	}
 	a.storage.Manager = manager
 	env.Volumes, env.Launcher = claimsPort{env.Volumes, a}, verifyingLauncher{env.Launcher, a}
-	w.After(registration, manager.Wake)
+	w.After(registration, func() {
+		w.changed("", onDriver)
+		manager.Wake()
+	})
 	w.After(w.Between(0, 300*time.Millisecond), nodePort{a}.list)
 }
 

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	grpcstatus "google.golang.org/grpc/status"
 
+	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/csi"
 	"cleat/internal/volume/staging"
 )
@@ -185,6 +186,8 @@ func (s *storage) published(handle string) []string {
 	return slices.DeleteFunc(s.files.mounts(handle), func(name string) bool { return name == s.stagedAt[handle] })
 }
 
+var onDriver = podspec.Dependency{Kind: podspec.OnCSIDriver, Name: driverName}
+
 func (w *world) restartDriver() string {
 	s := w.storage
 	if !s.inPlay || s.driverDown {
@@ -196,6 +199,7 @@ func (w *world) restartDriver() string {
 	w.After(downtime, func() {
 		s.driverDown = false
 		s.registration++
+		w.changed("", onDriver)
 		s.wakeAgent()
 	})
 	return "for " + downtime.String()

@@ -112,3 +112,53 @@ func TestPressureCostsOnlyThePodThatCausedIt(t *testing.T) {
 		})
 	}
 }
+
+// Under faults anything may take long, so the seeded rules cannot say how soon a wait has to end.
+func TestABackOffEndsWithItsCause(t *testing.T) {
+	const long = 4 * time.Minute // every back-off has grown past the time allowed below
+	crashLoop := func(w *world) {
+		for range 5 {
+			w.Run(long, func() bool { return w.alive(w.api.Pod("pod").UID) != nil })
+			w.runtime.Exit(w.alive(w.api.Pod("pod").UID), 1)
+		}
+		w.run(time.Second)
+	}
+	edit := func(change func(*v1.Container)) func(*world) {
+		return func(w *world) {
+			w.api.Update("pod", func(pod *v1.Pod) {
+				pod.Generation++
+				change(&pod.Spec.Containers[0])
+			})
+		}
+	}
+	for name, test := range map[string]struct {
+		fail, mend func(*world)
+		within     time.Duration
+	}{
+		"the ConfigMap appears": {
+			func(w *world) { w.hideConfigMap("settings", long); w.run(long - time.Millisecond) }, func(*world) {}, 3 * time.Second,
+		},
+		"the image turns up": {
+			func(w *world) { w.until[registryDown] = time.Hour; w.run(long) }, func(w *world) { w.images["image"] = true }, 12 * time.Second,
+		},
+		"the image is changed": {crashLoop, edit(func(c *v1.Container) { c.Image = "newer" }), 2 * time.Second},
+		"the pod is resized":   {crashLoop, edit(func(c *v1.Container) { c.Resources = resources(amounts(300, 300), true) }), 2 * time.Second},
+		"the node reboots":     {crashLoop, func(w *world) { w.reboot(false); w.run(w.until[powerOff] - w.Elapsed()) }, 3 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := fullOf(t, 0)
+			pod := w.plainPod("pod")
+			pod.Spec.Volumes = []v1.Volume{configMapVolume("settings")}
+			pod.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "settings", MountPath: "/settings"}}
+			pod.Spec.Containers[0].Resources = resources(amounts(100, 100), true)
+			uid := w.submit(pod).UID
+			if test.fail(w); w.alive(uid) != nil {
+				t.Fatal("the container runs before its cause is mended")
+			}
+			test.mend(w)
+			if w.run(test.within); w.alive(uid) == nil || w.Violation != nil {
+				t.Errorf("%v: %v", status{w.api.Pod("pod")}, w.Violation)
+			}
+		})
+	}
+}
