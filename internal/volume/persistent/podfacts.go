@@ -12,9 +12,11 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/csi"
 )
 
@@ -82,6 +84,9 @@ func (m *Manager) secrets(ctx context.Context, ref *v1.SecretReference) (map[str
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	secret, err := m.Objects.Secret(ctx, ref.Namespace, ref.Name)
+	if apierrors.IsNotFound(err) {
+		err = &podspec.Problem{Cause: podspec.ObjectMissing, Message: err.Error()}
+	}
 	if err != nil {
 		return nil, fmt.Errorf("getting secret %s/%s for the volume's driver: %w", ref.Namespace, ref.Name, err)
 	}
