@@ -260,6 +260,37 @@ func TestADamagedRecordUnstagesNothingUnderAPod(t *testing.T) {
 	}
 }
 
+func TestStrayFilesDoNotKeepTheAgentFromStarting(t *testing.T) {
+	w := newWorld(t)
+	for _, name := range []string{
+		"pods/file", "pods/a/volumes/file", "pods/a/volumes/kubernetes.io~csi/file", "plugins/kubernetes.io/file", "plugins/kubernetes.io/csi/file",
+		"plugins/kubernetes.io/csi/disks.test/file", "plugins/kubernetes.io/csi/volumeDevices/file", "plugins/kubernetes.io/csi/volumeDevices/staging",
+	} {
+		mt.Write(t, filepath.Join(w.root, name), "")
+	}
+	w.restart()
+	w.mount(claimed("b"))
+	w.release("b")
+	w.release("a")
+	w.wantNothingLeft()
+}
+
+func TestADeviceThatUpstreamPublishedButNeverLinkedIsUnpublished(t *testing.T) {
+	device, _ := mt.LoopDevice(t)
+	w := newWorld(t)
+	volume := claimed("a", func(v *Volume) {
+		v.PV.Spec.VolumeMode, v.PV.Spec.CSI.VolumeAttributes = new(v1.PersistentVolumeBlock), map[string]string{"device": device}
+	})
+	_, err := w.setUp(volume)
+	mt.Must(t, err)
+	w.crash()
+	mt.Must(t, os.Remove(w.trace(volume.place())))
+	w.restart()
+	w.release("a")
+	w.wantNothingLeft()
+	w.wantCalls("Stage Publish Unpublish Unstage")
+}
+
 func TestReadWriteOncePod(t *testing.T) {
 	w := newWorld(t)
 	alone := func(v *Volume) { v.PV.Spec.AccessModes[0] = v1.ReadWriteOncePod }

@@ -89,10 +89,14 @@ func (m *Manager) removeRecord(path string) error {
 // removeEmpty removes files and empty folders, in order. It stops at a mount, or a folder with something in it.
 func (m *Manager) removeEmpty(paths ...string) error {
 	for _, path := range paths {
-		if isMount, err := m.Disk.IsMount(path); isMount || err != nil {
-			return errors.Join(fmt.Errorf("%s is still mounted", path), err)
+		there, err := m.presenceAt(path)
+		switch there {
+		case mountPoint:
+			err = fmt.Errorf("%s is still mounted", path)
+		case plain:
+			err = m.Disk.Remove(path)
 		}
-		if err := m.Disk.Remove(path); err != nil {
+		if err != nil {
 			return err
 		}
 	}

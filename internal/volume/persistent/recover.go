@@ -35,7 +35,7 @@ func (m *Manager) recover() (staging.Found, error) {
 		s.staged(m.builtInVolume(place{kind: kindLocal, name: name}), "")
 	}
 	for _, kind := range s.list(m.plugin("")) {
-		if kind != kindCSI && kind != kindLocal && s.check(m.Disk.HasMountsBelow(m.plugin(kind))) {
+		if kind != kindCSI && kind != kindLocal && mayBe(m.Disk.HasMountsBelow(m.plugin(kind))) {
 			s.Strays = append(s.Strays, staging.Stray{Marker: "kubernetes.io/" + kind + "/"})
 		}
 	}
@@ -48,9 +48,12 @@ func (s *survey) list(dir string) []string {
 	return names
 }
 
-func (s *survey) check(answer bool, err error) bool {
-	s.err = errors.Join(s.err, err)
-	return answer
+// mayBe takes what cannot be looked at to be there. One unreadable mount must not keep the agent from starting.
+func mayBe(there bool, err error) bool {
+	if err != nil {
+		slog.Warn("Cannot tell whether a volume is mounted", "error", err)
+	}
+	return there || err != nil
 }
 
 func (s *survey) staged(volume staging.Volume, label string) {
@@ -74,7 +77,7 @@ func (s *survey) pod(uid types.UID) {
 func (s *survey) podVolume(at place) {
 	found, err := s.useAt(at)
 	if err != nil {
-		if !s.check(s.Disk.IsMount(s.target(at))) {
+		if !mayBe(s.Disk.IsMount(s.target(at))) {
 			return // a crash came before the record was written, or after it was removed
 		}
 		slog.Warn("The record of a mounted CSI volume is damaged", "uid", at.uid, "volume", at.name, "error", err)
@@ -103,14 +106,11 @@ func (s *survey) stagedBy(driver string) {
 		switch volume := s.csiVolume(place{}, r.Driver, r.Handle, false); {
 		case err == nil && volume.Path == path:
 			s.staged(volume, r.SELinuxLabel)
-		case s.isDir(filepath.Dir(path)) && s.check(s.Disk.IsMount(path)):
+		case mayBe(s.Disk.IsMount(path)):
 			s.unnamed(path, staging.CSIPrefix+driver+"^", err)
 		}
 	}
 }
-
-// isDir takes an empty folder for none.
-func (s *survey) isDir(path string) bool { return len(s.list(path)) > 0 }
 
 // unnamed notes a staging that no driver can be asked to undo, unless a pod's record names the volume.
 func (s *survey) unnamed(path, marker string, err error) {
@@ -123,7 +123,7 @@ func (s *survey) stagedDevices() {
 		at := place{kind: kindCSI, name: name, block: true}
 		found, err := s.useAt(at)
 		if err != nil {
-			if path := s.csiVolume(at, "", "", false).Path; s.check(s.Disk.Exists(path)) {
+			if path := s.csiVolume(at, "", "", false).Path; mayBe(s.Disk.Exists(path)) {
 				s.unnamed(path, staging.CSIPrefix, err)
 			}
 			continue
@@ -131,8 +131,13 @@ func (s *survey) stagedDevices() {
 		s.staged(found.Volume, "")
 		// The upstream kubelet links a device into the pod's folder only after it is published.
 		for _, uid := range s.list(s.blockTargets(name)) {
-			if at.uid = types.UID(uid); !s.check(s.Disk.Exists(s.trace(at))) {
-				s.err = errors.Join(s.err, s.link(s.target(at), s.trace(at)))
+			if at.uid = types.UID(uid); mayBe(s.Disk.Exists(s.trace(at))) {
+				continue
+			}
+			if err := s.link(s.target(at), s.trace(at)); err != nil {
+				slog.Warn("Cannot link a published device into its pod's folder, so it stays staged", "uid", uid, "volume", name, "error", err)
+				found.Pod = at.uid
+				s.Uses = append(s.Uses, found)
 			}
 		}
 	}

@@ -17,7 +17,7 @@ import (
 func IsMount(path string) (bool, error) {
 	parent, err := openTrusted(filepath.Dir(path))
 	if err != nil {
-		return false, IgnoreMissing(err)
+		return false, ignoreAbsent(err)
 	}
 	defer closeFD(parent)
 	fd, err := openChild(parent, filepath.Base(path), unix.O_PATH)
@@ -26,7 +26,7 @@ func IsMount(path string) (bool, error) {
 	} else if errors.Is(err, ErrMounted) {
 		return true, nil
 	}
-	return false, IgnoreMissing(pathError("open", path, err))
+	return false, ignoreAbsent(pathError("open", path, err))
 }
 
 // Exists reports whether there is anything at path. An error is not absence. Like IsMount, it cannot hang.
@@ -35,17 +35,22 @@ func Exists(path string) (bool, error) {
 		return mounted, err
 	}
 	_, err := os.Lstat(path)
-	return err == nil, IgnoreMissing(err)
+	return err == nil, ignoreAbsent(err)
+}
+
+// ignoreAbsent also takes a path that leads through a file for one where there is nothing.
+func ignoreAbsent(err error) error {
+	if errors.Is(err, unix.ENOTDIR) {
+		return nil
+	}
+	return IgnoreMissing(err)
 }
 
 // List returns the names in a folder, or none if there is no folder. It does not touch what is mounted on them.
 func List(path string) ([]string, error) {
 	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if errors.Is(err, unix.ENOTDIR) {
-		return nil, nil
-	}
 	if err != nil {
-		return nil, IgnoreMissing(err)
+		return nil, ignoreAbsent(err)
 	}
 	defer dir.Close()
 	return dir.Readdirnames(0)
