@@ -64,7 +64,7 @@ func (s scene) mockDriver(t *testing.T) {
 	}
 	s.remove(t, "mock")
 	waitForStory(t, driver, handle, "Stage Publish Expand Unpublish Unstage")
-	s.Nodes.Wait(t, s.Name, "no longer uses the volume", func(n *v1.Node) bool { return !driver.InUse(n, handle) })
+	s.waitUntilUnused(t, driver, handle)
 
 	cluster.Must(t, os.Remove(s.Path("/var/lib/kubelet/plugins_registry", name+".sock")))
 	cluster.Eventually(t, "the CSINode drops the driver", func() bool { return driver.Entry(t) == nil })
@@ -175,6 +175,7 @@ func (s scene) translated(t *testing.T) {
 	s.Run(t, script("translated", "true", cluster.WithVolume("data", csidriver.Claim(t, s.Cluster, "translated", source))))
 	s.remove(t, "translated")
 	waitForStory(t, driver.Driver, "vol-1", "Stage Publish Unpublish Unstage")
+	s.waitUntilUnused(t, driver.Driver, "vol-1") // the driver ends with this test
 }
 
 func (s scene) hungDriver(t *testing.T) {
