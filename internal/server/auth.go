@@ -78,7 +78,7 @@ func (a *auth) authenticate(r *http.Request) (user, error) {
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if token = strings.TrimSpace(token); strings.EqualFold(scheme, "Bearer") && token != "" && a.options.Tokens {
-		return a.tokenUser(r.Context(), token)
+		return a.tokenUser(r, token)
 	}
 	if certified || !a.options.Anonymous {
 		return user{}, errUnauthorized
@@ -105,8 +105,8 @@ func authenticated(caller user) user {
 	return caller
 }
 
-func (a *auth) tokenUser(ctx context.Context, token string) (user, error) {
-	caller, valid, err := a.tokens.ask(ctx, sha256.Sum256([]byte(token)), func(ctx context.Context) (user, bool, error) {
+func (a *auth) tokenUser(r *http.Request, token string) (user, error) {
+	caller, valid, err := a.tokens.ask(r, sha256.Sum256([]byte(token)), func(ctx context.Context) (user, bool, error) {
 		status, err := a.reviewer.ReviewToken(ctx, token)
 		return authenticated(status.User), status.Authenticated, err
 	})
@@ -131,7 +131,7 @@ func (a *auth) authorize(r *http.Request, caller user) error {
 	about := fmt.Sprintf("(user=%s, verb=%s, resource=nodes, subresource(s)=%v)", caller.Username, verb, choices)
 	var failure error
 	for _, subresource := range choices {
-		allowed, err := a.allowed(r.Context(), caller, verb, subresource)
+		allowed, err := a.allowed(r, caller, verb, subresource)
 		if err != nil {
 			failure = err // The next subresource may have a remembered answer.
 		} else if allowed {
@@ -144,7 +144,7 @@ func (a *auth) authorize(r *http.Request, caller user) error {
 	return refuse(http.StatusForbidden, "Forbidden %s", about)
 }
 
-func (a *auth) allowed(ctx context.Context, caller user, verb, subresource string) (bool, error) {
+func (a *auth) allowed(r *http.Request, caller user, verb, subresource string) (bool, error) {
 	question := authorizationv1.SubjectAccessReviewSpec{
 		User: caller.Username, UID: caller.UID, Groups: caller.Groups, Extra: map[string]authorizationv1.ExtraValue{},
 		ResourceAttributes: &authorizationv1.ResourceAttributes{
@@ -158,7 +158,7 @@ func (a *auth) allowed(ctx context.Context, caller user, verb, subresource strin
 	if err != nil {
 		return false, err
 	}
-	_, allowed, err := a.permissions.ask(ctx, sha256.Sum256(key), func(ctx context.Context) (struct{}, bool, error) {
+	_, allowed, err := a.permissions.ask(r, sha256.Sum256(key), func(ctx context.Context) (struct{}, bool, error) {
 		status, err := a.reviewer.ReviewAccess(ctx, question)
 		return struct{}{}, status.Allowed && !status.Denied, err
 	})
