@@ -29,6 +29,7 @@ var layers = []string{
 
 // pure lists the packages that only decide. They import nothing of cleat's but each other.
 var pure = []string{
+	"base/amount",
 	"base/paths",
 	"base/retry",
 	"evict/pressure",

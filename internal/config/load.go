@@ -116,7 +116,8 @@ func (l *loader) readMain(path string) ([]byte, error) {
 }
 
 func (l *loader) readFile(path string) ([]byte, *v1beta1.KubeletConfiguration, error) {
-	documents, err := yamlfile.ReadFile(path)
+	reader := yamlfile.Reader{Repeated: func(warning string) { l.warnings = append(l.warnings, path+": "+warning) }}
+	documents, err := reader.ReadFile(path)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -136,7 +136,6 @@ func TestOneMessageNamesTheSourceTheFieldAndTheCause(t *testing.T) {
 		"enforceNodeAllocatable: [kube-reserved]":   "needs kubeReservedCgroup",
 		"kubeReserved: {memory: 1GB}":               `kubeReserved: memory: "1GB" is not an amount`,
 		"---\nmaxPods: 1":                           "config.yaml: holds 2 documents",
-		"kind: Pod":                                 `config.yaml: line 3: "kind" is already set on line 2`,
 		"--max-pods=x":                              `--max-pods: "x" is not a whole number`,
 		"--cloud-provider=aws":                      `--cloud-provider: "aws" is not one of external`,
 		"--node-labels=node-role.kubernetes.io/x=":  "may not give itself the label",
@@ -169,4 +168,30 @@ func FuzzFlagValue(f *testing.F) {
 			t.Error("neither a configuration nor an error")
 		}
 	})
+}
+
+func TestAnAmountThatWouldHangOrWrapIsRefusedWhereverItIsGiven(t *testing.T) {
+	for _, c := range []struct{ file, flag, want string }{
+		{file: "kubeReserved: {memory: '1e999999999'}", want: "config.yaml: kubeReserved: memory"},
+		{file: "systemReserved: {cpu: '1e-999999999'}", want: "config.yaml: systemReserved: cpu"},
+		{file: "containerLogMaxSize: '1e30'", want: "config.yaml: containerLogMaxSize"},
+		{file: "reservedMemory: [{limits: {memory: '1e-999999999'}}]", want: "config.yaml: reservedMemory[0].limits.memory"},
+		{file: "logging: {options: {text: {infoBufferSize: '1e-999999999'}}}", want: "config.yaml: logging.options.text.infoBufferSize"},
+		{file: "reservedSystemCPUs: 0-9999999999", want: "config.yaml: reservedSystemCPUs"},
+		{flag: "--kube-reserved=cpu=1e-999999999", want: "--kube-reserved"},
+		{flag: "--reserved-memory=0:memory=1e-999999999", want: "--reserved-memory"},
+		{flag: "--log-text-info-buffer-size=1e-999999999", want: "--log-text-info-buffer-size: the amount"},
+	} {
+		if _, _, err := load(t, header+c.file, strings.Fields(c.flag)...); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s%s: got %v", c.file, c.flag, err)
+		}
+	}
+}
+
+func TestAnAppendedSettingReplacesTheEarlierOne(t *testing.T) {
+	c, warnings, err := load(t, header+"maxPods: 10\nmaxPods: 20\n")
+	if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], `config.yaml: line 4: "maxPods" is already set on line 3`) {
+		t.Fatalf("got %v, with the warnings %q", err, warnings)
+	}
+	same(t, "maxPods", c.MaxPods, 20)
 }

@@ -8,13 +8,15 @@ import (
 	"net/url"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 	kubeletapis "k8s.io/kubelet/pkg/apis"
 	"k8s.io/utils/cpuset"
+
+	"cleat/internal/base/amount"
 )
 
 var errEmpty = errors.New("must not be empty")
@@ -61,7 +63,7 @@ func checkRule(field string, c *Config) error {
 	case "imageMaximumGCAge":
 		return require(c.ImageMaximumGCAge.Duration == 0 || c.ImageMaximumGCAge.Duration > c.ImageMinimumGCAge.Duration, "must be above imageMinimumGCAge")
 	case "containerLogMaxSize":
-		_, err := resource.ParseQuantity(c.ContainerLogMaxSize)
+		_, err := amount.Parse(c.ContainerLogMaxSize)
 		return require(err == nil, "must be a size such as 10Mi")
 	case "userNamespaces":
 		if c.UserNamespaces != nil && c.UserNamespaces.IDsPerPod != nil {
@@ -77,8 +79,7 @@ func checkRule(field string, c *Config) error {
 	case "systemReserved":
 		return checkReserved(c.SystemReserved)
 	case "reservedSystemCPUs":
-		_, err := cpuset.Parse(c.ReservedSystemCPUs)
-		return require(err == nil, "must be a list of CPUs such as 0-1,8")
+		return require(isCPUList(c.ReservedSystemCPUs), "must be a list of CPUs such as 0-1,8")
 	case "enforceNodeAllocatable":
 		return checkEnforcement(c)
 	}
@@ -136,11 +137,27 @@ func checkReserved(reserved map[string]string) error {
 		if !slices.Contains([]string{"cpu", "memory", "ephemeral-storage", "pid"}, name) {
 			return fmt.Errorf("%q is not one of cpu, memory, ephemeral-storage, pid", name)
 		}
-		if amount, err := resource.ParseQuantity(reserved[name]); err != nil || amount.Sign() < 0 {
-			return fmt.Errorf("%s: %q is not an amount such as 500m or 1Gi", name, reserved[name])
+		if quantity, err := amount.Parse(reserved[name]); err != nil || quantity.Sign() < 0 {
+			return fmt.Errorf("%s: %.64q is not an amount such as 500m or 1Gi", name, reserved[name])
 		}
 	}
 	return nil
+}
+
+// isCPUList measures the ranges first, because cpuset.Parse stores every number in them.
+func isCPUList(list string) bool {
+	const mostCPUs = 1 << 16
+	left := mostCPUs
+	for span := range strings.SplitSeq(list, ",") {
+		from, to, _ := strings.Cut(span, "-")
+		first, _ := strconv.Atoi(from) // cpuset.Parse refuses what is no number
+		last, _ := strconv.Atoi(to)
+		if left -= max(0, last-first); left < 0 {
+			return false
+		}
+	}
+	_, err := cpuset.Parse(list)
+	return err == nil
 }
 
 func checkEnforcement(c *Config) error {

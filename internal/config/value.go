@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/kubelet/config/v1beta1"
+
+	"cleat/internal/base/amount"
 )
 
 // parse sets a field from every use of its flag. Lists and maps add up; otherwise the last use wins.
@@ -30,7 +32,7 @@ func parse(field reflect.Value, uses []string) (err error) {
 		into.SerializeAsString = true
 		into.Duration.Duration, err = time.ParseDuration(last)
 	case *resource.QuantityValue:
-		err = into.Set(last)
+		into.Quantity, err = amount.Parse(last)
 	case *logsapi.VModuleConfiguration:
 		err = logsapi.VModuleConfigurationPflag(into).Set(last)
 	case *[]string:
@@ -132,8 +134,8 @@ func parseReservation(text string) (v1beta1.MemoryReservation, error) {
 		return v1beta1.MemoryReservation{}, errors.New("each item must have the form 0:memory=1Gi")
 	}
 	reservation := v1beta1.MemoryReservation{NumaNode: int32(number), Limits: v1.ResourceList{}}
-	err = pairs([]string{limits}, "=", func(name, amount string) (err error) {
-		reservation.Limits[v1.ResourceName(name)], err = resource.ParseQuantity(amount)
+	err = pairs([]string{limits}, "=", func(name, text string) (err error) {
+		reservation.Limits[v1.ResourceName(name)], err = amount.Parse(text)
 		return err
 	})
 	return reservation, err

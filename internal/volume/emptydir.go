@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/base/amount"
 	"cleat/internal/host/machine"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/projection"
@@ -140,14 +141,14 @@ func hugePageSize(pod *v1.Pod, medium v1.StorageMedium) (int64, error) {
 	if medium != v1.StorageMediumHugePages {
 		suffix, isHuge := strings.CutPrefix(string(medium), string(v1.StorageMediumHugePagesPrefix))
 		var err error
-		if named, err = resource.ParseQuantity(suffix); err != nil || !isHuge || named.Sign() <= 0 {
+		if named, err = amount.Parse(suffix); err != nil || !isHuge || named.Sign() <= 0 {
 			return 0, fmt.Errorf("unknown storage medium %q", medium)
 		}
 	}
 	var found int64
 	for name := range podspec.Requests(pod) {
 		suffix, isHuge := strings.CutPrefix(string(name), v1.ResourceHugePagesPrefix)
-		size, err := resource.ParseQuantity(suffix)
+		size, err := amount.Parse(suffix)
 		switch {
 		case !isHuge || err != nil || !named.IsZero() && !size.Equal(named):
 		case found != 0 && found != size.Value():

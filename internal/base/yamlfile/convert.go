@@ -3,6 +3,7 @@ package yamlfile
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -17,26 +18,27 @@ var oldBooleans = map[string]bool{
 	"n": false, "N": false, "no": false, "No": false, "NO": false, "off": false, "Off": false, "OFF": false,
 }
 
-// budget is what a file may still grow to. An alias is charged each time that it is used.
-type budget struct{ bytes, values int }
-
-func newBudget() *budget { return &budget{bytes: MaxBytes, values: MaxValues} }
+// converter turns one file's nodes into values.
+type converter struct {
+	Reader
+	bytes, values int // what the file may still grow by. An alias is charged each time that it is used.
+}
 
 // convert gives a value that encoding/json can write.
-func (b *budget) convert(node *yaml.Node, depth int) (any, error) {
-	if err := b.charge(node, depth); err != nil {
+func (c *converter) convert(node *yaml.Node, depth int) (any, error) {
+	if err := c.charge(node, depth); err != nil {
 		return nil, err
 	}
 	switch node.Kind {
 	case yaml.AliasNode:
-		return b.convert(node.Alias, depth+1)
+		return c.convert(node.Alias, depth+1)
 	case yaml.MappingNode:
-		return b.mapping(node, depth)
+		return c.mapping(node, depth)
 	case yaml.SequenceNode:
 		list := make([]any, len(node.Content))
 		for i, item := range node.Content {
 			var err error
-			if list[i], err = b.convert(item, depth+1); err != nil {
+			if list[i], err = c.convert(item, depth+1); err != nil {
 				return nil, err
 			}
 		}
@@ -46,21 +48,21 @@ func (b *budget) convert(node *yaml.Node, depth int) (any, error) {
 	}
 }
 
-func (b *budget) charge(node *yaml.Node, depth int) error {
-	b.bytes -= len(node.Value)
-	b.values--
+func (c *converter) charge(node *yaml.Node, depth int) error {
+	c.bytes -= len(node.Value)
+	c.values--
 	switch {
 	case depth > MaxDepth:
 		return fmt.Errorf("line %d: %w", node.Line, errTooDeep)
-	case b.bytes < 0:
+	case c.bytes < 0:
 		return fmt.Errorf("line %d: with its aliases expanded, %w", node.Line, errTooLarge)
-	case b.values < 0:
+	case c.values < 0:
 		return fmt.Errorf("line %d: with its aliases expanded, %w", node.Line, errTooMany)
 	}
 	return nil
 }
 
-func (b *budget) mapping(node *yaml.Node, depth int) (map[string]any, error) {
+func (c *converter) mapping(node *yaml.Node, depth int) (map[string]any, error) {
 	fields, lines := map[string]any{}, map[string]int{}
 	for i := 0; i < len(node.Content); i += 2 {
 		key := node.Content[i]
@@ -70,8 +72,8 @@ func (b *budget) mapping(node *yaml.Node, depth int) (map[string]any, error) {
 		if key.Kind != yaml.ScalarNode {
 			return nil, fmt.Errorf("line %d: a key must be text", key.Line)
 		}
-		b.bytes -= len(key.Value)
-		value, err := b.convert(node.Content[i+1], depth+1)
+		c.bytes -= len(key.Value)
+		value, err := c.convert(node.Content[i+1], depth+1)
 		if err != nil {
 			return nil, err
 		}
@@ -82,7 +84,11 @@ func (b *budget) mapping(node *yaml.Node, depth int) (map[string]any, error) {
 			continue
 		}
 		if first, seen := lines[key.Value]; seen {
-			return nil, fmt.Errorf("line %d: %q is already set on line %d; remove one of the two", key.Line, key.Value, first)
+			repeat := fmt.Sprintf("line %d: %.256q is already set on line %d", key.Line, key.Value, first)
+			if c.Repeated == nil {
+				return nil, errors.New(repeat + "; remove one of the two")
+			}
+			c.Repeated(repeat + "; the later one counts")
 		}
 		fields[key.Value], lines[key.Value] = value, key.Line
 	}

@@ -8,13 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"reflect"
 	"strings"
-	"syscall"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	strictjson "sigs.k8s.io/json"
 )
 
@@ -32,61 +29,67 @@ var (
 )
 
 // ReadFile returns each document of a regular file as JSON. Empty documents are left out. Errors name the file.
-func ReadFile(path string) ([][]byte, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // opening a pipe would wait for a writer
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	switch info, err := file.Stat(); {
-	case err != nil:
-		return nil, err
-	case !info.Mode().IsRegular():
-		return nil, fmt.Errorf("%s: not a regular file", path)
-	case info.Size() > MaxBytes:
-		return nil, fmt.Errorf("%s: %w", path, errTooLarge)
-	}
-	return Read(path, file)
-}
+// They quote no value, since that may be a secret.
+func ReadFile(path string) ([][]byte, error) { return Reader{}.ReadFile(path) }
 
 // Read is ReadFile for a stream. The name is for errors.
-func Read(name string, r io.Reader) ([][]byte, error) {
-	documents, err := read(r)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	return documents, nil
+func Read(name string, r io.Reader) ([][]byte, error) { return Reader{}.Read(name, r) }
+
+// Reader is for the files in which the upstream kubelet lets a key be set twice.
+type Reader struct {
+	// Repeated is told of each such key, whose last value then counts. If it is nil, the file is refused.
+	Repeated func(warning string)
 }
 
-func read(r io.Reader) ([][]byte, error) {
-	saved, err := io.ReadAll(io.LimitReader(r, MaxBytes+1))
+// ReadFile is like the function of that name.
+func (r Reader) ReadFile(path string) ([][]byte, error) {
+	text, err := ReadText(path)
 	if err != nil {
 		return nil, err
 	}
-	if len(saved) > MaxBytes {
-		return nil, errTooLarge
-	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), saved)
+	documents, err := r.parse(text)
+	return documents, named(path, err)
+}
+
+// Read is like the function of that name.
+func (r Reader) Read(name string, stream io.Reader) ([][]byte, error) {
+	text, err := readText(stream)
 	if err != nil {
-		return nil, err
+		return nil, named(name, err)
 	}
+	documents, err := r.parse(text)
+	return documents, named(name, err)
+}
+
+func named(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", name, err)
+}
+
+func (r Reader) parse(text []byte) ([][]byte, error) {
 	if mostValues(text) > MaxValues {
 		return nil, errTooMany
 	}
 	if json.Valid(text) {
 		text = asYAML(text)
 	}
+	if err := checkCharacters(text); err != nil {
+		return nil, err
+	}
 
 	var documents [][]byte
-	decoder, budget := yaml.NewDecoder(bytes.NewReader(text)), newBudget()
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	converter := &converter{Reader: r, bytes: MaxBytes, values: MaxValues}
 	for {
 		var root yaml.Node
 		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
-			return nil, syntaxError(err)
+			return nil, syntaxError(text, err)
 		}
-		value, err := budget.convert(root.Content[0], 0)
+		value, err := converter.convert(root.Content[0], 0)
 		if err != nil {
 			return nil, err
 		}
@@ -101,8 +104,13 @@ func read(r io.Reader) ([][]byte, error) {
 	}
 }
 
-func syntaxError(err error) error {
+func syntaxError(text []byte, err error) error {
 	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	if rest, isAlias := strings.CutPrefix(message, "unknown anchor '"); isAlias { // perhaps a password that begins with *
+		alias, _, _ := strings.Cut(rest, "'")
+		line := lineAt(text, max(0, bytes.Index(text, []byte("*"+alias))))
+		return fmt.Errorf("line %d: * begins an alias, and this one has no anchor; quote it if it is text", line)
+	}
 	if strings.HasSuffix(message, "cannot start any token") {
 		message += ", such as a tab in the indentation, or an unquoted ` or @"
 	}
@@ -120,6 +128,9 @@ func mostValues(text []byte) (count int) {
 // Decode fills a value from one document, matching field names by case as the API server does.
 // It returns the paths of the fields that the type does not have. An error names the field.
 func Decode[T any](document []byte, into *T) (unknown []string, err error) {
+	if err := checkAmounts(document, reflect.TypeFor[T]()); err != nil {
+		return nil, err
+	}
 	strictErrors, err := strictjson.UnmarshalStrict(document, into, strictjson.DisallowUnknownFields)
 	if err != nil {
 		return nil, locate[T](document, err)

@@ -62,7 +62,10 @@ func TestRefusals(t *testing.T) {
 		"duplicate":       {"a: 1\nb: 2\na: 3\n", `line 3: "a" is already set on line 1`},
 		"JSON duplicate":  {"{\"a\": 1,\n\"a\": 3}", `line 2: "a" is already set`},
 		"tab":             {"a:\n\tb: 1\n", "line 2: found character that cannot start any token, such as a tab"},
-		"Latin-1":         {"a: caf\xe9 x\n", "UTF-8"},
+		"Latin-1":         {"a: 1\r\n# caf\xe9 x\r\n", "line 2: this is not UTF-8"},
+		"bare UTF-16":     {"a\x00:\x00", "line 1: this is not UTF-8"},
+		"escape":          {"a: 1\n\n\x1b[0mb: 2\n", "line 3: remove the control character U+001B"},
+		"no anchor":       {"a: 1\ntoken: *s3cret\n", "line 2: * begins an alias"},
 		"infinity":        {"a: .inf", "line 1"},
 	} {
 		_, err := Read("f.yaml", strings.NewReader(c.text))
@@ -87,7 +90,9 @@ func TestDecodeNamesTheField(t *testing.T) {
 		`{"spec":{"containers":[{},{"resources":{"limits":{"cpu":"lots"}}}]}}`: "spec.containers[1].resources.limits.cpu: quantities",
 		`{"spec":{"containers":[{"env":[{"value":1}]}]}}`:                      "spec.containers[0].env[0].value: want text",
 		`{"spec":{"containers":{"name":"a"}}}`:                                 "spec.containers: want a list, got object",
-		`[1]`:                                                                  "want a mapping, got array",
+		`{"spec":{"volumes":[{"emptyDir":{"sizeLimit":"1e-999999999"}}]}}`:     "spec.volumes[0].emptyDir.sizeLimit: the amount is out of range",
+		`{"status":{"allocatedResources":{"cpu":"1e-999999999"}}}`:             "status.allocatedResources.cpu: the amount is out of range",
+		`[1]`: "want a mapping, got array",
 	} {
 		if _, err := Decode([]byte(text), &v1.Pod{}); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", text, err, want)

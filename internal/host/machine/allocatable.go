@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/cpuset"
 
+	"cleat/internal/base/amount"
 	"cleat/internal/evict/pressure"
 )
 
@@ -40,7 +41,7 @@ func reservation(field string, given map[string]string) (v1.ResourceList, error)
 		if name != v1.ResourceCPU && name != v1.ResourceMemory && name != v1.ResourceEphemeralStorage && name != PIDs {
 			return nil, fmt.Errorf("%s: %q cannot be reserved; cpu, memory, ephemeral-storage and pid can", field, key)
 		}
-		quantity, err := resource.ParseQuantity(text)
+		quantity, err := amount.Parse(text)
 		if err != nil || quantity.Sign() < 0 {
 			return nil, fmt.Errorf("%s: %s: %q is not a quantity of zero or more", field, key, text)
 		}

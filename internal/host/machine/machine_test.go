@@ -76,6 +76,7 @@ func TestRead(t *testing.T) {
 		"negative":           {edit: func(c *Options) { c.SystemReserved = pairs{"cpu": "-1"} }, refusal: "systemReserved: cpu"},
 		"offline CPU":        {edit: func(c *Options) { c.ReservedSystemCPUs = "2" }, refusal: "not among"},
 		"unknown signal":     {edit: func(c *Options) { c.EvictionHard = pairs{"memory": "1"} }, refusal: `evictionHard: "memory"`},
+		"endless amount":     {edit: func(c *Options) { c.EvictionHard = pairs{"pid.available": "1e-999999999"} }, refusal: "pid.available"},
 		"share above 100":    {edit: func(c *Options) { c.EvictionHard = pairs{"pid.available": "101%"} }, refusal: "pid.available"},
 		"soft without grace": {edit: func(c *Options) { c.EvictionSoft = pairs{"pid.available": "5"} }, refusal: "evictionSoftGracePeriod"},
 	}

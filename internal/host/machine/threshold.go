@@ -9,8 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/resource"
-
+	"cleat/internal/base/amount"
 	"cleat/internal/evict/pressure"
 )
 
@@ -69,11 +68,11 @@ func amounts(field string, given map[string]string) (map[pressure.Signal]pressur
 		if !slices.Contains(signals, pressure.Signal(name)) {
 			return nil, fmt.Errorf("%s: %q is not one of %v", field, name, signals)
 		}
-		amount, ok := parseAmount(given[name])
+		below, ok := parseAmount(given[name])
 		if !ok {
 			return nil, fmt.Errorf("%s: %s: %q is neither a quantity such as 100Mi nor a share from 0%% to 100%%", field, name, given[name])
 		}
-		parsed[pressure.Signal(name)] = amount
+		parsed[pressure.Signal(name)] = below
 	}
 	return parsed, nil
 }
@@ -84,7 +83,7 @@ func parseAmount(text string) (pressure.Amount, bool) {
 		return pressure.Amount{Percent: percent}, err == nil && percent >= 0 && percent <= 100
 	}
 	const most = 1 << 60 // leaves room to add two amounts
-	quantity, err := resource.ParseQuantity(text)
+	quantity, err := amount.Parse(text)
 	if err != nil || quantity.Sign() < 0 || quantity.AsApproximateFloat64() > most {
 		return pressure.Amount{}, false
 	}

@@ -4,6 +4,8 @@ package certs
 
 import (
 	"crypto/tls"
+	"crypto/x509"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -11,7 +13,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	certutil "k8s.io/client-go/util/cert"
+
 	"cleat/internal/base/store"
+	"cleat/internal/base/yamlfile"
 )
 
 // certStore names the certificates that rotation keeps in a folder, each in one file with its key.
@@ -23,11 +28,31 @@ func (s certStore) current() string { return filepath.Join(s.dir, s.name+"-curre
 func (s certStore) load() (*tls.Certificate, error) { return loadPair(s.current(), s.current()) }
 
 func loadPair(certFile, keyFile string) (*tls.Certificate, error) {
-	certificate, err := tls.LoadX509KeyPair(certFile, keyFile)
+	chain, err := yamlfile.ReadText(certFile)
+	if err != nil {
+		return nil, err
+	}
+	key, err := yamlfile.ReadText(keyFile)
+	if err != nil {
+		return nil, err
+	}
+	certificate, err := tls.X509KeyPair(chain, key)
 	if err != nil {
 		return nil, err
 	}
 	return &certificate, nil
+}
+
+func loadAuthorities(path string) (*x509.CertPool, error) {
+	text, err := yamlfile.ReadText(path)
+	if err != nil {
+		return nil, err
+	}
+	pool, err := certutil.NewPoolFromBytes(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return pool, nil
 }
 
 // save moves the link only once the new file is on disk, and in one step.

@@ -2,7 +2,10 @@ package certs
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
+	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 
@@ -11,23 +14,41 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"cleat/internal/base/store"
+	"cleat/internal/base/yamlfile"
 )
 
 // readKubeconfig also returns the file's client certificate, which is nil if it has other credentials.
 func readKubeconfig(path string) (*rest.Config, *tls.Certificate, error) {
-	api, certificate, err := parseKubeconfig(path)
+	reader := yamlfile.Reader{Repeated: func(warning string) { slog.Warn("A kubeconfig repeats a key", "file", path, "where", warning) }}
+	documents, err := reader.ReadFile(path)
+	if err != nil {
+		return nil, nil, fmt.Errorf("kubeconfig: %w", err)
+	}
+	if len(documents) == 0 {
+		return nil, nil, fmt.Errorf("kubeconfig %s: it is empty", path)
+	}
+	if len(documents) > 1 {
+		slog.Warn("Only the first document of a kubeconfig counts", "file", path)
+	}
+	api, certificate, err := parseKubeconfig(path, documents[0])
 	if err != nil {
 		return nil, nil, fmt.Errorf("kubeconfig %s: %w", path, err)
 	}
 	return api, certificate, nil
 }
 
-func parseKubeconfig(path string) (*rest.Config, *tls.Certificate, error) {
-	file, err := clientcmd.LoadFromFile(path)
+func parseKubeconfig(path string, document []byte) (*rest.Config, *tls.Certificate, error) {
+	file, err := clientcmd.Load(document)
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := clientcmd.ResolveLocalPaths(file); err != nil {
+	for _, cluster := range file.Clusters {
+		cluster.LocationOfOrigin = path
+	}
+	for _, user := range file.AuthInfos {
+		user.LocationOfOrigin = path
+	}
+	if err := errors.Join(clientcmd.ResolveLocalPaths(file), checkNamedFiles(file)); err != nil {
 		return nil, nil, err
 	}
 	api, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
@@ -40,6 +61,28 @@ func parseKubeconfig(path string) (*rest.Config, *tls.Certificate, error) {
 	}
 	certificate, err := tls.X509KeyPair(loaded.CertData, loaded.KeyData)
 	return api, &certificate, err
+}
+
+// checkNamedFiles comes before client-go, which would wait on a pipe and read a file of any size.
+func checkNamedFiles(file *clientcmdapi.Config) error {
+	current := file.Contexts[file.CurrentContext]
+	if current == nil {
+		return nil
+	}
+	var paths []string
+	if cluster := file.Clusters[current.Cluster]; cluster != nil {
+		paths = append(paths, cluster.CertificateAuthority)
+	}
+	if user := file.AuthInfos[current.AuthInfo]; user != nil {
+		paths = append(paths, user.ClientCertificate, user.ClientKey, user.TokenFile)
+	}
+	for _, path := range paths {
+		// Whether a file may be missing is for client-go to say.
+		if _, err := yamlfile.ReadText(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 // writeKubeconfig names the bootstrap file's cluster, and the link to the current certificate.

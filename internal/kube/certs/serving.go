@@ -62,7 +62,7 @@ func CheckServing(options ServingOptions) error {
 func readServing(options ServingOptions, maySign bool) (s *Serving, err error) {
 	s = &Serving{node: options.NodeName}
 	if path := options.ClientCAFile; path != "" {
-		s.clientCAs, err = newReloading(options.ReloadClientCAFile, func() (*x509.CertPool, error) { return certutil.NewPool(path) }, path)
+		s.clientCAs, err = newReloading(options.ReloadClientCAFile, func() (*x509.CertPool, error) { return loadAuthorities(path) }, path)
 		if err != nil {
 			return nil, fmt.Errorf("authentication.x509.clientCAFile: %w", err)
 		}

@@ -13,6 +13,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/base/amount"
 	"cleat/internal/pod/podspec"
 )
 
@@ -136,7 +137,7 @@ func hugePages(node *NodeSettings, pod *v1.Pod, c *v1.Container) []*runtimeapi.H
 // hugePageSize is 0 for any other resource.
 func hugePageSize(name v1.ResourceName) int64 {
 	if text, ok := strings.CutPrefix(string(name), v1.ResourceHugePagesPrefix); ok {
-		if size, err := resource.ParseQuantity(text); err == nil {
+		if size, err := amount.Parse(text); err == nil {
 			return size.Value()
 		}
 	}

@@ -97,9 +97,6 @@ func decodeStrictly[T any](text []byte, into *T) error {
 }
 
 func decodePod(text []byte, nodeName string) (*v1.Pod, error) {
-	if err := checkAmounts(text); err != nil {
-		return nil, err
-	}
 	var written v1.Pod
 	if err := decodeStrictly(text, &written); err != nil {
 		return nil, err

@@ -6,10 +6,11 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	resourcehelper "k8s.io/component-helpers/resource"
+
+	"cleat/internal/base/amount"
 )
 
 func (k *checker) resources(at *field.Path, resources *v1.ResourceRequirements) {
@@ -47,10 +48,7 @@ func (k *checker) quantities(at *field.Path, list v1.ResourceList) {
 
 // pageSize is zero for anything but a size such as 2Mi.
 func pageSize(size string) int64 {
-	if isHuge(size) {
-		return 0
-	}
-	quantity, err := resource.ParseQuantity(size)
+	quantity, err := amount.Parse(size)
 	if err != nil {
 		return 0
 	}
