@@ -16,11 +16,11 @@ import (
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/base/amount"
 	"cleat/internal/base/paths"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
@@ -42,8 +42,10 @@ type Manager struct {
 
 	maxSize  int64 // negative: never rotate
 	maxFiles int
-	interval time.Duration
-	turns    chan struct{} // one slot for each rotation that may be under way
+	interval time.Duration // the most between tries of a rotation that fails
+	tick     time.Duration // between checks of a log that grows
+	began    time.Time
+	turns    chan struct{} // one slot for each compression that may be under way
 
 	rotators sync.WaitGroup
 	mu       sync.Mutex
@@ -59,7 +61,7 @@ type tracked struct {
 
 // New makes the log folders. Nothing is rotated or followed unless Run is under way.
 func New(options Options, runtime runtimeapi.RuntimeServiceClient) (*Manager, error) {
-	maxSize, err := resource.ParseQuantity(options.ContainerLogMaxSize)
+	maxSize, err := amount.Parse(options.ContainerLogMaxSize)
 	if err != nil {
 		return nil, fmt.Errorf("containerLogMaxSize: %w", err)
 	}
@@ -74,9 +76,14 @@ func New(options Options, runtime runtimeapi.RuntimeServiceClient) (*Manager, er
 		maxSize:  maxSize.Value(),
 		maxFiles: int(options.ContainerLogMaxFiles),
 		interval: options.ContainerLogMonitorInterval,
+		tick:     min(checkTick, options.ContainerLogMonitorInterval),
+		began:    time.Now(),
 		turns:    make(chan struct{}, max(1, options.ContainerLogMaxWorkers)),
 		tracked:  map[string]tracked{},
 		links:    map[types.UID]sets.Set[string]{},
+	}
+	if m.maxSize < leastPromptSize {
+		m.tick = m.interval
 	}
 	found, err := m.readLinks()
 	if err != nil {
@@ -156,12 +163,25 @@ func (m *Manager) Attempts(pod *v1.Pod) map[string]int32 {
 func (m *Manager) RemoveInstance(pod *v1.Pod, instance *plan.Instance) error {
 	m.Untrack(instance.ID)
 	path, link := m.Path(pod, instance), m.linkPath(pod, instance)
+	err := removeFiles(path)
+	if target, _ := os.Readlink(link); target == path || target == "" {
+		err = errors.Join(err, m.unlink(pod.UID, link))
+	}
+	return err
+}
+
+func removeFiles(path string) error {
+	path, release, err := pin(path)
+	if errors.Is(err, unix.ENOTDIR) {
+		return nil // What lies behind a link is not the instance's.
+	}
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer release()
 	dir, live := filepath.Split(path)
 	entries, err := os.ReadDir(dir)
 	errs := []error{unlessMissing(err)}
-	if target, _ := os.Readlink(link); target == path || target == "" {
-		errs = append(errs, m.unlink(pod.UID, link))
-	}
 	for _, entry := range entries {
 		if name := entry.Name(); name == live || strings.HasPrefix(name, live+".") {
 			errs = append(errs, unlessMissing(os.Remove(dir+name)))

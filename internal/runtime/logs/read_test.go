@@ -148,7 +148,7 @@ func TestFollowDeliversAtOnceAndEndsWithItsCaller(t *testing.T) {
 		}
 		if want == 4 { // Somebody removes the live file, and the runtime is told to make another.
 			must(t, os.Remove(n.writer.path))
-			must(t, n.check(ctx, "abc", n.writer.path))
+			must(t, n.rotateAndCompress(t))
 		} else {
 			n.writer.write(1)
 		}

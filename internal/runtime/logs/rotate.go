@@ -1,11 +1,9 @@
 package logs
 
 import (
-	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -18,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/base/retry"
 	"cleat/internal/base/sched"
 )
 
@@ -28,12 +27,23 @@ const (
 	partialSuffix = ".tmp"
 )
 
+const (
+	// checkTick is also the finest step of the stamps.
+	checkTick = time.Second
+	// A limit below this is a slip, such as 100m for 100Mi. Keeping to it promptly would leave seconds of the log.
+	leastPromptSize = 1 << 10
+	// The first failure may only mean that the container has just exited.
+	warnAfter = 2
+)
+
+var errNotRegular = errors.New("it is not a regular file")
+
 // stamps lists the rotations of a log, oldest first.
 func stamps(path string) ([]string, error) {
 	entries, err := os.ReadDir(filepath.Dir(path))
 	var found []string
 	for _, entry := range entries {
-		if stamp := stampOf(path, entry.Name()); stamp != "" {
+		if stamp := stampOf(path, entry.Name()); stamp != "" && entry.Type().IsRegular() {
 			found = append(found, stamp)
 		}
 	}
@@ -59,42 +69,77 @@ func nextStamp(earlier []string, now time.Time) string {
 	return last.Add(time.Second).Format(stampLayout)
 }
 
-// keepRotated checks a log at most once an interval, and not at all while nothing writes to it.
+// keepRotated checks a log at every tick while it grows, and not at all while nothing writes to it.
 func (m *Manager) keepRotated(ctx context.Context, id, path string) {
-	for {
-		written, release := m.notifier.next(path)
-		pause := m.interval
-		if err := sched.Isolate(slog.Default(), func() error { return m.check(ctx, id, path) }); err == nil {
-			select {
-			case <-written:
-			case <-ctx.Done():
+	var toCompress chan struct{} // made at the first rotation, which most logs never reach
+	var before int64
+	failures := 0
+	for ctx.Err() == nil {
+		var size int64
+		var rotated bool
+		err := sched.Isolate(slog.Default(), func() (err error) {
+			size, rotated, err = m.check(ctx, id, path)
+			return err
+		})
+		switch {
+		case err != nil:
+			if failures++; ctx.Err() == nil && failures == warnAfter {
+				slog.Warn("Cannot rotate a container's log", "path", path, "err", err)
 			}
-		} else if ctx.Err() == nil {
-			slog.Warn("Cannot rotate a container's log", "path", path, "err", err)
-			pause = wait.Jitter(pause, 0.2)
+			sched.Sleep(ctx, wait.Jitter(retry.Delay(failures, m.tick, m.interval), 0.2))
+			continue
+		case rotated:
+			if toCompress == nil {
+				toCompress = make(chan struct{}, 1)
+				m.rotators.Go(func() { m.keepCompressed(ctx, path, toCompress) })
+			}
+			select {
+			case toCompress <- struct{}{}:
+			default:
+			}
+		case size == before:
+			m.awaitWrite(ctx, path, size)
 		}
-		release()
-		if !sched.Sleep(ctx, pause) {
-			return
+		before, failures = size, 0
+		// All logs share their ticks, so that the agent wakes once for them.
+		sched.Sleep(ctx, m.tick-time.Since(m.began)%m.tick)
+	}
+}
+
+func (m *Manager) awaitWrite(ctx context.Context, path string, size int64) {
+	written, release := m.notifier.next(path)
+	defer release()
+	switch info, err := os.Lstat(path); {
+	case err != nil:
+		sched.Sleep(ctx, m.interval) // This runtime reopens a log without making it.
+	case info.Size() == size:
+		select {
+		case <-written:
+		case <-ctx.Done():
 		}
 	}
 }
 
-func (m *Manager) check(ctx context.Context, id, path string) error {
-	info, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return m.reopen(ctx, id) // Somebody removed it, or the agent died in the middle of a rotation.
+// check rotates a log that is full. It returns the size of the live file as it leaves it.
+func (m *Manager) check(ctx context.Context, id, path string) (size int64, rotated bool, err error) {
+	var info fs.FileInfo
+	pinned, release, err := pin(path)
+	if err == nil {
+		defer release()
+		info, err = os.Lstat(pinned)
 	}
-	if err != nil || info.Size() == 0 || info.Size() < m.maxSize {
-		return err
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return 0, false, m.reopen(ctx, id) // Somebody removed it, or the agent died in the middle of a rotation.
+	case err != nil:
+		return 0, false, err
+	case !info.Mode().IsRegular():
+		return 0, false, errNotRegular // Asked to reopen a link, the runtime would write to whatever that names.
+	case info.Size() == 0 || info.Size() < m.maxSize:
+		return info.Size(), false, nil
 	}
-	select {
-	case m.turns <- struct{}{}:
-		defer func() { <-m.turns }()
-		return m.rotate(ctx, id, path)
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	err = m.rotate(ctx, id, pinned)
+	return 0, err == nil, err
 }
 
 func (m *Manager) rotate(ctx context.Context, id, path string) error {
@@ -119,11 +164,7 @@ func (m *Manager) rotate(ctx context.Context, id, path string) error {
 		// A call that timed out may have made the new file all the same, and that must not be replaced.
 		return errors.Join(err, unix.Renameat2(unix.AT_FDCWD, rotated, unix.AT_FDCWD, path, unix.RENAME_NOREPLACE))
 	}
-	// The newest rotated file stays plain, since log shippers may still be reading it.
-	for _, stamp := range earlier[excess:] {
-		err = errors.Join(err, unlessMissing(compress(path+"."+stamp)))
-	}
-	return err
+	return nil
 }
 
 func (m *Manager) reopen(ctx context.Context, id string) error {
@@ -131,26 +172,4 @@ func (m *Manager) reopen(ctx context.Context, id string) error {
 		return fmt.Errorf("have the runtime reopen the log: %w", err)
 	}
 	return nil
-}
-
-// compress replaces a file with its gzipped form. At every moment one of the two is there, and whole.
-func compress(path string) error {
-	plain, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer plain.Close()
-	partial, err := os.OpenFile(path+partialSuffix, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o640)
-	if err != nil {
-		return err
-	}
-	packer, _ := gzip.NewWriterLevel(partial, gzip.BestSpeed) // The level is valid.
-	_, err = io.Copy(packer, plain)
-	if err = errors.Join(err, packer.Close(), partial.Sync(), partial.Close()); err == nil {
-		err = os.Rename(partial.Name(), path+gzipSuffix)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(partial.Name()))
-	}
-	return os.Remove(path)
 }

@@ -2,6 +2,7 @@ package logs
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,11 +15,16 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
+func (n *node) rotateAndCompress(t *testing.T) error {
+	_, _, err := n.check(t.Context(), "abc", n.writer.path)
+	return errors.Join(err, compressOlder(t.Context(), n.writer.path))
+}
+
 func TestRotationKeepsTheNewestFiles(t *testing.T) {
 	n := newNode(t, 4)
 	for range 6 {
 		n.writer.write(200)
-		must(t, n.check(t.Context(), "abc", n.writer.path))
+		must(t, n.rotateAndCompress(t))
 		n.writer.flushing.Wait()
 	}
 	var kinds []string
@@ -37,7 +43,7 @@ func TestAFailedRotationIsUndone(t *testing.T) {
 	n := newNode(t, 4)
 	n.writer.write(200)
 	n.writer.exit()
-	if n.check(t.Context(), "abc", n.writer.path) == nil {
+	if n.rotateAndCompress(t) == nil {
 		t.Error("no error")
 	}
 	if got := names(filepath.Dir(n.writer.path)); !slices.Equal(got, []string{"0.log"}) || n.text(t, ReadOptions{}) != sequence(1, 200) {
@@ -100,4 +106,70 @@ func TestRotationGoesOnAfterAPanic(t *testing.T) {
 	eventually(t, "the log is reopened", func() bool { return n.writer.reopened() == 2 })
 	n.writer.write(200)
 	eventually(t, "the next rotation", func() bool { return n.writer.reopened() == 3 })
+}
+
+func TestAFullLogWaitsForNeitherTheIntervalNorCompression(t *testing.T) {
+	n := newNode(t, 4)
+	n.options.ContainerLogMonitorInterval = time.Hour
+	n.restart(t)
+	n.turns <- struct{}{} // another log is being compressed
+	n.Track(n.pod, n.instance)
+	for reopens := 2; reopens <= 3; reopens++ {
+		n.writer.write(200)
+		eventually(t, "the log is rotated", func() bool { return n.writer.reopened() >= reopens })
+	}
+	<-n.turns
+	eventually(t, "the older file is compressed", func() bool {
+		return slices.ContainsFunc(names(filepath.Dir(n.writer.path)), func(name string) bool { return strings.HasSuffix(name, gzipSuffix) })
+	})
+}
+
+func TestAQuietLogIsLeftToTheKernelUntilItIsWritten(t *testing.T) {
+	n := newNode(t, 4)
+	n.writer.write(1)
+	n.Track(n.pod, n.instance)
+	eventually(t, "a watch is set", func() bool {
+		n.notifier.mu.Lock()
+		defer n.notifier.mu.Unlock()
+		return len(n.notifier.waiters) == 1
+	})
+	n.writer.write(200)
+	eventually(t, "the log is rotated", func() bool { return n.writer.reopened() > 1 })
+}
+
+func TestNoLinkAmongTheLogsIsFollowed(t *testing.T) {
+	private := strings.Repeat("2026-01-01T00:00:00Z stdout F private\n", 200)
+	for _, c := range []struct{ link, target string }{
+		{"main/0.log.20200101-000000", "main/0.log"},
+		{"main/0.log.20200101-000000.gz", "main/0.log"},
+		{"main/0.log.20210101-000000.tmp", "main/0.log"},
+		{"main/0.log", "main/0.log"},
+		{"main/0.log", "main/absent"},
+		{"main", "main"},
+		{".", "."},
+	} {
+		t.Run(c.link+" to "+c.target, func(t *testing.T) {
+			n, elsewhere := newNode(t, 5), t.TempDir()
+			put(t, elsewhere+"/main/0.log", private)
+			put(t, n.writer.path+".20210101-000000", "")
+			n.writer.write(200)
+			link := filepath.Join(n.writer.path, "../..", c.link)
+			must(t, os.RemoveAll(link))
+			must(t, os.Symlink(filepath.Join(elsewhere, c.target), link))
+
+			_ = n.rotateAndCompress(t) // It may refuse, and so may Read.
+			var read strings.Builder
+			_ = n.Read(t.Context(), &read, n.writer.path, ReadOptions{})
+			if strings.Contains(read.String(), "private") {
+				t.Error("the log shows another file")
+			}
+			if isRotated := strings.Contains(c.link, ".log."); isRotated && read.String() != sequence(1, 201) {
+				t.Errorf("the log begins %.20q", read.String())
+			}
+			must(t, n.RemoveInstance(n.pod, n.instance))
+			if content, _ := os.ReadFile(elsewhere + "/main/0.log"); string(content) != private || len(names(elsewhere+"/main")) != 1 {
+				t.Errorf("the other folder now holds %v", names(elsewhere+"/main"))
+			}
+		})
+	}
 }

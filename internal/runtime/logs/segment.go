@@ -37,6 +37,11 @@ func openSegment(path string) (*segment, error) {
 
 // openSegments opens the files of a log that come after the given stamp, oldest first. There may be none.
 func openSegments(path, after string) ([]*segment, error) {
+	path, release, err := pin(path)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	// The live file is opened first. Were it last, a rotation just before would hide a whole file.
 	live, err := openSegment(path)
 	if unlessMissing(err) != nil {
