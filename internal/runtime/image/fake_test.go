@@ -164,6 +164,9 @@ func (n *node) Status(context.Context, *runtimeapi.StatusRequest, ...grpc.CallOp
 }
 
 func (n *node) Secret(_ context.Context, _, name string) (*v1.Secret, error) {
+	if name == "missing" {
+		return nil, errors.New("not found")
+	}
 	password, _, _ := strings.Cut(name, "-")
 	secret := &v1.Secret{Type: v1.SecretTypeDockercfg, Data: map[string][]byte{v1.DockerConfigKey: []byte(`{"docker.io": {"password": "` + password + `"}}`)}}
 	secret.Name, secret.UID = name, types.UID(name)

@@ -52,7 +52,7 @@ type Manager struct {
 
 // New makes a Manager without calling the runtime. It calls changed when an image has come or gone.
 func New(options Options, images runtimeapi.ImageServiceClient, objects credential.Objects, events podspec.Recorder, changed func()) (*Manager, error) {
-	credentials, err := credential.NewFinder(options.Credentials, objects, events)
+	credentials, err := credential.NewFinder(options.Credentials, objects)
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +142,7 @@ func (m *Manager) Present(ctx context.Context, pod *v1.Pod, c *v1.Container, san
 		}
 		r := request{name: name, pod: pod, sandbox: sandbox}
 		image, _ := m.status(ctx, r.spec(r.tagged)) // an error leaves it to the next pull
-		return image != nil && m.access.allows(image, name, func() []credential.Credential { return m.credentials.Find(ctx, pod, name.repository) })
+		return image != nil && m.access.allows(image, name, func() []credential.Credential { return m.credentials.Find(ctx, pod, name.repository).Credentials })
 	}
 	return present(c.Image, c.ImagePullPolicy) && !slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool {
 		return volume.Image != nil && podspec.Uses(c, volume.Name) && !present(volume.Image.Reference, volume.Image.PullPolicy)
@@ -160,7 +160,8 @@ func (m *Manager) ensure(ctx context.Context, r request, given string, policy v1
 	if err != nil {
 		return nil, m.fail(ctx, &r, "InspectFailed", failure("ImageInspectError", "inspect", given, err))
 	}
-	credentials := sync.OnceValue(func() []credential.Credential { return m.credentials.Find(ctx, r.pod, r.repository) })
+	find := sync.OnceValue(func() credential.Found { return m.credentials.Find(ctx, r.pod, r.repository) })
+	credentials := func() []credential.Credential { return find().Credentials }
 	if present != nil && policy != v1.PullAlways && m.access.allows(present, r.name, credentials) {
 		m.use(present.GetId(), time.Now())
 		m.events.Pod(r.pod, r.container, v1.EventTypeNormal, "Pulled", fmt.Sprintf("Container image %q already present on machine", given))
@@ -172,7 +173,13 @@ func (m *Manager) ensure(ctx context.Context, r request, given string, policy v1
 			Reason: "ErrImageNeverPull", Cause: podspec.ImageNotOnNode, Message: fmt.Sprintf("Container image %q is not present with pull policy of Never", given),
 		})
 	}
-	return m.pull(ctx, &r, present, credentials())
+	image, err := m.pull(ctx, &r, present, credentials())
+	if err != nil && ctx.Err() == nil {
+		for _, failure := range find().Failures {
+			m.events.Pod(r.pod, "", v1.EventTypeWarning, "FailedToRetrieveImagePullSecret", failure)
+		}
+	}
+	return image, err
 }
 
 func (m *Manager) status(ctx context.Context, spec *runtimeapi.ImageSpec) (*runtimeapi.Image, error) {

@@ -220,3 +220,29 @@ func TestAPanicInAPullFailsOnlyThatPull(t *testing.T) {
 		expect(t, "pulls still marked", len(m.access.pulling), 0)
 	})
 }
+
+func TestAMissingPullSecretIsAWarningOnlyIfThePullFails(t *testing.T) {
+	for image, want := range map[string]string{"public": "Pulling Pulled", "private": "Pulling Failed Failed FailedToRetrieveImagePullSecret"} {
+		n := newNode(t)
+		n.start(t).try(t.Context(), image, v1.PullAlways, "missing")
+		expect(t, image, strings.Join(n.events, " "), want)
+	}
+}
+
+func TestOnlyARepeatedFailureOfCollectionIsAnEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newNode(t)
+		c := n.start(t)
+		ctx, stop := context.WithCancel(t.Context())
+		outcomes := []error{os.ErrClosed, nil, os.ErrClosed, os.ErrClosed, nil}
+		c.diskUsage = func(string) (uint64, uint64, error) {
+			outcome := outcomes[0]
+			if outcomes = outcomes[1:]; len(outcomes) == 0 {
+				stop()
+			}
+			return 100, 100, outcome
+		}
+		c.Run(ctx)
+		expect(t, "events", strings.Join(n.events, " "), "ImageGCFailed")
+	})
+}

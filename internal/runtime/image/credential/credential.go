@@ -7,10 +7,13 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -72,76 +75,88 @@ type Options struct {
 // Finder looks credentials up.
 type Finder struct {
 	objects   Objects
-	events    podspec.Recorder
 	nodeFiles []string
 	providers []*provider
+	// complaint is what was last wrong with the node's files, so that it is logged once and not at each pull.
+	complaint atomic.Value
 }
 
 // NewFinder reads and checks the providers' configuration. It runs none of them.
-func NewFinder(options Options, objects Objects, events podspec.Recorder) (*Finder, error) {
+func NewFinder(options Options, objects Objects) (*Finder, error) {
 	providers, err := readProviders(options)
 	if err != nil {
 		return nil, err
 	}
 	home, _ := os.UserHomeDir() // without one, the working directory is searched twice
-	return &Finder{objects: objects, events: events, providers: providers, nodeFiles: []string{
+	return &Finder{objects: objects, providers: providers, nodeFiles: []string{
 		filepath.Join(options.Root, "config.json"), "config.json", filepath.Join(home, ".docker/config.json"), "/.docker/config.json",
 		filepath.Join(options.Root, ".dockercfg"), ".dockercfg", filepath.Join(home, ".dockercfg"), "/.dockercfg",
 	}}, nil
 }
 
-// Find returns the credentials for a fully qualified repository, in the order to try them.
-// A source that fails is reported and left out: the image may well be public.
-func (f *Finder) Find(ctx context.Context, pod *v1.Pod, repository string) []Credential {
-	found := f.fromSecrets(ctx, pod).match(repository)
-	found = append(found, f.fromNode().match(repository)...)
+// Found is the outcome of a search.
+type Found struct {
+	Credentials []Credential // in the order to try them
+	// Failures tells the pod's owner of each source that was left out. The image may well be public,
+	// so they matter only if the pull fails.
+	Failures []string
+}
+
+// Find returns the credentials for a fully qualified repository.
+func (f *Finder) Find(ctx context.Context, pod *v1.Pod, repository string) Found {
+	secrets, failures := f.fromSecrets(ctx, pod)
+	found := Found{Credentials: append(secrets.match(repository), f.fromNode().match(repository)...), Failures: failures}
 	for _, p := range f.providers {
 		if !p.serves(repository) {
 			continue
 		}
 		ring, err := p.provide(ctx, f.objects, pod, repository)
-		if err != nil && ctx.Err() == nil {
+		switch {
+		case errors.Is(err, errNotForPod):
+			slog.Debug("Passing over a credential provider", "provider", p.Name, "pod", podspec.FullName(pod), "why", err)
+		case err != nil && ctx.Err() == nil:
 			slog.Warn("A credential provider failed", "provider", p.Name, "image", repository, "pod", podspec.FullName(pod), "err", err)
-			f.events.Pod(pod, "", v1.EventTypeWarning, "FailedToRetrieveImagePullSecret",
+			found.Failures = append(found.Failures,
 				fmt.Sprintf("Credential provider %q failed; the node's log says why. Attempting to pull the image may not succeed.", p.Name))
 		}
-		found = append(found, ring.match(repository)...)
+		found.Credentials = append(found.Credentials, ring.match(repository)...)
 	}
 	return found
 }
 
-func (f *Finder) fromSecrets(ctx context.Context, pod *v1.Pod) (ring keyring) {
-	limited, cancel := context.WithTimeout(ctx, apiTimeout)
+func (f *Finder) fromSecrets(ctx context.Context, pod *v1.Pod) (ring keyring, failures []string) {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	for _, reference := range pod.Spec.ImagePullSecrets {
 		if reference.Name == "" {
 			continue
 		}
-		secret, err := f.objects.Secret(limited, pod.Namespace, reference.Name)
+		secret, err := f.objects.Secret(ctx, pod.Namespace, reference.Name)
 		if err == nil {
 			err = ring.addSecret(secret)
 		}
-		if err != nil && ctx.Err() == nil {
-			f.events.Pod(pod, "", v1.EventTypeWarning, "FailedToRetrieveImagePullSecret", fmt.Sprintf(
+		if err != nil {
+			failures = append(failures, fmt.Sprintf(
 				"Unable to retrieve some image pull secrets (%s); attempting to pull the image may not succeed: %v", reference.Name, err))
 		}
 	}
-	return ring
+	return ring, failures
 }
 
 // fromNode reads the first of the node's Docker files that can be used.
 func (f *Finder) fromNode() (ring keyring) {
+	var faults error
 	for _, path := range f.nodeFiles {
-		file, err := os.Open(path)
-		if err != nil {
-			continue
-		}
-		err = ring.addDockerFile(file, filepath.Base(path) == ".dockercfg", nil)
-		_ = file.Close()
+		err := ring.addNodeFile(path)
 		if err == nil {
 			break
 		}
-		slog.Warn("Ignoring the node's registry credentials", "file", path, "err", err)
+		if !errors.Is(err, fs.ErrNotExist) {
+			faults = errors.Join(faults, err)
+		}
+	}
+	if complaint := fmt.Sprint(faults); f.complaint.Swap(complaint) != complaint && faults != nil {
+		slog.Warn("Ignoring a file of the node's registry credentials", "err", faults)
 	}
 	return ring
 }

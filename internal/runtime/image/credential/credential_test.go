@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -15,10 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// world is the API server and the event recorder.
+// world is the API server.
 type world struct {
 	secrets map[string]string
-	events  []string
 }
 
 func (w *world) Secret(_ context.Context, _, name string) (*v1.Secret, error) {
@@ -38,9 +39,6 @@ func (*world) ServiceAccount(_ context.Context, _, name string) (*v1.ServiceAcco
 func (*world) Token(_ context.Context, pod *v1.Pod, audience string, _ *int64) (string, time.Time, error) {
 	return "token-for-" + audience + "-" + pod.Name, time.Time{}, nil
 }
-
-func (w *world) Pod(_ *v1.Pod, _, _, _, message string) { w.events = append(w.events, message) }
-func (*world) Node(_, _, _ string)                      {}
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -88,15 +86,16 @@ func TestSecretsComeBeforeTheNodeAndBadOnesAreReportedWithoutTheirContent(t *tes
 		"broken":  `{"auths": {"r.example": {"password": *s3cret}}}`,
 		"no-pair": `{"auths": {"r.example": {"auth": "s3cret"}}}`,
 	}}
-	finder, err := NewFinder(options, w, w)
+	finder, err := NewFinder(options, w)
 	must(t, err)
 	pod := &v1.Pod{Spec: v1.PodSpec{ImagePullSecrets: []v1.LocalObjectReference{{Name: "broken"}, {Name: "missing"}, {Name: "no-pair"}, {Name: "windows"}}}}
-	found := finder.Find(t.Context(), pod, "r.example/app")
+	outcome := finder.Find(t.Context(), pod, "r.example/app")
+	found := outcome.Credentials
 	if users(found) != "ann node" || found[0].Password != "p:w" || !found[0].Restricted() || found[1].Restricted() {
 		t.Errorf("got %+v", found)
 	}
-	if len(w.events) != 3 || strings.Contains(fmt.Sprint(w.events), "s3cret") {
-		t.Errorf("got the events %q", w.events)
+	if told := fmt.Sprint(outcome.Failures); len(outcome.Failures) != 3 || strings.Contains(told, "s3cret") || !strings.Contains(told, ".dockerconfigjson: line 1") {
+		t.Errorf("got the failures %s", told)
 	}
 }
 
@@ -121,10 +120,10 @@ const tokenFields = `name: plugin, tokenAttributes: {serviceAccountTokenAudience
 
 func TestAProvidersAnswerIsKeptForItsScope(t *testing.T) {
 	options, log := withProvider(t, `name: plugin, args: ["a;b"], env: [{name: WHO, value: c}]`, answerScript)
-	finder, err := NewFinder(options, &world{}, &world{})
+	finder, err := NewFinder(options, &world{})
 	must(t, err)
 	for repository, want := range map[string]string{"a.example/x": "a;bc", "a.example/y": "a;bc", "b.example/x": "a;bc", "other.test/x": ""} {
-		if got := users(finder.Find(t.Context(), &v1.Pod{}, repository)); got != want {
+		if got := users(finder.Find(t.Context(), &v1.Pod{}, repository).Credentials); got != want {
 			t.Errorf("%s: got %q, want %q", repository, got, want)
 		}
 	}
@@ -135,13 +134,13 @@ func TestAProvidersAnswerIsKeptForItsScope(t *testing.T) {
 
 func TestAnAnswerForOneServiceAccountIsNotGivenToAnother(t *testing.T) {
 	options, log := withProvider(t, tokenFields, answerScript)
-	finder, err := NewFinder(options, &world{}, &world{})
+	finder, err := NewFinder(options, &world{})
 	must(t, err)
 	for i, account := range []string{"ann", "ann", "bob", ""} {
 		pod := &v1.Pod{Spec: v1.PodSpec{ServiceAccountName: account}}
 		pod.Name = fmt.Sprint(i)
 		owner := ""
-		for _, c := range finder.Find(t.Context(), pod, "a.example/x") {
+		for _, c := range finder.Find(t.Context(), pod, "a.example/x").Credentials {
 			owner = c.Account.Name
 		}
 		if owner != account {
@@ -153,6 +152,45 @@ func TestAnAnswerForOneServiceAccountIsNotGivenToAnother(t *testing.T) {
 		!strings.Contains(got, `"serviceAccountToken":"token-for-r-2","serviceAccountAnnotations":{"role":"bob-role"}`) {
 		t.Errorf("got the requests:\n%s", got)
 	}
+}
+
+func TestAProviderThatIsNotForAPodHasNotFailed(t *testing.T) {
+	options, log := withProvider(t, strings.Replace(tokenFields, "[role]", "[opt-in]", 1), answerScript)
+	finder, err := NewFinder(options, &world{})
+	must(t, err)
+	warnings := captureWarnings(t)
+	found := finder.Find(t.Context(), &v1.Pod{Spec: v1.PodSpec{ServiceAccountName: "ann"}}, "a.example/x")
+	if _, err := os.Stat(log); err == nil || len(found.Credentials)+len(found.Failures)+warnings.Len() > 0 {
+		t.Errorf("got %+v, the warnings %q, and for the plugin's log %v", found, warnings, err)
+	}
+}
+
+func TestABadFileOfTheNodeIsPassedOverAndReportedOnce(t *testing.T) {
+	home, root := t.TempDir(), t.TempDir()
+	t.Setenv("HOME", home)
+	must(t, syscall.Mkfifo(filepath.Join(root, "config.json"), 0o600))
+	must(t, os.WriteFile(filepath.Join(root, ".dockercfg"), []byte("{\n\"r.example\": \x1b}"), 0o600))
+	must(t, os.WriteFile(filepath.Join(home, ".dockercfg"), []byte(`{"r.example": {"username": "old"}, "r.example": {"username": "node"}}`), 0o600))
+	finder, err := NewFinder(Options{Root: root}, &world{})
+	must(t, err)
+	warnings := captureWarnings(t)
+	for range 3 {
+		if got := users(finder.Find(t.Context(), &v1.Pod{}, "r.example/app").Credentials); got != "node" {
+			t.Errorf("got %q", got)
+		}
+	}
+	for _, want := range []string{root + "/config.json: not a regular file", root + "/.dockercfg: line 2"} {
+		if strings.Count(warnings.String(), want) != 1 {
+			t.Errorf("want %q once in %s", want, warnings)
+		}
+	}
+}
+
+func captureWarnings(t *testing.T) *bytes.Buffer {
+	warnings, before := &bytes.Buffer{}, slog.Default()
+	slog.SetDefault(slog.New(slog.NewTextHandler(warnings, &slog.HandlerOptions{Level: slog.LevelWarn})))
+	t.Cleanup(func() { slog.SetDefault(before) })
+	return warnings
 }
 
 func TestAFailingProviderLeaksNothing(t *testing.T) {
@@ -188,7 +226,7 @@ func FuzzDockerFile(f *testing.F) {
 	f.Add(`{"auths": {"https://*.a:1/v1/b": {"auth": "YTpi"}}}`, "c.a:1/b")
 	f.Fuzz(func(t *testing.T, content, repository string) {
 		var ring keyring
-		if err := ring.addDockerFile(strings.NewReader(content), false, nil); err != nil && !errors.Is(err, errMalformed) {
+		if err := ring.addDockerFile("f", []byte(content), false, nil); err != nil && !errors.Is(err, errMalformed) {
 			t.Errorf("this error may quote a secret: %v", err)
 		}
 		ring.match(repository)

@@ -28,6 +28,9 @@ const (
 	maxLoggedBytes  = 1 << 10
 )
 
+// errNotForPod is no failure: a required annotation is how a workload opts in to a provider.
+var errNotForPod = errors.New("the provider is not for this pod")
+
 // provider is one plugin: a program that reads a request on its standard input and prints credentials.
 type provider struct {
 	configv1.CredentialProvider
@@ -69,7 +72,7 @@ func (p *provider) provide(ctx context.Context, objects Objects, pod *v1.Pod, re
 			return nil, err
 		}
 	case *p.TokenAttributes.RequireServiceAccount:
-		return nil, nil
+		return nil, fmt.Errorf("%w: it has no service account", errNotForPod)
 	}
 	if ring, ok := p.cached(q); ok {
 		return ring, nil
@@ -98,7 +101,7 @@ func (p *provider) identify(ctx context.Context, objects Objects, pod *v1.Pod, q
 		if value, ok := account.Annotations[key]; ok {
 			q.ServiceAccountAnnotations[key] = value
 		} else if slices.Contains(wanted.RequiredServiceAccountAnnotationKeys, key) {
-			return fmt.Errorf("service account %s lacks the annotation %s", account.Name, key)
+			return fmt.Errorf("%w: service account %s lacks the annotation %s", errNotForPod, account.Name, key)
 		}
 	}
 	if q.ServiceAccountToken, _, err = objects.Token(ctx, pod, wanted.ServiceAccountTokenAudience, nil); err != nil {
