@@ -48,7 +48,7 @@ func TestEveryDefaultParses(t *testing.T) {
 func TestWhatIsHonouredIsRead(t *testing.T) {
 	var source strings.Builder
 	err := filepath.WalkDir("../..", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && (path == "../../test" || path == "../../.git") {
+		if err == nil && entry.IsDir() && (path == "../../test" || path == "../../.git") {
 			return fs.SkipDir
 		}
 		inConfig := filepath.Base(filepath.Dir(path)) == "config"
