@@ -109,6 +109,18 @@ func TestImportsPointDown(t *testing.T) {
 	}
 }
 
+// A part that took the whole configuration would hide which settings it obeys, and could ask which mode it is in.
+func TestOnlyAgentAndCommandsImportTheConfig(t *testing.T) {
+	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}} {{join .TestImports " "}}`, "./...") {
+		imports := strings.Fields(line)
+		path := imports[0]
+		buildsParts := under(path, "cleat/internal/agent") || under(path, "cleat/internal/cli")
+		if !buildsParts && slices.Contains(imports[1:], "cleat/internal/config") {
+			t.Errorf("%s imports the config: declare the options that it needs, and fill them in agent/options.go", path)
+		}
+	}
+}
+
 func TestPurePackagesReadNoClockAndStartNoGoroutine(t *testing.T) {
 	for _, folder := range pure {
 		for _, name := range goList(t, "-f", `{{join .GoFiles "\n"}}`, "./"+folder) {

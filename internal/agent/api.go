@@ -41,7 +41,6 @@ type api struct {
 	pods          report.API // never called without a server, which alone can show a pod or the Node
 	storage       persistent.API
 	driverObjects csi.FollowObject
-	keepCSINode   func(context.Context)
 	reviewer      server.Reviewer
 	mirror        func(ctx context.Context, namespace, name string) (*v1.Pod, error)
 	claims        hardware.ClaimServer
@@ -72,7 +71,6 @@ func (a *agent) connectAPI() (err error) {
 		pods:          report.NewAPI(a.client),
 		storage:       persistent.Server{Client: a.client},
 		driverObjects: csi.WatchObject(a.client),
-		keepCSINode:   func(ctx context.Context) { a.drivers.KeepCSINode(ctx, a.client) },
 		reviewer:      server.APIReviewer{Client: a.client},
 		mirror:        a.client.Pod,
 		refreshNode:   func(ctx context.Context) error { return a.reporter.Refresh(ctx) },
@@ -92,7 +90,6 @@ func (a *agent) doWithoutAPI() error {
 		events:        report.NewEventLog(a.cfg.NodeName),
 		storage:       persistent.NoServer{},
 		driverObjects: csi.NoObject,
-		keepCSINode:   func(context.Context) {},
 		reviewer:      server.NoReviewer{},
 		mirror:        staticpod.NoMirror,
 		refreshNode:   func(context.Context) error { return nil },

@@ -19,7 +19,7 @@ import (
 // openHardware precedes the Node's first write, which must name the devices of the last run.
 func (a *agent) openHardware(deviceDir string) stage {
 	return func() error {
-		machine, err := hardware.Inspect(&a.cfg.KubeletConfiguration, os.DirFS("/sys"))
+		machine, err := hardware.Inspect(PlacementOptions(a.cfg), os.DirFS("/sys"))
 		if err != nil {
 			return err
 		}

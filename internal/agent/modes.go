@@ -51,6 +51,7 @@ func (a *agent) clusterNode() []stage {
 		a.watchHost,
 		a.prepareCgroups, // waits for the runtime, which names the driver
 		a.openVolumes,
+		a.keepCSINode,
 		a.openLogs,
 		a.openImages,
 		a.openStaticPods,

@@ -8,6 +8,7 @@ import (
 
 	"cleat/internal/config"
 	"cleat/internal/handover"
+	"cleat/internal/hardware/placement"
 	"cleat/internal/host"
 	"cleat/internal/host/cgroup"
 	"cleat/internal/host/hostfacts"
@@ -65,6 +66,22 @@ func CgroupOptions(cfg *config.Config) cgroup.Options {
 		MemoryQoS:               cfg.Gate("MemoryQoS"),
 		MemoryReservationPolicy: cfg.MemoryReservationPolicy,
 		MemoryThrottlingFactor:  cfg.MemoryThrottlingFactor,
+	}
+}
+
+// PlacementOptions is for hardware.Inspect.
+func PlacementOptions(cfg *config.Config) placement.Options {
+	return placement.Options{
+		CPUManagerPolicy:             cfg.CPUManagerPolicy,
+		CPUManagerPolicyOptions:      cfg.CPUManagerPolicyOptions,
+		MemoryManagerPolicy:          cfg.MemoryManagerPolicy,
+		TopologyManagerPolicy:        cfg.TopologyManagerPolicy,
+		TopologyManagerScope:         cfg.TopologyManagerScope,
+		TopologyManagerPolicyOptions: cfg.TopologyManagerPolicyOptions,
+		ReservedSystemCPUs:           cfg.ReservedSystemCPUs,
+		KubeReserved:                 cfg.KubeReserved,
+		SystemReserved:               cfg.SystemReserved,
+		ReservedMemory:               cfg.ReservedMemory,
 	}
 }
 

@@ -1,8 +1,6 @@
 package agent
 
 import (
-	"k8s.io/utils/ptr"
-
 	"cleat/internal/evict"
 	"cleat/internal/runtime/image"
 	"cleat/internal/stats"
@@ -14,7 +12,7 @@ func (a *agent) protectNode() error {
 	a.meter = stats.NewMeter(statsOptions(a.cfg), a.machine, a.cgroups, a.runtime, a.imageAPI)
 	a.evictor = evict.Start(a.ctx, evict.Options{
 		Thresholds: a.machine.Thresholds, TransitionPeriod: a.cfg.EvictionPressureTransitionPeriod.Duration,
-		MaxPodGrace: int64(a.cfg.EvictionMaxPodGracePeriod), StorageLimits: ptr.Deref(a.cfg.LocalStorageCapacityIsolation, true),
+		MaxPodGrace: int64(a.cfg.EvictionMaxPodGracePeriod), StorageLimits: *a.cfg.LocalStorageCapacityIsolation,
 		Scheduler: a.scheduler, Meter: a.meter, Pods: a.pods, Recorder: a.api.events,
 		Evict: a.ledger.Evict, SetPressure: a.learnPressure, RemoveImages: collector.Reclaim,
 	})

@@ -45,7 +45,7 @@ func (a *agent) followAPIPods() error {
 				if !following {
 					following = true
 					a.learnNode()
-					a.background(a.watchBoundPods)
+					a.background(a.followPods)
 				}
 			}
 			select {
@@ -58,7 +58,7 @@ func (a *agent) followAPIPods() error {
 	return nil
 }
 
-func (a *agent) watchBoundPods(ctx context.Context) {
+func (a *agent) followPods(ctx context.Context) {
 	bound := kube.Selection{Resource: "pods", Fields: fields.OneTermEqualSelector("spec.nodeName", a.cfg.NodeName).String(), Fresh: true}
 	kube.Follow(ctx, a.client, bound, a.keeping(kube.Handler[*v1.Pod]{
 		Listed:  func(pods []*v1.Pod) { a.fleet.SetPods(podspec.SourceAPI, pods) },

@@ -17,7 +17,6 @@ import (
 // openVolumes learns from the disk what is mounted, before any pod can act on it.
 func (a *agent) openVolumes() error {
 	a.drivers = csi.NewDrivers(a.api.driverObjects, a.node, a.cfg.NodeName)
-	a.background(a.api.keepCSINode)
 	claims, err := persistent.New(a.ctx, persistent.Options{
 		Layout: a.cfg.Layout, NodeName: a.cfg.NodeName, Scheduler: a.scheduler, Disk: persistent.NodeDisk{}, API: a.api.storage,
 		Node: a.node, Drivers: a.drivers, Objects: a.api.objects, Recorder: a.api.events, Pods: a.pods,
@@ -40,6 +39,11 @@ func (a *agent) openVolumes() error {
 		Layout: a.cfg.Layout, Objects: a.api.objects, Bundles: a.api.bundles, Certificates: a.api.certificates,
 		Recorder: a.api.events, Persistent: claims, Allocatable: a.machine.Allocatable,
 	})
+	return nil
+}
+
+func (a *agent) keepCSINode() error {
+	a.background(func(ctx context.Context) { a.drivers.KeepCSINode(ctx, a.client) })
 	return nil
 }
 

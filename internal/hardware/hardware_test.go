@@ -102,10 +102,10 @@ type rig struct {
 }
 
 func start(t *testing.T, dir string) *rig {
-	return startOn(t, dir, &v1beta1.KubeletConfiguration{}, nil)
+	return startOn(t, dir, placement.Options{}, nil)
 }
 
-func startOn(t *testing.T, dir string, cfg *v1beta1.KubeletConfiguration, sys fs.FS) *rig {
+func startOn(t *testing.T, dir string, cfg placement.Options, sys fs.FS) *rig {
 	ctx, cancel := context.WithCancel(t.Context())
 	scheduler := sched.NewReal(ctx)
 	r := &rig{T: t, ctx: ctx, dir: dir, vendor: &vendor{lists: make(chan string), calls: make(chan string, 100)}, offered: make(chan int64, 100)}
@@ -316,7 +316,7 @@ func TestPinningOnADescribedMachine(t *testing.T) {
 	} {
 		sys["devices/system/"+path] = &fstest.MapFile{Data: []byte(text + "\n")}
 	}
-	dir, cfg := t.TempDir(), &v1beta1.KubeletConfiguration{CPUManagerPolicy: "static", ReservedSystemCPUs: "0", MemoryManagerPolicy: "Static"}
+	dir, cfg := t.TempDir(), placement.Options{CPUManagerPolicy: "static", ReservedSystemCPUs: "0", MemoryManagerPolicy: "Static"}
 	cfg.ReservedMemory = []v1beta1.MemoryReservation{{Limits: v1.ResourceList{"memory": resource.MustParse("1Mi")}}}
 	open := func() *rig { return startOn(t, dir, cfg, sys) }
 	pod := podOf("pod")

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/kubelet/config/v1beta1"
 	"k8s.io/utils/cpuset"
 
 	"cleat/internal/hardware/placement"
@@ -17,8 +16,8 @@ import (
 )
 
 // Inspect checks the CPU, memory and topology policies against the machine whose /sys it is given. It changes nothing.
-func Inspect(cfg *v1beta1.KubeletConfiguration, sys fs.FS) (*placement.Machine, error) {
-	policy, err := placement.PolicyOf(cfg)
+func Inspect(options placement.Options, sys fs.FS) (*placement.Machine, error) {
+	policy, err := placement.PolicyOf(options)
 	var topology placement.Topology
 	if err == nil && policy.NeedsTopology() {
 		topology, err = sysfs{sys}.topology()
@@ -26,7 +25,7 @@ func Inspect(cfg *v1beta1.KubeletConfiguration, sys fs.FS) (*placement.Machine, 
 	if err != nil {
 		return nil, err
 	}
-	return placement.NewMachine(topology, cfg)
+	return placement.NewMachine(topology, options)
 }
 
 // sysfs reads an absent file as empty, since kernels and architectures differ in what they show.

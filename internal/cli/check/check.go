@@ -160,7 +160,7 @@ func (s *survey) checkSettings() {
 	if s.machine, err = machine.Read(measured); s.stops(err, fix) {
 		s.machine = nil
 	}
-	_, err = hardware.Inspect(&s.cfg.KubeletConfiguration, os.DirFS("/sys"))
+	_, err = hardware.Inspect(agent.PlacementOptions(s.cfg), os.DirFS("/sys"))
 	s.stops(err, fix)
 	_, err = image.New(agent.ImageOptions(s.cfg), nil, nil, nil, nil)
 	s.stops(err, fix)

@@ -57,18 +57,32 @@ func (p Policy) Aligns() bool { return p.Alignment != v1beta1.NoneTopologyManage
 // NeedsTopology is false if an empty Topology will do.
 func (p Policy) NeedsTopology() bool { return p.StaticCPU || p.StaticMemory || p.Aligns() }
 
+// Options are the settings of the CPU, memory and topology managers, as the configuration spells them.
+type Options struct {
+	CPUManagerPolicy        string
+	CPUManagerPolicyOptions map[string]string
+	MemoryManagerPolicy     string
+
+	TopologyManagerPolicy, TopologyManagerScope string
+	TopologyManagerPolicyOptions                map[string]string
+
+	ReservedSystemCPUs           string
+	KubeReserved, SystemReserved map[string]string
+	ReservedMemory               []v1beta1.MemoryReservation
+}
+
 // PolicyOf refuses the options that cleat does not build.
-func PolicyOf(cfg *v1beta1.KubeletConfiguration) (Policy, error) {
+func PolicyOf(options Options) (Policy, error) {
 	p := Policy{
-		StaticCPU: cfg.CPUManagerPolicy == "static", StaticMemory: cfg.MemoryManagerPolicy == v1beta1.StaticMemoryManagerPolicy,
-		Alignment: cmp.Or(cfg.TopologyManagerPolicy, v1beta1.NoneTopologyManagerPolicy),
-		PodScope:  cfg.TopologyManagerScope == v1beta1.PodTopologyManagerScope, MaxNodes: 8,
+		StaticCPU: options.CPUManagerPolicy == "static", StaticMemory: options.MemoryManagerPolicy == v1beta1.StaticMemoryManagerPolicy,
+		Alignment: cmp.Or(options.TopologyManagerPolicy, v1beta1.NoneTopologyManagerPolicy),
+		PodScope:  options.TopologyManagerScope == v1beta1.PodTopologyManagerScope, MaxNodes: 8,
 	}
-	if !p.StaticCPU && len(cfg.CPUManagerPolicyOptions) > 0 {
+	if !p.StaticCPU && len(options.CPUManagerPolicyOptions) > 0 {
 		return p, errors.New("cpuManagerPolicyOptions: these need cpuManagerPolicy: static")
 	}
 	const maxNodes = "max-allowable-numa-nodes"
-	alignmentOptions := maps.Clone(cfg.TopologyManagerPolicyOptions)
+	alignmentOptions := maps.Clone(options.TopologyManagerPolicyOptions)
 	if text, set := alignmentOptions[maxNodes]; set {
 		var err error
 		if p.MaxNodes, err = strconv.Atoi(text); err != nil || p.MaxNodes < 8 {
@@ -77,7 +91,7 @@ func PolicyOf(cfg *v1beta1.KubeletConfiguration) (Policy, error) {
 		delete(alignmentOptions, maxNodes)
 	}
 	err := errors.Join(
-		readSwitches("cpuManagerPolicyOptions", cfg.CPUManagerPolicyOptions,
+		readSwitches("cpuManagerPolicyOptions", options.CPUManagerPolicyOptions,
 			map[string]*bool{"full-pcpus-only": &p.WholeCores, "strict-cpu-reservation": &p.StrictReservation}),
 		readSwitches("topologyManagerPolicyOptions", alignmentOptions, map[string]*bool{"prefer-closest-numa-nodes": &p.Closest}))
 	return p, err
@@ -106,8 +120,8 @@ type Machine struct {
 }
 
 // NewMachine fails if the configuration does not suit the topology.
-func NewMachine(topology Topology, cfg *v1beta1.KubeletConfiguration) (*Machine, error) {
-	policy, err := PolicyOf(cfg)
+func NewMachine(topology Topology, options Options) (*Machine, error) {
+	policy, err := PolicyOf(options)
 	if err != nil {
 		return nil, err
 	}
@@ -116,22 +130,22 @@ func NewMachine(topology Topology, cfg *v1beta1.KubeletConfiguration) (*Machine,
 		return nil, fmt.Errorf("topologyManagerPolicy: this machine has %d NUMA nodes; raise the option max-allowable-numa-nodes", len(m.Nodes))
 	}
 	if m.StaticCPU {
-		err = m.reserveCPUs(cfg)
+		err = m.reserveCPUs(options)
 	}
 	if m.StaticMemory && err == nil {
-		err = m.reserveMemory(cfg.ReservedMemory)
+		err = m.reserveMemory(options.ReservedMemory)
 	}
 	return m, err
 }
 
-func (m *Machine) reserveCPUs(cfg *v1beta1.KubeletConfiguration) (err error) {
+func (m *Machine) reserveCPUs(options Options) (err error) {
 	all := m.cpusOn(m.allNodes())
-	if m.ReservedCPUs, err = cpuset.Parse(cfg.ReservedSystemCPUs); err != nil || !m.ReservedCPUs.IsSubsetOf(all) {
+	if m.ReservedCPUs, err = cpuset.Parse(options.ReservedSystemCPUs); err != nil || !m.ReservedCPUs.IsSubsetOf(all) {
 		return fmt.Errorf("reservedSystemCPUs: must be among this machine's CPUs, %s", all)
 	}
 	if m.ReservedCPUs.IsEmpty() {
 		var sum resource.Quantity
-		for _, reserved := range []map[string]string{cfg.KubeReserved, cfg.SystemReserved} {
+		for _, reserved := range []map[string]string{options.KubeReserved, options.SystemReserved} {
 			amount, _ := resource.ParseQuantity(reserved[string(v1.ResourceCPU)]) // zero if not given
 			sum.Add(amount)
 		}

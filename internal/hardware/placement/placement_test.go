@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/kubelet/config/v1beta1"
 	"k8s.io/utils/cpuset"
 	"pgregory.net/rapid"
 	"sigs.k8s.io/yaml"
@@ -40,11 +39,11 @@ func server(nodes int) (topology Topology) {
 }
 
 func machineOf(nodes int, settings string) (*Machine, error) {
-	var cfg v1beta1.KubeletConfiguration
+	var cfg Options
 	if err := yaml.UnmarshalStrict([]byte("{"+settings+"}"), &cfg); err != nil {
 		return nil, err
 	}
-	return NewMachine(server(nodes), &cfg)
+	return NewMachine(server(nodes), cfg)
 }
 
 const (
