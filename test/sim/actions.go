@@ -19,14 +19,13 @@ type action struct {
 
 // Faults that last for a while.
 const (
-	apiOutage      Fault = "API server is down"
-	watchStalls    Fault = "watch goes stale"
-	diskFull       Fault = "disk is full"
-	networkDown    Fault = "pod network is not ready"
-	busyWriter     Fault = "another writer keeps getting in first"
-	registryDown   Fault = "registry is down"
-	configMapEdits Fault = "ConfigMap is edited again and again"
-	powerOff       Fault = "node reboots"
+	apiOutage    Fault = "API server is down"
+	watchStalls  Fault = "watch goes stale"
+	diskFull     Fault = "disk is full"
+	networkDown  Fault = "pod network is not ready"
+	busyWriter   Fault = "another writer keeps getting in first"
+	registryDown Fault = "registry is down"
+	powerOff     Fault = "node reboots"
 )
 
 func actions() []action {
@@ -47,7 +46,7 @@ func actions() []action {
 		{"ephemeral container is added", 1, false, (*world).addEphemeral},
 		{"labels change", 1, false, (*world).touchPod},
 		{"ConfigMap is missing for a while", 1.5, false, (*world).removeConfigMap},
-		{configMapEdits, 2, false, (*world).editConfigMap},
+		{"ConfigMap is edited again and again", 2, false, (*world).editConfigMap},
 		{"foreign condition is written", 1.5, false, (*world).writeGate},
 		{"controller marks a pod unready", 1, false, (*world).markUnready},
 		{"controller marks a pod failed", 0.3, false, (*world).markFailed},

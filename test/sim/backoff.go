@@ -107,13 +107,14 @@ func (a *agent) begin(e errand, request string) {
 		return
 	}
 	waited := w.since(earlier.ended)
-	if earlier.hasty++; waited >= leastWait {
+	hasNews := e.kind == plan.MountVolumes && w.causeChanged(e, podspec.Dependency{Kind: podspec.OnConfigMap, Name: e.subject}, earlier.began)
+	if earlier.hasty++; waited >= leastWait || hasNews {
 		earlier.hasty = 0
 	}
 	switch changed := w.causeChanged(e, earlier.awaits, earlier.began); {
 	case a.Dead():
 	case earlier.failures == 0:
-		if hasNews := e.kind == plan.MountVolumes && w.holds(configMapEdits); earlier.hasty > mostHaste && !hasNews {
+		if earlier.hasty > mostHaste {
 			w.broke(BacksOff, "%v has worked, and is repeated %d times without a pause", e, earlier.hasty)
 		}
 	case changed && waited >= leastWait:

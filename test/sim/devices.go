@@ -90,14 +90,19 @@ func (l *pluginLink) list() {
 		}
 	}
 	w.note("plugin", "lists %v as healthy", placement.IDs(listing.Healthy))
+	w.offerChanged()
+	l.connection.Listed(listing)
+}
+
+func (w *world) offerChanged() {
 	w.changed("", podspec.Dependency{Kind: podspec.OnDevicePlugin, Name: string(gpu)})
 	w.changed("", onOtherHolders)
-	l.connection.Listed(listing)
 }
 
 func (l *pluginLink) close() {
 	if !l.closed {
 		l.closed, l.plugins = true, slices.DeleteFunc(slices.Clone(l.plugins), func(other *pluginLink) bool { return other == l })
+		l.w.offerChanged()
 		l.connection.Left()
 	}
 }

@@ -71,8 +71,8 @@ func (w *world) removeConfigMap() string {
 
 // editConfigMap comes in bursts, so that some edit falls within a start.
 func (w *world) editConfigMap() string {
-	name, length := pick(w, configMaps[:2]...), w.last(configMapEdits, 4*time.Second)
-	for at := time.Duration(0); at < length-reaction; at += w.Between(20*time.Millisecond, 400*time.Millisecond) {
+	name, length := pick(w, configMaps[:2]...), w.Between(0, 3*time.Second)
+	for at := time.Duration(0); at < length; at += w.Between(20*time.Millisecond, 400*time.Millisecond) {
 		w.After(at, func() { w.configMapChanged(name) })
 	}
 	w.configMapChanged(name)
