@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -113,6 +114,13 @@ func syntaxError(text []byte, err error) error {
 	}
 	if strings.HasSuffix(message, "cannot start any token") {
 		message += ", such as a tab in the indentation, or an unquoted ` or @"
+	}
+	// The parser takes these two for text, and stumbles only on a later line.
+	if at := bytes.IndexRune(text, '\u00a0'); at >= 0 {
+		message += fmt.Sprintf("; line %d has a no-break space, which does not count as a space", lineAt(text, at))
+	}
+	if at := regexp.MustCompile(`(?m)^[ \t]*/[/*]`).FindIndex(text); at != nil {
+		message += fmt.Sprintf("; line %d is no comment unless it begins with #", lineAt(text, at[0]))
 	}
 	return errors.New(message)
 }

@@ -66,6 +66,8 @@ func TestRefusals(t *testing.T) {
 		"bare UTF-16":     {"a\x00:\x00", "line 1: this is not UTF-8"},
 		"escape":          {"a: 1\n\n\x1b[0mb: 2\n", "line 3: remove the control character U+001B"},
 		"no anchor":       {"a: 1\ntoken: *s3cret\n", "line 2: * begins an alias"},
+		"no-break space":  {"a:\u00a01\nb: 2\n", "line 1 has a no-break space"},
+		"C comment":       {"// note\n{\n\"a\": 1\n}\n", "line 1 is no comment"},
 		"infinity":        {"a: .inf", "line 1"},
 	} {
 		_, err := Read("f.yaml", strings.NewReader(c.text))
