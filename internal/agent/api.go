@@ -37,7 +37,7 @@ type api struct {
 	objects       objects
 	bundles       projection.Bundles
 	certificates  projection.Certificates
-	events        podspec.Recorder
+	events        worker.Events
 	pods          report.API // never called without a server, which alone can show a pod or the Node
 	storage       persistent.API
 	driverObjects csi.FollowObject

@@ -9,9 +9,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/evict/pressure"
 	"cleat/internal/host/hostfacts"
 	"cleat/internal/host/userns"
 	"cleat/internal/node"
@@ -23,9 +23,10 @@ import (
 
 // facts is what admission and planning know of the node. Its sources change it through agent.learn.
 type facts struct {
-	mu        sync.Mutex // keeps the ledger from getting two updates out of order
-	admission admit.NodeInfo
-	health    cri.Health // the latest answer, never an error
+	mu          sync.Mutex // keeps the ledger from getting two updates out of order
+	admission   admit.NodeInfo
+	health      cri.Health // the latest answer, never an error
+	diskIsShort bool
 
 	// These are read on every pod's path, without the lock.
 	planning      atomic.Pointer[plan.NodeState]
@@ -48,8 +49,8 @@ func (a *agent) learn(change func(*facts)) {
 
 	planning := &plan.NodeState{
 		RuntimeName: f.health.Version.GetRuntimeName(), IPs: a.node.HostIPs(), NetworkError: f.health.NetworkError(),
-		DiskPressure: slices.Contains(admission.Pressure, v1.NodeDiskPressure),
-		MaxBackOff:   a.cfg.CrashLoopBackOff.MaxContainerRestartPeriod.Duration,
+		DiskIsShort: f.diskIsShort,
+		MaxBackOff:  a.cfg.CrashLoopBackOff.MaxContainerRestartPeriod.Duration,
 		RecursiveReadOnly: slices.ContainsFunc(f.health.Status.GetRuntimeHandlers(), func(handler *runtimeapi.RuntimeHandler) bool {
 			return handler.Name == "" && handler.GetFeatures().GetRecursiveReadOnlyMounts()
 		}),
@@ -68,9 +69,9 @@ func (a *agent) learnRuntime(health cri.Health) {
 	}
 }
 
-func (a *agent) learnPressure(conditions []v1.NodeConditionType) {
-	a.node.SetPressure(conditions)
-	a.learnNode()
+func (a *agent) learnPressure(now pressure.Pressure) {
+	a.node.SetPressure(now.Conditions)
+	a.learn(func(f *facts) { f.diskIsShort = now.DiskIsShort })
 }
 
 func (a *agent) openLedger() error {

@@ -9,7 +9,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
+	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -57,8 +57,8 @@ type Options struct {
 	Recorder  podspec.Recorder
 	// Evict ends a pod, or hastens its end. It reports whether that changed anything.
 	Evict func(uid types.UID, verdict podspec.Verdict) bool
-	// SetPressure gets the node conditions that are true: once at the start, then on each change, before any eviction.
-	SetPressure func(conditions []v1.NodeConditionType)
+	// SetPressure is called once at the start, then on each change, before any eviction.
+	SetPressure func(pressure.Pressure)
 	// RemoveImages returns when the unused ones are gone.
 	RemoveImages func(ctx context.Context) error
 }
@@ -158,11 +158,11 @@ func (e *Evictor) sample(now time.Time) {
 			e.unreadable[signal] = true
 		}
 	}
-	first, before := e.sampledAt.IsZero(), e.judge.Conditions()
+	first, before := e.sampledAt.IsZero(), e.judge.Pressure()
 	e.sampledAt, e.sampleAt = now, now.Add(e.judge.Observe(now, levels))
 	e.gauges.Store(new(e.judge.Gauges()))
-	if conditions := e.judge.Conditions(); first || !slices.Equal(before, conditions) {
-		e.options.SetPressure(conditions)
+	if after := e.judge.Pressure(); first || !reflect.DeepEqual(before, after) {
+		e.options.SetPressure(after)
 	}
 }
 

@@ -3,6 +3,7 @@ package evict
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -31,6 +32,8 @@ type world struct {
 	used     map[pressure.Signal]map[types.UID]int64
 	log      []string
 	scans    int
+	pressure *pressure.Pressure
+	measured func(types.UID) pressure.Use // stands in for the truth, if set
 	scanTime time.Duration
 	tasks    sync.WaitGroup
 }
@@ -44,7 +47,7 @@ func inWorld(t *testing.T, thresholds []pressure.Threshold, story func(*world)) 
 		Start(ctx, Options{
 			Thresholds: thresholds, TransitionPeriod: 5 * time.Minute, MaxPodGrace: 20, StorageLimits: true,
 			Scheduler: scheduler, Meter: w, Pods: w, Recorder: &w.Pods, Evict: w.evict,
-			SetPressure:  func(conditions []v1.NodeConditionType) { w.note(fmt.Sprint(conditions)) },
+			SetPressure:  w.setPressure,
 			RemoveImages: func(context.Context) error { w.use(pressure.NodeFSAvailable, "images", 0); return nil },
 		})
 		w.after(0, "[]")
@@ -53,6 +56,16 @@ func inWorld(t *testing.T, thresholds []pressure.Threshold, story func(*world)) 
 		scheduler.Wait()
 		w.tasks.Wait()
 	})
+}
+
+func (w *world) setPressure(now pressure.Pressure) {
+	w.mu.Lock()
+	before := w.pressure
+	w.pressure = &now
+	w.mu.Unlock()
+	if before == nil || !slices.Equal(before.Conditions, now.Conditions) {
+		w.note(fmt.Sprint(now.Conditions))
+	}
 }
 
 func (w *world) note(line string) {
@@ -127,6 +140,9 @@ func (w *world) Use(ctx context.Context, pod *podview.Pod, signal pressure.Signa
 	if signal.OnDisk() {
 		w.scans++
 	}
+	if w.measured != nil {
+		use = w.measured(pod.Pod.UID)
+	}
 	w.mu.Unlock()
 	if signal.OnDisk() {
 		sched.Sleep(ctx, scanTime)
@@ -143,7 +159,7 @@ func (w *world) All() []*podview.Pod {
 	pods := w.Pods.All()
 	for i, pod := range pods {
 		pods[i] = new(*pod)
-		pods[i].SawDiskPressure = pod.Pod.Name != "unaware"
+		pods[i].SawDiskShortage = pod.Pod.Name != "unaware"
 	}
 	return pods
 }
@@ -284,6 +300,33 @@ func TestOnlyPodsWithLimitsAreScanned(t *testing.T) {
 		w.after(time.Minute, "limited in 0s")
 		if w.scans != 1 {
 			w.t.Errorf("%d scans", w.scans)
+		}
+	})
+}
+
+func TestNoPodIsEvictedOnFiguresOlderThanTheShortage(t *testing.T) {
+	threshold := pressure.Threshold{Signal: pressure.NodeFSAvailable, Below: pressure.Amount{Number: 40}, Hard: true}
+	inWorld(t, []pressure.Threshold{threshold}, func(w *world) {
+		start := time.Now()
+		w.mu.Lock()
+		w.measured = func(uid types.UID) pressure.Use { // the runtime measures every 10 s
+			use := pressure.Use{Total: w.used[threshold.Signal][uid], AsOf: start.Add(time.Since(start).Truncate(10 * time.Second))}
+			if uid == "hog" && use.AsOf.Equal(start) {
+				use.Total = 0
+			}
+			return use
+		}
+		w.mu.Unlock()
+		w.add(podtest.Active("bystander", 0), threshold.Signal, 5)
+		w.after(1500*time.Millisecond, "")
+		w.add(podtest.Active("hog", 0), threshold.Signal, 70)
+		w.after(8*time.Second, "[DiskPressure]")
+		if !w.pressure.DiskIsShort {
+			t.Error("workers are not asked to make room")
+		}
+		w.after(time.Minute, "hog in 0s")
+		if w.pressure.DiskIsShort {
+			t.Error("logs are still deleted, although the disk has recovered")
 		}
 	})
 }

@@ -15,6 +15,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/base/paths"
+	"cleat/internal/base/sched"
 	"cleat/internal/evict/pressure"
 	"cleat/internal/host/cgroup"
 	"cleat/internal/host/machine"
@@ -206,8 +207,9 @@ func (m *Meter) diskUse(storage pressure.Storage, signal pressure.Signal) pressu
 	use := pressure.Use{Containers: map[string]int64{}, Total: on(m.options.Layout.Root, storage.InPodDir())}
 	for name, container := range storage.Containers {
 		use.Containers[name] = on(m.options.Layout.PodLogs, container.Logs)
-		if found != nil {
+		if found != nil && sameDisk(found.layers, disk) {
 			use.Containers[name] += on(found.layers, container.Layer)
+			use.AsOf = sched.Earliest(use.AsOf, container.LayerAsOf)
 		}
 		use.Total += use.Containers[name]
 	}

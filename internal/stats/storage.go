@@ -12,6 +12,7 @@ import (
 
 	"cleat/internal/base/sched"
 	"cleat/internal/evict/pressure"
+	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
 )
@@ -53,13 +54,15 @@ func (m *Meter) scanPod(ctx context.Context, view *podview.Pod) pressure.Storage
 	for c := range podspec.Containers(pod) {
 		logs, _ := measure(filepath.Join(paths.PodLog(pod.Namespace, pod.Name, pod.UID), c.Name))
 		messages, _ := measure(paths.Container(pod.UID, c.Name))
-		storage.Containers[c.Name], storage.Other = pressure.ContainerStorage{Layer: layers[c.Name], Logs: logs}, storage.Other.Plus(messages)
+		container := layers[c.Name]
+		container.Logs = logs
+		storage.Containers[c.Name], storage.Other = container, storage.Other.Plus(messages)
 	}
 	return storage
 }
 
 // layers gives the size of each container's newest writable layer. The runtime measures these on its own schedule.
-func (m *Meter) layers(ctx context.Context, pod *podview.Pod) map[string]pressure.Size {
+func (m *Meter) layers(ctx context.Context, pod *podview.Pod) map[string]pressure.ContainerStorage {
 	if len(pod.Runtime.Instances) == 0 {
 		return nil
 	}
@@ -71,12 +74,28 @@ func (m *Meter) layers(ctx context.Context, pod *podview.Pod) map[string]pressur
 	if err != nil {
 		slog.Debug("Could not measure a pod's writable layers", "pod", podspec.FullName(pod.Pod), "error", err)
 	}
-	sizes := map[string]pressure.Size{}
-	for _, container := range reply.GetStats() {
-		name, layer := container.GetAttributes().GetMetadata().GetName(), container.GetWritableLayer()
-		if newest := pod.Runtime.Newest(name); newest != nil && newest.ID == container.GetAttributes().GetId() {
-			sizes[name] = pressure.Size{Bytes: int64(layer.GetUsedBytes().GetValue()), Inodes: int64(layer.GetInodesUsed().GetValue())}
+	layers := map[string]pressure.ContainerStorage{}
+	for i := range pod.Runtime.Instances {
+		if instance := &pod.Runtime.Instances[i]; instance.Live() {
+			layers[instance.Name] = pressure.ContainerStorage{LayerAsOf: instance.CreatedAt} // it was empty then
 		}
 	}
-	return sizes
+	for _, container := range reply.GetStats() {
+		name, measured := container.GetAttributes().GetMetadata().GetName(), container.GetWritableLayer()
+		newest := pod.Runtime.Newest(name)
+		if newest == nil || newest.ID != container.GetAttributes().GetId() {
+			continue
+		}
+		layer := pressure.ContainerStorage{LayerAsOf: newest.CreatedAt, Layer: pressure.Size{
+			Bytes: int64(measured.GetUsedBytes().GetValue()), Inodes: int64(measured.GetInodesUsed().GetValue()),
+		}}
+		if measured.GetTimestamp() > 0 {
+			layer.LayerAsOf = time.Unix(0, measured.GetTimestamp())
+		}
+		if newest.State == plan.Exited && layer.LayerAsOf.After(newest.FinishedAt) {
+			layer.LayerAsOf = time.Time{}
+		}
+		layers[name] = layer
+	}
+	return layers
 }

@@ -39,7 +39,8 @@ type agent struct {
 	storage *agentStorage
 
 	podStream, runtimeStream *stream // nil while not connected
-	reading                  bool    // the manifests have been read once
+	diskIsShort              bool
+	reading                  bool // the manifests have been read once
 	shuttingDown             bool
 	pressure                 []v1.NodeConditionType
 
@@ -108,7 +109,7 @@ func (w *world) loadRecords() (records map[string]plan.Record) {
 
 func (w *world) planningFacts() plan.NodeState {
 	node := plan.NodeState{RuntimeName: runtimeName, IPs: nodeIPs, MaxBackOff: longestCrashWait}
-	node.DiskPressure = w.agent != nil && slices.Contains(w.agent.pressure, v1.NodeDiskPressure)
+	node.DiskIsShort = w.agent != nil && w.agent.diskIsShort
 	if w.holds(networkDown) {
 		node.NetworkError = "no plugin"
 	}

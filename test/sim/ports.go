@@ -292,3 +292,5 @@ func (l ledgerPort) Release(uid types.UID) {
 func (n nodePorts) SandboxResources(pod *v1.Pod, envelope podspec.Envelope) *runtimeapi.UpdatePodSandboxResourcesRequest {
 	return crispec.SandboxResources(&requestFacts, pod, envelope)
 }
+
+func (nodePorts) Annotated(*v1.Pod, map[string]string, string, string, string) {}

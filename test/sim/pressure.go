@@ -114,7 +114,9 @@ func (a *agent) startEvictor() {
 	evict.Start(a.Context, evict.Options{
 		Thresholds: thresholds, TransitionPeriod: transition, MaxPodGrace: 5, StorageLimits: true,
 		Scheduler: a.Process, Meter: a.meter, Pods: a.index, Recorder: nodePorts{a}, Evict: a.ledger.Evict, RemoveImages: a.meter.removeImages,
-		SetPressure: func(conditions []v1.NodeConditionType) {
+		SetPressure: func(now pressure.Pressure) {
+			conditions := now.Conditions
+			a.diskIsShort = now.DiskIsShort
 			a.w.note("agent", "has pressure %v", conditions)
 			a.pressure = conditions
 			a.w.nodeChanged()

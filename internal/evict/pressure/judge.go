@@ -124,6 +124,19 @@ func (j *Judge) Conditions() []v1.NodeConditionType {
 	return conditions
 }
 
+// Pressure is what the rest of the agent hears of the signals.
+type Pressure struct {
+	Conditions []v1.NodeConditionType
+	// DiskIsShort means that a disk calls for eviction now. Its condition outlasts that, and is no reason to delete logs.
+	DiskIsShort bool
+}
+
+// Pressure sums up the latest sample.
+func (j *Judge) Pressure() Pressure {
+	_, short := j.Urgent(true)
+	return Pressure{j.Conditions(), short}
+}
+
 // Urgent finds the threshold to act on first, among those about disks or among the others.
 func (j *Judge) Urgent(disk bool) (Gauge, bool) {
 	for _, g := range j.gauges {

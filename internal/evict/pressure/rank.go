@@ -55,13 +55,21 @@ func (c Candidate) Verdict(g Gauge, softGrace int64) podspec.Verdict {
 	var message strings.Builder
 	fmt.Fprintf(&message, "The node was low on resource: %s. Threshold quantity: %s, available: %s. ",
 		name, quantity(g.Limit(), name), quantity(g.Available, name))
+	var offenders, usages []string
 	for container := range podspec.Containers(c.Pod) {
 		if use, request := c.Use.Containers[container.Name], container.Resources.Requests[name]; use > request.Value() {
 			fmt.Fprintf(&message, "Container %s was using %s, request is %s, has larger consumption of %s. ",
 				container.Name, quantity(use, name), &request, name)
+			offenders, usages = append(offenders, container.Name), append(usages, quantity(use, name).String())
 		}
 	}
-	verdict := podspec.Verdict{Reason: podspec.ReasonEvicted, Message: message.String(), Disruption: true}
+	annotations := map[string]string{
+		"starved_resource": string(name), "offending_containers": strings.Join(offenders, ","), "offending_containers_usage": strings.Join(usages, ","),
+	}
+	if own := c.Pod.Spec.Resources; own != nil && name == memory.resource && !own.Requests.Memory().IsZero() {
+		annotations["offending_pod"], annotations["offending_pod_usage"] = c.Pod.Name, quantity(c.Use.Total, name).String()
+	}
+	verdict := podspec.Verdict{Reason: podspec.ReasonEvicted, Message: message.String(), Disruption: true, Annotations: annotations}
 	if g.Hard {
 		verdict.Grace = new(int64(0))
 	} else if softGrace >= 0 {

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// sweepTimeout is how long workers get to remove their spent instances, which they do under disk pressure.
+	// sweepTimeout is how long workers get to remove their spent instances, which they do while a disk is short.
 	sweepTimeout = 10 * time.Second
 	// settleTime lets the runtime give back the space of what it has removed.
 	settleTime    = 250 * time.Millisecond
@@ -22,6 +22,8 @@ const (
 	teardownTimeout = 30 * time.Second
 	// leavingTimeout is the same for a pod that was evicted before. It is short, since a stuck one costs it each time.
 	leavingTimeout = 3 * time.Second
+	// figuresTimeout is how long a disk waits for the runtime to measure writable layers, which it does every 10 s or so.
+	figuresTimeout, rankAgain = 25 * time.Second, time.Second
 	// idleSamples is the pause, in a signal's fastest samples, after finding nothing to evict.
 	idleSamples = 10
 )
@@ -45,6 +47,7 @@ const (
 	settling
 	removingImages
 	reclaimed
+	awaitingFigures
 	ranking
 	choosing
 	awaitingEnd
@@ -59,6 +62,7 @@ type Relief struct {
 	Until time.Time
 
 	stage       stage
+	began       time.Time
 	holdsImages bool
 	candidates  []Candidate // the first is the victim
 	evicted     bool        // by this round
@@ -67,7 +71,7 @@ type Relief struct {
 // NewRelief begins a round. holdsImages means that removing images would raise the signal.
 func NewRelief(now time.Time, threshold Threshold, holdsImages bool) *Relief {
 	if threshold.Signal.OnDisk() {
-		return &Relief{Threshold: threshold, stage: sweeping, Until: now.Add(sweepTimeout), holdsImages: holdsImages}
+		return &Relief{Threshold: threshold, stage: sweeping, began: now, Until: now.Add(sweepTimeout), holdsImages: holdsImages}
 	}
 	return &Relief{Threshold: threshold, stage: reclaimed}
 }
@@ -93,11 +97,24 @@ func (r *Relief) Next(now time.Time, gauge Gauge, pods []*podview.Pod) Order {
 			r.candidates, r.stage = r.candidates[1:], choosing
 		case len(r.candidates) == 0:
 			r.enter(resting, now.Add(idleSamples*kinds[r.Threshold.Signal].fastestSample))
+		case r.figuresAreOld(now, gauge):
+			r.enter(awaitingFigures, now.Add(rankAgain))
 		default:
 			return Evict
 		}
 	}
 	return Wait
+}
+
+// figuresAreOld reports whether the ranking may lack the very writes that crossed the threshold, so that a bystander
+// would pay for them. A disk that is filling up does not wait, if its first candidate could end the shortage.
+func (r *Relief) figuresAreOld(now time.Time, gauge Gauge) bool {
+	waited := now.Sub(r.began)
+	emergency := gauge.Available < gauge.Limit()/2 && r.Victim().Use.Total >= -gauge.Headroom()
+	if emergency || waited < 0 || waited >= figuresTimeout {
+		return false
+	}
+	return slices.ContainsFunc(r.candidates, func(c Candidate) bool { return !c.Use.AsOf.IsZero() && c.Use.AsOf.Before(r.began) })
 }
 
 func (r *Relief) enter(next stage, until time.Time) { r.stage, r.Until = next, until }
@@ -149,7 +166,7 @@ func graceOf(pod *v1.Pod, verdict podspec.Verdict) time.Duration {
 }
 
 func isSweeping(pod *podview.Pod) bool {
-	return !pod.SawDiskPressure || slices.ContainsFunc(pod.Doing, func(step podview.Entry) bool {
+	return !pod.SawDiskShortage || slices.ContainsFunc(pod.Doing, func(step podview.Entry) bool {
 		return step.Kind == plan.RemoveContainer || step.Kind == plan.RemoveSandbox
 	})
 }

@@ -1,9 +1,13 @@
 package pressure
 
+import "time"
+
 // Use is how much a pod takes of what a signal measures, in all and by container.
 type Use struct {
 	Total      int64
 	Containers map[string]int64
+	// AsOf is the time of the oldest figure in it, if any is not of this moment.
+	AsOf time.Time
 }
 
 // Size is what files take of a file system.
@@ -26,7 +30,11 @@ type Storage struct {
 }
 
 // ContainerStorage is a container's part of Storage.
-type ContainerStorage struct{ Layer, Logs Size }
+type ContainerStorage struct {
+	Layer, Logs Size
+	// LayerAsOf is when the runtime measured the layer. It is zero for one that no longer changes.
+	LayerAsOf time.Time
+}
 
 // Total sums all parts.
 func (s Storage) Total() Size {

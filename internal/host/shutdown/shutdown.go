@@ -107,18 +107,20 @@ func await(ctx context.Context, s session, wanted bool) error {
 }
 
 func (w watcher) stopPods(ctx context.Context) {
-	for index, s := range w.stages {
+	began := time.Now()
+	for index := range w.stages {
+		grace := w.stages.graceOf(index, time.Since(began))
 		var stopping []types.UID
 		for _, pod := range w.Pods.All() {
 			if pod.Active && w.stages.of(pod.Pod) == index && ctx.Err() == nil {
 				stopping = append(stopping, pod.Pod.UID)
 				w.End(pod.Pod.UID, podspec.Verdict{
 					Reason: podspec.ReasonShutdown, Message: "Pod was terminated in response to imminent node shutdown.",
-					Grace: new(int64(s.grace / time.Second)), Disruption: true,
+					Grace: new(int64(grace / time.Second)), Disruption: true,
 				})
 			}
 		}
-		w.awaitEnd(ctx, stopping, s.grace+settleTime)
+		w.awaitEnd(ctx, stopping, grace+settleTime)
 	}
 }
 

@@ -54,7 +54,7 @@ func onMachine(t *testing.T, story func(*machine)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		m := &machine{t: t, signals: make(chan bool), log: make(chan string, 100)}
-		static := podtest.Active("static", 0)
+		static := podtest.Active("static", podspec.SystemPriority)
 		static.Pod.Annotations = map[string]string{podspec.SourceAnnotation: podspec.SourceFile}
 		m.Put(podtest.Active("critical", podspec.SystemPriority), static, podtest.Active("low", -5), podtest.Active("web", 1000))
 		w := watcher{Parts{
@@ -101,6 +101,29 @@ func TestAShutdownThatIsCalledOffSparesLaterStages(t *testing.T) {
 		time.Sleep(time.Hour)
 		m.expect("release, closing false, hold")
 	})
+}
+
+func TestAStaticPodNeverGetsLessGraceForGoingLast(t *testing.T) {
+	const s = time.Second
+	for name, test := range map[string]struct {
+		critical time.Duration
+		priority int32
+		stage    int
+		grace    time.Duration
+	}{
+		"one period":                       {0, 0, 0, 60 * s},
+		"a short period for critical pods": {20 * s, 0, 0, 40 * s},
+		"a long period for critical pods":  {45 * s, 0, 1, 45 * s},
+		"a critical pod":                   {20 * s, podspec.SystemPriority, 1, 20 * s},
+		"a critical pod, with one period":  {0, podspec.SystemPriority, 1, 55 * s},
+	} {
+		list := stagesOf(Options{ShutdownGracePeriod: 60 * s, ShutdownGracePeriodCriticalPods: test.critical})
+		pod := podtest.Active("static", test.priority).Pod
+		pod.Annotations = map[string]string{podspec.SourceAnnotation: podspec.SourceFile}
+		if stage := list.of(pod); stage != test.stage || list.graceOf(stage, 5*s) != test.grace {
+			t.Errorf("%s: stage %d, with %v", name, stage, list.graceOf(stage, 5*s))
+		}
+	}
 }
 
 func TestStagesOf(t *testing.T) {

@@ -44,15 +44,34 @@ func stagesOf(options Options) (list stages) {
 	return list
 }
 
-// of finds a pod's stage. A static pod is in the last whatever its priority: it may be the API server that the others report to.
+// of finds a pod's stage. A static pod may be the API server that the others report to, so it goes as late as it can
+// without losing grace by that.
 func (list stages) of(pod *v1.Pod) int {
-	index := 0
+	own := 0
 	for i, s := range list {
-		if podspec.IsStatic(pod) || podspec.Priority(pod) >= s.priority {
-			index = i
+		if podspec.Priority(pod) >= s.priority {
+			own = i
 		}
 	}
-	return index
+	latest := own
+	for i := own; i < len(list) && podspec.IsStatic(pod); i++ {
+		if list[i].grace >= list[own].grace {
+			latest = i
+		}
+	}
+	return latest
+}
+
+// graceOf is a stage's grace. A last stage that was given none gets what the earlier ones have left.
+func (list stages) graceOf(index int, spent time.Duration) time.Duration {
+	if grace := list[index].grace; grace > 0 || index < len(list)-1 {
+		return grace
+	}
+	var total time.Duration
+	for _, s := range list {
+		total += s.grace
+	}
+	return max(total-spent, 0)
 }
 
 // longest is how long the stages can take.

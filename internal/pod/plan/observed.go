@@ -43,7 +43,7 @@ type NodeState struct {
 	RuntimeName       string // the scheme of container IDs
 	IPs               []string
 	NetworkError      string // why pods cannot get a network, or empty
-	DiskPressure      bool
+	DiskIsShort       bool   // the evictor is making room, and what can be spared has to go
 	RecursiveReadOnly bool
 	MaxBackOff        time.Duration // between restarts of a container
 }

@@ -50,6 +50,7 @@ const (
 // Event is a decision that is worth telling once. Steps and waits make their own events.
 type Event struct {
 	Type, Reason, Message string
+	Annotations           map[string]string
 }
 
 // planner is the working state of one call of Next.
@@ -139,7 +140,7 @@ func (p *planner) wakeAt(at time.Time) {
 }
 
 func (p *planner) tell(eventType, reason, message string) {
-	p.Events = append(p.Events, Event{eventType, reason, message})
+	p.Events = append(p.Events, Event{Type: eventType, Reason: reason, Message: message})
 }
 
 func seconds[N int32 | int64](n N) time.Duration {

@@ -109,7 +109,7 @@ func (p *planner) acceptVerdict() {
 	}
 	if verdict := cmp.Or(p.seen.Grant.Verdict, p.finalFailure(), p.missedDeadline()); verdict != nil {
 		p.decide().Verdict = verdict
-		p.tell(v1.EventTypeWarning, verdict.Reason, verdict.Message)
+		p.Events = append(p.Events, Event{v1.EventTypeWarning, verdict.Reason, verdict.Message, verdict.Annotations})
 	}
 }
 

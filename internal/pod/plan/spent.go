@@ -58,7 +58,7 @@ func (p *planner) whyRemove(instance *Instance, whyAll Why) Why {
 		if p.Stage == Alive {
 			return because(NotInSpec)
 		}
-	case instance != c.last && (instance != c.prior || p.seen.Node.DiskPressure):
+	case instance != c.last && (instance != c.prior || p.seen.Node.DiskIsShort):
 		return because(InstanceSpent)
 	}
 	return Why{}
@@ -73,7 +73,7 @@ func (p *planner) whyRemoveAll() Why {
 		return because(PodGone)
 	case p.evicted():
 		return because(PodEvicted)
-	case p.seen.Node.DiskPressure && reported:
+	case p.seen.Node.DiskIsShort && reported:
 		return because(DiskIsShort)
 	}
 	return Why{}

@@ -15,6 +15,8 @@ type Verdict struct {
 	Grace *int64 `json:"grace,omitempty"`
 	// Disruption adds the DisruptionTarget condition: the pod was not at fault.
 	Disruption bool `json:"disruption,omitempty"`
+	// Annotations go on the event that announces it, for tools that read the figures.
+	Annotations map[string]string `json:"-"`
 	// Rejection is set if the pod was never let in.
 	Rejection *Rejection `json:"rejection,omitempty"`
 }

@@ -27,8 +27,8 @@ type Pod struct {
 	Ending bool
 	// Withdrawn means that its source no longer has it.
 	Withdrawn bool
-	// SawDiskPressure means that the pod's plan was made under disk pressure, and so removes all that it can spare.
-	SawDiskPressure bool
+	// SawDiskShortage means that the pod's plan was made while a disk was short, and so removes all that it can spare.
+	SawDiskShortage bool
 	// Verdict is set if the node rejected or ended the pod.
 	Verdict *podspec.Verdict
 	// SeenAt is when this run of the agent learnt of the pod. GoneAt is set once nothing is left of it.

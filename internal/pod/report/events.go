@@ -79,6 +79,7 @@ type series struct {
 	serial      int64
 	count       int32
 	first, last time.Time
+	annotations map[string]string
 	queued      bool
 	message     string // kept only while queued
 	created     bool   // Run's alone
@@ -105,20 +106,25 @@ func NewEvents(client *kube.Client, nodeName string, qps float32, burst int) *Ev
 // Pod records an event about a pod or one of its containers. A static pod's events carry its own UID, not its
 // mirror's: that is the one that kubectl describe looks for.
 func (e *EventLog) Pod(pod *v1.Pod, container, eventType, reason, message string) {
-	e.record(subject{"Pod", pod.Namespace, pod.Name, pod.UID, podspec.FieldPath(pod, container), eventType, reason}, message)
+	e.record(subject{"Pod", pod.Namespace, pod.Name, pod.UID, podspec.FieldPath(pod, container), eventType, reason}, message, nil)
+}
+
+// Annotated records an event about a pod, with annotations on the Event object.
+func (e *EventLog) Annotated(pod *v1.Pod, annotations map[string]string, eventType, reason, message string) {
+	e.record(subject{"Pod", pod.Namespace, pod.Name, pod.UID, "", eventType, reason}, message, annotations)
 }
 
 // Node records an event about the node. By convention its name stands for its UID, which it may not have yet.
 func (e *EventLog) Node(eventType, reason, message string) {
-	e.record(subject{"Node", "", e.nodeName, types.UID(e.nodeName), "", eventType, reason}, message)
+	e.record(subject{"Node", "", e.nodeName, types.UID(e.nodeName), "", eventType, reason}, message, nil)
 }
 
-func (e *EventLog) record(about subject, message string) {
+func (e *EventLog) record(about subject, message string, annotations map[string]string) {
 	if len(message) > maxMessage {
 		message = message[:maxMessage] + "..."
 	}
 	message = strings.ToValidUTF8(message, "\uFFFD")
-	if !e.admit(about, message, time.Now()) {
+	if !e.admit(about, message, annotations, time.Now()) {
 		return
 	}
 	level := e.routine
@@ -137,7 +143,7 @@ func raise(signal chan<- struct{}) {
 }
 
 // admit counts the event, and forwards it if its topic's allowance permits. Otherwise a later write has the count.
-func (e *EventLog) admit(about subject, message string, now time.Time) bool {
+func (e *EventLog) admit(about subject, message string, annotations map[string]string, now time.Time) bool {
 	defer sched.Unrecoverable()
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -155,7 +161,7 @@ func (e *EventLog) admit(about subject, message string, now time.Time) bool {
 	}
 	if i == len(t.series) {
 		e.serial = max(e.serial+1, now.UnixNano())
-		t.series = append(t.series, &series{topic: t, digest: digest, serial: e.serial, first: now})
+		t.series = append(t.series, &series{topic: t, digest: digest, serial: e.serial, first: now, annotations: annotations})
 	}
 	if i == topicMessages {
 		message = "(combined from similar events): " + message
@@ -202,8 +208,8 @@ func (e *Events) take() (*series, *v1.Event) {
 	about := s.topic.subject
 	event := &v1.Event{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: about.namespace,
-			Name:      fmt.Sprintf("%s.%x", strings.TrimRight(about.name[:min(len(about.name), maxNameStem)], ".-"), s.serial),
+			Namespace: about.namespace, Annotations: s.annotations,
+			Name: fmt.Sprintf("%s.%x", strings.TrimRight(about.name[:min(len(about.name), maxNameStem)], ".-"), s.serial),
 		},
 		InvolvedObject: v1.ObjectReference{
 			APIVersion: "v1", Kind: about.kind, Namespace: about.namespace, Name: about.name, UID: about.uid, FieldPath: about.fieldPath,

@@ -90,6 +90,12 @@ type Logs interface {
 	TerminationMessage(status *runtimeapi.ContainerStatus, limit int) string
 }
 
+// Events takes a pod's events.
+type Events interface {
+	podspec.Recorder
+	Annotated(pod *v1.Pod, annotations map[string]string, eventType, reason, message string)
+}
+
 // Ledger owns what pods share.
 type Ledger interface {
 	Grant(uid types.UID) plan.Grant

@@ -17,8 +17,11 @@ import (
 
 // Events, the log and snapshots are three views of the plan and what became of it.
 
+// hasEvents is false for an orphan, which nobody could look up.
+func (w *Worker) hasEvents() bool { return w.pod.Name != "" && !w.origin.Withdrawn }
+
 func (w *Worker) event(container, eventType, reason, message string) {
-	if w.pod.Name != "" && !w.origin.Withdrawn {
+	if w.hasEvents() {
 		w.env.Events.Pod(w.pod, container, eventType, reason, w.conceal(message))
 	}
 }
@@ -26,7 +29,9 @@ func (w *Worker) event(container, eventType, reason, message string) {
 // tell reports what is new in the plan.
 func (w *Worker) tell(before *plan.Plan) {
 	for _, event := range w.plan.Events {
-		w.event("", event.Type, event.Reason, event.Message)
+		if w.hasEvents() {
+			w.env.Events.Annotated(w.pod, event.Annotations, event.Type, event.Reason, w.conceal(event.Message))
+		}
 	}
 	if status := &w.plan.Memory.Status; before.Memory.Status.Phase != status.Phase {
 		w.log.Info("Pod is "+string(status.Phase), "reason", status.Reason, "message", w.conceal(status.Message))
@@ -113,7 +118,7 @@ func (w *Worker) publish(now time.Time, gone bool) {
 	view := &podview.Pod{
 		Pod: &pod, Runtime: w.seen.Runtime, Verdict: record.Verdict, SeenAt: w.seenAt,
 		Active: record.Allocation != nil && w.plan.Stage < plan.Released, Ending: w.plan.Stage >= plan.Ending,
-		Waits: w.plan.Waits, History: w.history, Unreported: w.reporter.Trouble(), SawDiskPressure: w.seen.Node.DiskPressure,
+		Waits: w.plan.Waits, History: w.history, Unreported: w.reporter.Trouble(), SawDiskShortage: w.seen.Node.DiskIsShort,
 		Mask: w.mask, Withdrawn: w.seen.Withdrawn,
 	}
 	if copied := w.reporter.Copy(); copied != nil {

@@ -36,7 +36,7 @@ type Env struct {
 
 	Runtime  runtimeapi.RuntimeServiceClient
 	API      report.API // called only once the server has shown a pod or the Node
-	Events   podspec.Recorder
+	Events   Events
 	Ledger   Ledger
 	Records  Records
 	Objects  Objects
