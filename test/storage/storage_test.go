@@ -54,11 +54,19 @@ func TestStorage(t *testing.T) {
 	t.Run("GCE PD: a pod leaves before its volumes are unstaged", s.busyDisks)
 	t.Run("an adopted pod restarts its container without its driver", s.driverAway)
 	t.Run("a StatefulSet's data survives kill -9 at every step", s.crashes)
-	cluster.Eventually(t, "no volume is left mounted or listed", func() bool {
-		table, err := os.ReadFile(c.Path("/proc/1/mountinfo"))
+	s.waitUntilNothingIsLeft(t)
+}
+
+func (s scene) waitUntilNothingIsLeft(t *testing.T) {
+	t.Helper()
+	cluster.Eventually(t, "no volume is left mounted", func() bool {
+		table, err := os.ReadFile(s.Path("/proc/1/mountinfo"))
 		return err == nil && !strings.Contains(string(table), "/var/lib/kubelet/plugins/") && !strings.Contains(string(table), "~csi")
 	})
-	c.Nodes.Wait(t, c.Name, "has no volume in use", func(n *v1.Node) bool { return len(n.Status.VolumesInUse) == 0 })
+	cluster.Eventually(t, "no volume is left listed", func() bool {
+		node, err := s.Client.CoreV1().Nodes().Get(t.Context(), s.Name, metav1.GetOptions{})
+		return err == nil && len(node.Status.VolumesInUse) == 0
+	})
 }
 
 func upstream() bool { return filepath.Base(cluster.Cleat()) == "kubelet" }

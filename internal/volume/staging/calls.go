@@ -71,7 +71,7 @@ func (m *Machine) beginCall(v *volume, now time.Time, d *Decisions) {
 	switch {
 	case !needed || tries.running:
 		return
-	case acts && m.busy[v.Name]:
+	case acts && m.busy[v.Name], m.expectsDriver(v, now, d):
 		return
 	case now.Before(tries.retryAt):
 		d.wakeBy(tries.retryAt)

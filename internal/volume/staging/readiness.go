@@ -30,11 +30,10 @@ func (a *attempts) or(state plan.VolumeState) plan.VolumeState {
 
 // readiness says whether a wanted use may be published now.
 func (m *Machine) readiness(v *volume, u *use, now time.Time, d *Decisions) plan.VolumeState {
+	if m.expectsDriver(v, now, d) {
+		return waiting(podspec.DriverNotRegistered, "waiting for CSI driver %s to register", v.Driver)
+	}
 	if m.lacksDriver(v) {
-		if deadline := m.began.Add(registrationPatience); now.Before(deadline) {
-			d.wakeBy(deadline)
-			return waiting(podspec.DriverNotRegistered, "waiting for CSI driver %s to register", v.Driver)
-		}
 		return failed(m.drivers[v.Driver].Unusable(v.Driver))
 	}
 	if !u.admitted {

@@ -3,6 +3,7 @@ package staging
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -25,6 +26,16 @@ func (m *Machine) admit(v *volume) {
 
 func (m *Machine) lacksDriver(v *volume) bool {
 	return v.Driver != "" && !m.drivers[v.Driver].Described
+}
+
+// expectsDriver reports whether the agent has only just started, so that a driver's absence is no failure yet.
+func (m *Machine) expectsDriver(v *volume, now time.Time, d *Decisions) bool {
+	deadline := m.began.Add(registrationPatience)
+	expected := m.lacksDriver(v) && now.Before(deadline)
+	if expected {
+		d.wakeBy(deadline)
+	}
+	return expected
 }
 
 func (m *Machine) takesLabel(v *volume) bool {

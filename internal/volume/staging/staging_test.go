@@ -330,7 +330,9 @@ func TestWhatTheDiskShowsStaysUntilItsPodSpeaks(t *testing.T) {
 
 func TestAStagingWhoseDriverIsGoneWaitsForItInSilence(t *testing.T) {
 	r := newRig(t, Found{Uses: []FoundUse{{Use: Use{Volume: disk}}}}, disk.Name)
-	r.expect("list [disk], Unstage")
+	r.expect("list [disk]")
+	r.expectWakeIn(registrationPatience)
+	r.expect("Unstage")
 	r.finish(Result{Problem: Driver{}.Unusable(driverName)})
 	if r.expect(""); !r.last.WakeAt.IsZero() {
 		t.Errorf("it wakes at %v", r.last.WakeAt)

@@ -99,8 +99,7 @@ func (m *Machine) answer(r *request, now time.Time, d *Decisions) (refusal *pods
 			r.doing = state.Problem.Message
 			return nil
 		}
-	} else if deadline := m.began.Add(registrationPatience); m.lacksDriver(v) && now.Before(deadline) {
-		d.wakeBy(deadline)
+	} else if m.expectsDriver(v, now, d) {
 		return nil
 	}
 	if m.busy[v.Name] {
