@@ -264,6 +264,45 @@ func TestNoDeviceIsGivenWhileOneIsUnaccountedFor(t *testing.T) {
 	r.expect("new", false, "b")
 }
 
+// streaming counts its open streams.
+type streaming struct {
+	*vendor
+	open chan int
+}
+
+func (s streaming) ListAndWatch(_ *api.Empty, stream api.DevicePlugin_ListAndWatchServer) error {
+	s.open <- 1
+	err := stream.Send(&api.ListAndWatchResponse{Devices: []*api.Device{{ID: "a", Health: api.Healthy}}})
+	<-stream.Context().Done()
+	s.open <- -1
+	return err
+}
+
+func TestAPluginThatRegistersTwiceKeepsOneStream(t *testing.T) {
+	r := start(t, t.TempDir())
+	twice := streaming{r.vendor, make(chan int, 10)}
+	socket := r.serve(func(server grpc.ServiceRegistrar) { api.RegisterDevicePluginServer(server, twice) })
+	var serving sync.WaitGroup
+	t.Cleanup(serving.Wait)
+	r.must(os.Symlink(socket, filepath.Join(r.dir, "plugin")))
+	serving.Go(func() { _ = deviceplugin.Serve(r.ctx, r.dir, r.Manager) })
+	conn, err := plugin.Dial(filepath.Join(r.dir, "kubelet.sock"))
+	r.must(err)
+	defer conn.Close()
+	for range 2 {
+		request := &api.RegisterRequest{Version: api.Version, ResourceName: gpu, Endpoint: "plugin"}
+		_, err := api.NewRegistrationClient(conn).Register(r.ctx, request, grpc.WaitForReady(true))
+		r.must(err)
+		if offered := <-r.offered; offered != 1 {
+			t.Errorf("%d devices are offered", offered)
+		}
+	}
+	if open := <-twice.open + <-twice.open + <-twice.open; open != 1 {
+		t.Errorf("%d streams are open", open)
+	}
+	r.expect("pod", false, "a")
+}
+
 // faultyPlugin has a bug in the agent's own code for it.
 type faultyPlugin struct{ hardware.DevicePlugin }
 

@@ -17,6 +17,7 @@ import (
 
 	"cleat/internal/base/metrics"
 	"cleat/internal/hardware"
+	"cleat/internal/hardware/inventory"
 	"cleat/internal/plugin"
 	"cleat/internal/pod/podspec"
 )
@@ -33,7 +34,7 @@ func Serve(ctx context.Context, dir string, manager *hardware.Manager) error {
 			_ = os.Remove(filepath.Join(dir, entry.Name()))
 		}
 	}
-	s := &registrar{dir: dir, manager: manager, agent: ctx}
+	s := &registrar{dir: dir, manager: manager, agent: ctx, latest: map[string]registration{}}
 	defer s.streams.Wait()
 	return plugin.Serve(ctx, filepath.Join(dir, "kubelet.sock"), func(server grpc.ServiceRegistrar) { api.RegisterRegistrationServer(server, s) })
 }
@@ -44,21 +45,47 @@ type registrar struct {
 	manager *hardware.Manager
 	agent   context.Context // a plugin outlasts its call to Register
 	streams sync.WaitGroup
+
+	mu     sync.Mutex
+	latest map[string]registration // by resource
+}
+
+type registration struct {
+	socket fs.FileInfo
+	end    context.CancelFunc
 }
 
 func (s *registrar) Register(_ context.Context, request *api.RegisterRequest) (*api.Empty, error) {
 	if !filepath.IsLocal(request.GetEndpoint()) {
 		return nil, fmt.Errorf("the endpoint must be a socket in %s", s.dir)
 	}
-	follow, err := connect(s.agent, s.manager, plugin.Info{
-		Name: request.GetResourceName(), Versions: []string{request.GetVersion()}, Endpoint: filepath.Join(s.dir, request.GetEndpoint()),
-	})
+	endpoint := filepath.Join(s.dir, request.GetEndpoint())
+	ctx, end := context.WithCancel(s.agent)
+	follow, err := connect(ctx, s.manager, plugin.Info{Name: request.GetResourceName(), Versions: []string{request.GetVersion()}, Endpoint: endpoint})
 	if err != nil {
+		end()
 		slog.Warn("Refused a device plugin", "err", err)
 		return nil, err
 	}
-	s.streams.Go(follow)
+	endRepeated := s.replace(request.GetResourceName(), endpoint, end)
+	s.streams.Go(func() {
+		defer end()
+		follow(endRepeated)
+	})
 	return &api.Empty{}, nil
+}
+
+// replace returns a function that ends the same plugin's earlier registration, since a plugin may send each update
+// down only one of its streams. Another plugin, which has put its own socket in that place, is left connected.
+func (s *registrar) replace(resource, endpoint string, end context.CancelFunc) (endRepeated func()) {
+	socket, _ := os.Stat(endpoint) // nil is the same as no other
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	earlier := s.latest[resource]
+	if s.latest[resource] = (registration{socket, end}); os.SameFile(earlier.socket, socket) {
+		return earlier.end
+	}
+	return func() {}
 }
 
 // Handler takes the plugins that announce themselves in plugins_registry.
@@ -68,7 +95,7 @@ type Handler struct{ Manager *hardware.Manager }
 func (h Handler) Register(ctx context.Context, info plugin.Info) error {
 	follow, err := connect(ctx, h.Manager, info)
 	if err == nil {
-		go follow()
+		go follow(func() {})
 	}
 	return err
 }
@@ -76,8 +103,8 @@ func (h Handler) Register(ctx context.Context, info plugin.Info) error {
 // Deregister has nothing to do: the plugin's stream ended with Register's context.
 func (Handler) Deregister(context.Context, plugin.Info) {}
 
-// connect returns a function that follows the plugin to its end.
-func connect(ctx context.Context, manager *hardware.Manager, info plugin.Info) (follow func(), err error) {
+// connect returns a function that follows the plugin to its end, and calls listed after each list of devices.
+func connect(ctx context.Context, manager *hardware.Manager, info plugin.Info) (follow func(listed func()), err error) {
 	name := v1.ResourceName(info.Name)
 	switch {
 	case !podspec.IsExtended(name):
@@ -92,9 +119,13 @@ func connect(ctx context.Context, manager *hardware.Manager, info plugin.Info) (
 	metrics.DeviceRegistrations.WithLabelValues(info.Name).Inc()
 	slog.Info("Registered a device plugin", "resource", name)
 	connection := manager.ConnectPlugin(name, c)
-	return func() {
+	return func(listed func()) {
 		defer c.conn.Close()
 		defer connection.Left()
-		slog.Info("A device plugin has left", "resource", name, "err", c.watch(ctx, connection.Listed))
+		err := c.watch(ctx, func(listing inventory.Listing) {
+			connection.Listed(listing)
+			listed()
+		})
+		slog.Info("A device plugin has left", "resource", name, "err", err)
 	}, nil
 }
