@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -88,14 +89,21 @@ func TestPluginsThatComeAndGo(t *testing.T) {
 	t.Run("a pod that is gone from the API is not listed beside its successor", func(t *testing.T) {
 		vendor{name: "steady", devices: 4}.register(t, c)
 		c.Run(t, user("twin"))
+		twins := func() []string {
+			lines, _ := assignments(t, c.Node)
+			return slices.DeleteFunc(lines, func(line string) bool { return !strings.HasPrefix(line, "twin:") })
+		}
+		old := twins()[0]
 		c.Signal(t, cluster.Containerd, syscall.SIGSTOP) // so that it cannot finish stopping
 		defer c.Signal(t, cluster.Containerd, syscall.SIGCONT)
 		c.Kubectl(t, "delete", "pod", "twin", "--force", "--grace-period=0")
 		c.Create(t, user("twin", cluster.Grace(1)))
-		cluster.Eventually(t, "only the successor is listed", func() bool {
-			got, _ := assignments(t, c.Node)
-			return slices.Equal(got, []string{"twin:d1:0:0"})
+		cluster.Eventually(t, "the successor is listed", func() bool {
+			return slices.ContainsFunc(twins(), func(line string) bool { return line != old })
 		})
+		if got := twins(); len(got) > 1 {
+			t.Errorf("the list has %v", got)
+		}
 	})
 
 	t.Run("a re-made machine offers nothing of the old one's", func(t *testing.T) {

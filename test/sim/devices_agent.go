@@ -21,6 +21,9 @@ import (
 
 // The agent's side of the hardware, and the pods that ask for it.
 
+// pluginReturnTime is how long the manual says that a starting agent expects its plugins.
+const pluginReturnTime = 30 * time.Second
+
 var allCPUs = cpuset.New(0, 1, 2) // the first is the system's
 
 // deviceLinks are one agent's.
@@ -55,6 +58,11 @@ func (a *agent) startHardware() {
 		},
 	})
 	w.After(w.Between(0, pick(w, 100*time.Millisecond, 3*time.Second)), w.reconnect)
+	w.After(pluginReturnTime, func() {
+		if !a.Dead() && len(a.plugins) == 0 {
+			w.offerChanged() // it no longer counts as about to be back
+		}
+	})
 }
 
 type checkpointPort struct{ *agent }

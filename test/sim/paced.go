@@ -105,6 +105,7 @@ func (p pacedHardware) BeforeStart(ctx context.Context, uid types.UID, c *v1.Con
 }
 
 func (p pacedHardware) Release(ctx context.Context, uid types.UID) error {
+	p.a.w.changed("", onOtherHolders) // its devices are free at once, and its claims when their drivers have agreed
 	defer p.a.w.changed("", onOtherHolders)
 	return p.a.attempt(ctx, errand{kind: plan.ReleaseHardware, uid: uid}, "", func() error { return p.Hardware.Release(ctx, uid) })
 }

@@ -113,14 +113,16 @@ func (inv *Inventory) setListings(name v1.ResourceName, listings []Listing) {
 	before := inv.offers[name]
 	if inv.offers[name] = listedOffer(listings); !before.sameAs(inv.offers[name]) {
 		inv.offerChanged(name)
+		inv.callQueue()
 	}
 }
 
 func (inv *Inventory) offerChanged(name v1.ResourceName) {
 	inv.news.Totals = true
 	inv.disk.latest++
-	inv.announce(onPlugin(name))
-	inv.callQueue()
+	if _, remembered := inv.offers[name]; remembered {
+		inv.announce(onPlugin(name))
+	}
 }
 
 func (inv *Inventory) ageOffers(clock *deadlines) {
