@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"sync"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -70,6 +71,9 @@ func New(given *rest.Config) (*Client, error) {
 	if client.link.transport, err = rest.TransportFor(config); err != nil {
 		return nil, err
 	}
+	spare := rest.CopyConfig(config)
+	spare.Dial = client.link.dialer
+	client.link.spare = sync.OnceValues(func() (http.RoundTripper, error) { return rest.TransportFor(spare) })
 	shared := &http.Client{Transport: client.link} // no timeout, which would cut watches short
 	for version := range groups {
 		config.GroupVersion, config.APIPath = &version, "/apis"

@@ -141,10 +141,9 @@ func (f *follower) run(ctx context.Context) {
 		if patient && failures > quickFailures {
 			delay = slowRetry
 		}
-		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
-			delay = max(delay, time.Duration(seconds)*time.Second)
-		}
-		sched.Sleep(ctx, sched.Jitter(delay))
+		// An error that ends a watch has no header for the link to obey.
+		seconds, _ := apierrors.SuggestsClientDelay(err)
+		sched.Sleep(ctx, max(sched.Jitter(delay), min(time.Duration(seconds)*time.Second, longestHold)))
 	}
 }
 
@@ -162,7 +161,8 @@ func (f *follower) attempt(ctx context.Context) error {
 	}
 	err := f.watch(ctx)
 	// One object is as cheap to list as to watch, and its watch gets no bookmarks to go on from.
-	f.listed = f.what.Name == "" && !outOfRange(err)
+	// A watch that was turned away has lost nothing, and a list would add to the server's load.
+	f.listed = f.what.Name == "" && !outOfRange(err) || apierrors.IsTooManyRequests(err)
 	if outOfRange(err) {
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -16,14 +17,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"cleat/internal/base/metrics"
 	"cleat/internal/base/sched"
 )
 
 const (
 	dialTimeout = 10 * time.Second
-	// A request that timed out after this long, while no byte at all arrived, shows that the connection is dead.
-	silenceLimit = 2 * time.Second
 	// While the server is away, one watch tries it about this often, on behalf of all.
 	scoutPeriod = 2 * time.Second
 )
@@ -43,17 +44,23 @@ type State struct {
 
 type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
 
-// link carries every request. It knows whether the server is there, and drops a connection that has gone silent:
-// HTTP/2 pings alone would take 45 s, which is nearly all the time that the node controller allows.
+// link carries every request. It knows whether the server is there, spares one that is overloaded, and drops a
+// connection that is dead.
 type link struct {
 	transport http.RoundTripper
+	spare     func() (http.RoundTripper, error) // with connections of its own
 	dialer    dialFunc
+	brakes    brakes
 	reads     atomic.Uint64 // on any connection
 	watches   atomic.Int32
 	patient   atomic.Int32 // how many follow a patient Selection
 	connected atomic.Bool
 	dialing   chan struct{} // held by the request that opens the first connection
 	scouting  chan struct{} // held by the watch that will try an absent server next
+
+	examining  atomic.Bool
+	suspected  atomic.Uint64 // if not zero, connections that have read nothing since this count of reads may be dead
+	suspicions *rate.Limiter
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
@@ -67,12 +74,16 @@ func newLink(server string, dialer dialFunc) *link {
 	}
 	return &link{
 		dialer: dialer, dialing: make(chan struct{}, 1), scouting: make(chan struct{}, 1), conns: map[*conn]struct{}{},
+		brakes: brakes{on: map[flow]*brake{}}, suspicions: rate.NewLimiter(rate.Every(suspicionPeriod), 1),
 		state: State{Server: server, Since: time.Now(), Failure: "not contacted yet"},
 	}
 }
 
 func (l *link) RoundTrip(request *http.Request) (*http.Response, error) {
-	ctx := request.Context()
+	ctx, kind := request.Context(), flowOf(request)
+	if err := l.brakes.await(ctx, kind); err != nil {
+		return nil, err
+	}
 	if !l.connected.Load() {
 		// Left alone, each of a hundred waiting requests would do a TLS handshake of its own.
 		select {
@@ -92,17 +103,28 @@ func (l *link) RoundTrip(request *http.Request) (*http.Response, error) {
 	code := "<error>"
 	if err == nil {
 		code = strconv.Itoa(response.StatusCode)
+		l.brakes.answered(kind, response)
 	}
 	metrics.RESTRequests.WithLabelValues(code, request.Method, request.URL.Host).Inc()
 	metrics.RESTDuration.WithLabelValues(request.Method, request.URL.Host).Observe(time.Since(began).Seconds())
+	quick := time.Since(began) < silenceLimit
 	switch {
 	case err == nil && fromGateway(response):
 		l.record(fmt.Errorf("a proxy answers with status %d", response.StatusCode))
-	case ctx.Err() == nil || err == nil:
+	case err == nil:
+		if l.record(nil); quick && response.StatusCode < http.StatusBadRequest {
+			l.clearSuspicion()
+		}
+	case ctx.Err() == nil:
 		l.record(err)
-	case errors.Is(ctx.Err(), context.DeadlineExceeded) && l.reads.Load() == reads && time.Since(began) >= silenceLimit:
-		l.record(errors.New("the server has gone silent"))
-		l.hangUp()
+	case quick || !errors.Is(ctx.Err(), context.DeadlineExceeded): // the caller gave up
+	case !l.connected.Load():
+		l.record(errSilent)
+	default:
+		l.brakes.shed(kind, 0)
+		if l.reads.Load() == reads && l.examining.CompareAndSwap(false, true) {
+			go l.examine(request.URL, reads)
+		}
 	}
 	return response, err
 }
@@ -176,30 +198,37 @@ func (l *link) dial(ctx context.Context, network, address string) (net.Conn, err
 		return nil, err
 	}
 	c := &conn{Conn: raw, link: l}
+	c.lastRead.Store(l.reads.Load())
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.conns[c] = struct{}{}
 	return c, nil
 }
 
-func (l *link) hangUp() {
+func (l *link) hangUp() { l.hangUpSilent(math.MaxUint64) }
+
+// hangUpSilent closes the connections that have read nothing since the link's count of reads was as given.
+func (l *link) hangUpSilent(reads uint64) {
 	l.mu.Lock()
 	open := slices.Collect(maps.Keys(l.conns))
 	l.mu.Unlock()
 	for _, c := range open {
-		_ = c.Close()
+		if c.lastRead.Load() <= reads {
+			_ = c.Close()
+		}
 	}
 }
 
 type conn struct {
 	net.Conn
-	link *link
+	link     *link
+	lastRead atomic.Uint64 // the link's count of reads
 }
 
 func (c *conn) Read(buffer []byte) (int, error) {
 	n, err := c.Conn.Read(buffer)
 	if n > 0 {
-		c.link.reads.Add(1)
+		c.lastRead.Store(c.link.reads.Add(1))
 	}
 	return n, err
 }

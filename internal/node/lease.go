@@ -34,7 +34,7 @@ func (r *Reporter) keepLease(ctx context.Context) {
 			if failures++; ctx.Err() == nil && r.Client.State().Reachable && failures%20 == 2 {
 				slog.Warn("Cannot renew the node's lease", "error", err)
 			}
-			sched.Sleep(ctx, sched.Jitter(retry.Delay(failures, firstRetry, min(period, slowRetry))))
+			sched.Sleep(ctx, sched.Jitter(retry.Delay(failures, firstRetry, min(period, slowRetry)))-time.Since(began))
 			continue
 		}
 		failures = 0
@@ -68,5 +68,9 @@ func (r *Reporter) renew(ctx context.Context, lease *coordinationv1.Lease, node 
 	lease.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
 	lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = &r.options.NodeName, &r.reporting.NodeLeaseDurationSeconds
 	lease.Spec.RenewTime = new(metav1.NowMicro())
-	return call(request.Body(lease))
+	renewed, err := call(request.Body(lease))
+	if apierrors.IsTooManyRequests(err) && lease.ResourceVersion != "" {
+		return lease, err // nothing was written, so a busy server is spared the read
+	}
+	return renewed, err
 }

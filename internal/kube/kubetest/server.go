@@ -219,6 +219,9 @@ func (s *Server) RoundTrip(request *http.Request) (*http.Response, error) {
 		status := refusal.Status()
 		status.APIVersion, status.Kind = "v1", "Status"
 		reply, response.StatusCode = status, int(status.Code)
+		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
+			response.Header.Set("Retry-After", strconv.Itoa(seconds))
+		}
 	} else if err != nil {
 		return nil, err
 	}

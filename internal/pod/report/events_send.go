@@ -48,16 +48,16 @@ func (e *Events) Run(ctx context.Context) {
 	}
 }
 
-// deliver outwaits an outage, but gives up on an event that the server refuses.
+// deliver outwaits an outage or an overload, but gives up on an event that the server refuses.
 func (e *Events) deliver(ctx context.Context, s *series, event *v1.Event) {
 	for failures, answers := 1, 0; ; failures++ {
 		err := e.send(ctx, s, event)
 		if err == nil {
 			return
 		}
-		if status := apierrors.APIStatus(nil); errors.As(err, &status) {
+		if status := apierrors.APIStatus(nil); errors.As(err, &status) && !apierrors.IsTooManyRequests(err) {
 			code := status.Status().Code
-			passing := code >= http.StatusInternalServerError || code == http.StatusTooManyRequests || code == http.StatusUnauthorized
+			passing := code >= http.StatusInternalServerError || code == http.StatusUnauthorized
 			if answers++; !passing || answers == eventAttempts {
 				slog.Debug("The API server refused an event", "event", event.Name, "error", err)
 				return
