@@ -63,7 +63,7 @@ func (a *agent) learn(change func(*facts)) {
 func (a *agent) learnNode() { a.learn(func(*facts) {}) }
 
 func (a *agent) learnRuntime(health cri.Health) {
-	a.node.SetRuntime(health.Status, health.Version, health.Err)
+	a.node.SetRuntime(health)
 	if health.Err == nil {
 		a.learn(func(f *facts) { f.health = health })
 	}

@@ -49,9 +49,10 @@ func (a *agent) prepareCgroups() error {
 	return nil
 }
 
-// awaitCgroupDriver waits for the runtime. The node is NotReady meanwhile.
+// awaitCgroupDriver waits for the runtime. The node turns NotReady if that takes long.
 func (a *agent) awaitCgroupDriver() (string, error) {
 	for attempt := 1; ; attempt++ {
+		asked := time.Now()
 		driver, err := cri.CgroupDriver(a.ctx, a.runtime, a.cfg.CgroupDriver)
 		if err == nil {
 			return driver, nil
@@ -59,7 +60,7 @@ func (a *agent) awaitCgroupDriver() (string, error) {
 		if attempt == 1 {
 			slog.Warn("Waiting for the container runtime", "endpoint", a.cfg.ContainerRuntimeEndpoint, "error", cri.Describe(err))
 		}
-		a.node.SetRuntime(nil, nil, err)
+		a.node.SetRuntime(cri.Health{Err: err, Since: asked})
 		if !sched.Sleep(a.ctx, sched.Jitter(retry.Delay(attempt, 50*time.Millisecond, time.Second))) {
 			return "", a.ctx.Err()
 		}

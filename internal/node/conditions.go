@@ -14,12 +14,12 @@ var ownConditions = []v1.NodeConditionType{v1.NodeMemoryPressure, v1.NodeDiskPre
 
 // conditions returns the stored ones with the agent's own brought up to date. Those last shown have the time of
 // a change that is not stored yet.
-func (f *facts) conditions(stored, shown []v1.NodeCondition, now metav1.Time) []v1.NodeCondition {
+func (f *facts) conditions(stored, shown []v1.NodeCondition, runtimeExcused bool, now metav1.Time) []v1.NodeCondition {
 	all := slices.Clone(stored)
 	for _, kind := range ownConditions {
 		c := v1.NodeCondition{Type: kind, Status: v1.ConditionFalse, LastHeartbeatTime: now, LastTransitionTime: now}
 		var holds bool
-		if holds, c.Reason, c.Message = f.judge(kind); holds {
+		if holds, c.Reason, c.Message = f.judge(kind, runtimeExcused); holds {
 			c.Status = v1.ConditionTrue
 		}
 		if last := condition(shown, kind); last != nil && last.Status == c.Status {
@@ -41,7 +41,7 @@ func (f *facts) conditions(stored, shown []v1.NodeCondition, now metav1.Time) []
 }
 
 // judge words each condition as the upstream kubelet does, because alerts match on that.
-func (f *facts) judge(kind v1.NodeConditionType) (holds bool, reason, message string) {
+func (f *facts) judge(kind v1.NodeConditionType, runtimeExcused bool) (holds bool, reason, message string) {
 	switch short := slices.Contains(f.pressure, kind); {
 	case kind == v1.NodeMemoryPressure && short:
 		return true, "KubeletHasInsufficientMemory", "kubelet has insufficient memory available"
@@ -57,9 +57,11 @@ func (f *facts) judge(kind v1.NodeConditionType) (holds bool, reason, message st
 		return false, "KubeletHasSufficientPID", "kubelet has sufficient PID available"
 	}
 	var troubles []string
-	if !f.runtimeKnown {
+	switch {
+	case runtimeExcused:
+	case !f.runtimeKnown:
 		troubles = append(troubles, "container runtime has not answered yet")
-	} else if f.runtimeTrouble != "" {
+	case f.runtimeTrouble != "":
 		troubles = append(troubles, f.runtimeTrouble)
 	}
 	if f.shuttingDown {

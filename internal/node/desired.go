@@ -63,7 +63,7 @@ func (m *Manager) desiredNode(stored *v1.Node, now time.Time) *v1.Node {
 	if current := m.Current(); current != nil {
 		shown = current.Status.Conditions
 	}
-	status.Conditions = f.conditions(stored.Status.Conditions, shown, metav1.NewTime(now.Truncate(time.Second)))
+	status.Conditions = f.conditions(stored.Status.Conditions, shown, m.excusesRuntime(&stored.Status, now), metav1.NewTime(now.Truncate(time.Second)))
 	status.DaemonEndpoints.KubeletEndpoint.Port = m.options.Port
 	status.DeclaredFeatures = declaredFeatures
 	status.NodeInfo = m.System

@@ -1,16 +1,17 @@
 package node
 
 import (
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/runtime/cri"
 	"cleat/internal/volume/staging"
 )
 
@@ -23,7 +24,9 @@ type facts struct {
 	runtimeKnown   bool
 	runtimeTrouble string // empty if the runtime and its network are ready
 	runtimeDown    bool
-	runtimeReturns int // counts its comebacks
+	runtimeWasWell bool
+	excusedUntil   time.Time // when the present trouble, or the lack of a first answer, has lasted too long
+	runtimeReturns int       // counts its comebacks
 	runtimeVersion string
 	runtimeStatus  *runtimeapi.StatusResponse // the last that it gave
 
@@ -39,46 +42,50 @@ type facts struct {
 	imagesKnown, volumesKnown bool
 }
 
-// SetRuntime takes the outcome of asking the runtime for its status and version. An error makes the node NotReady.
-func (m *Manager) SetRuntime(status *runtimeapi.StatusResponse, version *runtimeapi.VersionResponse, err error) {
-	trouble := runtimeTrouble(status, err)
+// A NotReady node is tainted, and loses the pods that do not tolerate that. So the runtime's trouble shows only once
+// it has lasted: as long as upstream waits for a runtime that is away, or one period of its status updates.
+const (
+	absenceExcused     = 30 * time.Second
+	unreadinessExcused = 10 * time.Second
+)
+
+// SetRuntime takes the outcome of asking the runtime for its status and version.
+func (m *Manager) SetRuntime(health cri.Health) {
+	trouble, down := health.Trouble(), health.Err != nil
+	showsAt := time.Now().Add(unreadinessExcused)
+	if down {
+		showsAt = health.Since.Add(absenceExcused)
+	}
 	m.edit(func() {
 		f := &m.facts
-		if err == nil && (f.runtimeDown || !f.runtimeKnown) {
+		if !down && (f.runtimeDown || !f.runtimeKnown) {
 			f.runtimeReturns++
 			m.imageWake.raise()
 			m.netWake.raise()
 		}
-		f.runtimeKnown, f.runtimeDown, f.runtimeTrouble = true, err != nil, trouble
-		if err == nil && status != nil {
+		f.runtimeKnown, f.runtimeDown, f.runtimeTrouble = true, down, trouble
+		if trouble == "" {
+			f.runtimeWasWell, f.excusedUntil = true, time.Time{}
+			m.excuseEnds.Stop()
+		} else if f.excusedUntil.IsZero() || showsAt.Before(f.excusedUntil) {
+			f.excusedUntil = showsAt
+			m.excuseEnds.Reset(time.Until(showsAt))
+		}
+		if status := health.Status; status != nil {
 			f.runtimeStatus = &runtimeapi.StatusResponse{RuntimeHandlers: status.GetRuntimeHandlers(), Features: status.GetFeatures()}
 		}
-		if version != nil {
+		if version := health.Version; version != nil {
 			f.runtimeVersion = version.GetRuntimeName() + "://" + strings.TrimPrefix(version.GetRuntimeVersion(), "v")
 		}
 	})
 }
 
-func runtimeTrouble(status *runtimeapi.StatusResponse, err error) string {
-	if err != nil {
-		return "container runtime is down: " + err.Error()
-	}
-	// Other conditions, such as containerd's on deprecations, may be false on a healthy node.
-	for _, required := range []struct{ kind, failure string }{
-		{runtimeapi.RuntimeReady, "container runtime not ready"},
-		{runtimeapi.NetworkReady, "container runtime network not ready"},
-	} {
-		var found *runtimeapi.RuntimeCondition
-		for _, c := range status.GetStatus().GetConditions() {
-			if c.GetType() == required.kind {
-				found = c
-			}
-		}
-		if !found.GetStatus() {
-			return fmt.Sprintf("%s: %s=false reason:%s message:%s", required.failure, required.kind, found.GetReason(), found.GetMessage())
-		}
-	}
-	return ""
+// excusesRuntime reports whether the node stays Ready for now, whatever the runtime says. Only a node that was Ready
+// does: in this run of the agent, or in an earlier one since the machine started.
+func (m *Manager) excusesRuntime(stored *v1.NodeStatus, now time.Time) bool {
+	ready := condition(stored.Conditions, v1.NodeReady)
+	leftReady := ready != nil && ready.Status == v1.ConditionTrue && stored.NodeInfo.BootID == m.System.BootID
+	return now.Before(m.facts.excusedUntil) && (m.facts.runtimeWasWell || leftReady)
 }
 
 // SetPressure replaces the conditions that say which resources the node is short of.

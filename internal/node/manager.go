@@ -47,6 +47,7 @@ type Manager struct {
 	options                        Options
 	current                        atomic.Pointer[v1.Node]
 	statusWake, imageWake, netWake signal
+	excuseEnds                     *time.Timer
 
 	mu       sync.Mutex
 	facts    facts
@@ -73,6 +74,8 @@ func New(ctx context.Context, options Options, parts Parts) *Manager {
 		changed: make(chan struct{}),
 	}
 	m.facts = facts{ips: findAddresses(ctx, m.options), starting: true, labels: map[string]string{}, annotations: map[string]string{}}
+	m.facts.excusedUntil = time.Now().Add(absenceExcused)
+	m.excuseEnds = time.AfterFunc(absenceExcused, func() { m.edit(func() {}) })
 	m.current.Store(m.desiredNode(nil, time.Now()))
 	return m
 }

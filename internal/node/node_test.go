@@ -16,11 +16,13 @@ import (
 	"go.uber.org/goleak"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/kube/kubetest"
+	"cleat/internal/runtime/cri"
 )
 
 func TestMain(m *testing.M) {
@@ -96,7 +98,7 @@ func (r *rig) launch() {
 
 func (r *rig) start() {
 	r.launch()
-	r.SetRuntime(runtimeStatus(true), &runtimeapi.VersionResponse{RuntimeName: "containerd", RuntimeVersion: "v2.4.2"}, nil)
+	r.SetRuntime(cri.Health{Status: runtimeStatus(true), Version: &runtimeapi.VersionResponse{RuntimeName: "containerd", RuntimeVersion: "v2.4.2"}})
 	synctest.Wait()
 }
 
@@ -181,21 +183,100 @@ func TestARestartShowsNowhere(t *testing.T) {
 	})
 }
 
-func TestNotReady(t *testing.T) {
-	for want, cause := range map[string]func(r *rig){
-		"runtime is down: hung":     func(r *rig) { r.SetRuntime(nil, nil, errors.New("hung")) },
-		"NetworkPluginNotReady":     func(r *rig) { r.SetRuntime(runtimeStatus(false), nil, nil) },
-		"RuntimeReady=false":        func(r *rig) { r.SetRuntime(&runtimeapi.StatusResponse{}, nil, nil) },
-		"node is shutting down":     func(r *rig) { r.SetShutdown(true) },
-		"runtime has not answered ": func(r *rig) { r.launch(); time.Sleep(runtimeGrace) },
+func (r *rig) runtimeAway(since time.Time) {
+	r.SetRuntime(cri.Health{Err: errors.New("no answer"), Since: since})
+}
+
+func TestNotReadyOnlyOnceTroubleHasLasted(t *testing.T) {
+	networkDown := func(r *rig) { r.SetRuntime(cri.Health{Status: runtimeStatus(false)}) }
+	for name, test := range map[string]struct {
+		cause   func(r *rig)
+		after   time.Duration
+		message string
+	}{
+		"away":               {func(r *rig) { r.runtimeAway(time.Now()) }, 30 * time.Second, "runtime is down: no answer"},
+		"hung":               {func(r *rig) { r.runtimeAway(time.Now().Add(-30 * time.Second)) }, 0, "runtime is down: no answer"},
+		"no network":         {networkDown, 10 * time.Second, "NetworkPluginNotReady"},
+		"not ready":          {func(r *rig) { r.SetRuntime(cri.Health{Status: &runtimeapi.StatusResponse{}}) }, 10 * time.Second, "RuntimeReady=false"},
+		"shutdown":           {func(r *rig) { r.SetShutdown(true) }, 0, "node is shutting down"},
+		"restart, no word":   {func(r *rig) { r.launch() }, 30 * time.Second, "runtime has not answered"},
+		"restart, away":      {func(r *rig) { r.launch(); r.runtimeAway(time.Now()) }, 30 * time.Second, "runtime is down"},
+		"reboot, no network": {func(r *rig) { r.parts.System.BootID = "second"; r.launch(); networkDown(r) }, 0, "NetworkPluginNotReady"},
+		"away, told again": {func(r *rig) {
+			r.runtimeAway(time.Now())
+			time.Sleep(20 * time.Second)
+			r.runtimeAway(time.Now())
+		}, 10 * time.Second, "runtime is down"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(r *rig) {
+				r.start()
+				time.Sleep(time.Minute)
+				test.cause(r)
+				if test.after > 0 {
+					time.Sleep(test.after - time.Second)
+					r.expect("a second before", r.ready().Status, "True")
+					time.Sleep(time.Second)
+				}
+				if ready := r.ready(); ready.Status != v1.ConditionFalse || !strings.Contains(ready.Message, test.message) {
+					t.Errorf("want %q, got %v", test.message, ready)
+				}
+				r.expect("event", r.events[len(r.events)-1], "NodeNotReady")
+				r.SetShutdown(false)
+				r.SetRuntime(cri.Health{Status: runtimeStatus(true)})
+				r.expect("once it is over", r.ready().Status, "True")
+			})
+		})
+	}
+}
+
+func TestBlinksCostNoWrite(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.start()
+		r.server.Calls()
+		for range 5 {
+			r.runtimeAway(time.Now())
+			time.Sleep(20 * time.Second)
+			r.SetRuntime(cri.Health{Status: runtimeStatus(false)})
+			time.Sleep(5 * time.Second)
+			r.SetRuntime(cri.Health{Status: runtimeStatus(true)})
+			time.Sleep(5 * time.Second)
+		}
+		r.expect("patches", r.count("patch", "nodes"), "0")
+	})
+}
+
+func TestANewNodeIsNotReadyBeforeItsNetwork(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.launch()
+		r.SetRuntime(cri.Health{Status: runtimeStatus(false)})
+		r.expect("ready", r.ready().Status, "False")
+	})
+}
+
+func TestHeartbeatsObeyRetryAfter(t *testing.T) {
+	for asked, least := range map[int]map[string]time.Duration{
+		8:    {"leases": 8 * time.Second, "nodes": 8 * time.Second},
+		3600: {"leases": 10 * time.Second, "nodes": time.Minute},
 	} {
 		withRig(t, func(r *rig) {
 			r.start()
-			cause(r)
-			if ready := r.ready(); ready.Status != v1.ConditionFalse || !strings.Contains(ready.Message, want) {
-				t.Errorf("want %q, got %v", want, ready)
-			}
-			r.expect("event", r.events[len(r.events)-1], "NodeNotReady")
+			last := map[string]time.Time{}
+			r.server.Refuse(func(call kubetest.Call) error {
+				r.mu.Lock()
+				defer r.mu.Unlock()
+				gap, want := time.Since(last[call.Resource]), least[call.Resource]
+				if !last[call.Resource].IsZero() && (gap < want || call.Resource == "leases" && gap > 13*time.Second) {
+					t.Errorf("asked to wait %d s, %s %s came after %v", asked, call.Verb, call.Resource, gap)
+				}
+				last[call.Resource] = time.Now()
+				return apierrors.NewTooManyRequests("busy", asked)
+			})
+			r.SetPressure([]v1.NodeConditionType{v1.NodeDiskPressure})
+			time.Sleep(5 * time.Minute)
+			r.server.Refuse(nil)
+			time.Sleep(70 * time.Second)
+			r.expect("caught up", condition(r.node().Status.Conditions, v1.NodeDiskPressure).Status, "True")
 		})
 	}
 }

@@ -22,7 +22,7 @@ const (
 	requestTimeout = 10 * time.Second
 	firstRetry     = 200 * time.Millisecond
 	slowRetry      = 5 * time.Second
-	// runtimeGrace is how long a starting agent waits for the runtime's word before it calls the node NotReady.
+	// runtimeGrace is how long a starting agent waits for the runtime's word before its first write.
 	runtimeGrace = 10 * time.Second
 	// Writes come at once, but a flapping fact or a rival writer gets only one a second beyond this many.
 	writeBurst = 10

@@ -3,15 +3,21 @@ package cri
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"io"
 	"log/slog"
 	"math/rand/v2"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/base/retry"
 )
 
 // Hint says that something may have happened. Events come late, twice, out of order or never, so a hint is
@@ -34,6 +40,31 @@ type Health struct {
 	Version *runtimeapi.VersionResponse
 	Status  *runtimeapi.StatusResponse
 	Err     error
+	// Since is when the question that failed was asked.
+	Since time.Time
+}
+
+// Trouble says why the runtime cannot run every pod, as the Node's Ready condition words it, or is empty.
+func (h Health) Trouble() string {
+	if h.Err != nil {
+		return "container runtime is down: " + h.Err.Error()
+	}
+	// Other conditions, such as containerd's on deprecations, may be false on a healthy node.
+	for _, required := range []struct{ kind, failure string }{
+		{runtimeapi.RuntimeReady, "container runtime not ready"},
+		{runtimeapi.NetworkReady, "container runtime network not ready"},
+	} {
+		var found *runtimeapi.RuntimeCondition
+		for _, c := range h.Status.GetStatus().GetConditions() {
+			if c.GetType() == required.kind {
+				found = c
+			}
+		}
+		if !found.GetStatus() {
+			return fmt.Sprintf("%s: %s=false reason:%s message:%s", required.failure, required.kind, found.GetReason(), found.GetMessage())
+		}
+	}
+	return ""
 }
 
 // LacksCDI reports whether the runtime would silently drop a device that is named by CDI.
@@ -58,7 +89,13 @@ type Watcher struct {
 	Hinted func(Hint)
 	// Listed gets everything: after each reconnection, which it is told of, and now and then.
 	Listed func(listing Listing, reconnected bool)
+	// Health has no good news before the first listing.
 	Health func(Health)
+
+	mu         sync.Mutex
+	everListed bool
+	owedSince  time.Time // when the first listing that has not succeeded began
+	unlisted   error     // why the last one failed
 }
 
 const (
@@ -68,23 +105,27 @@ const (
 	pollPeriod = time.Second
 	// patience is how long the runtime may take over a simple question before it counts as hung.
 	patience = 30 * time.Second
+	// listingPatience is longer, because a listing is slow on a busy node whose pods are well.
+	listingPatience = 3 * time.Minute
 )
 
 // Run returns when the context ends.
 func (w *Watcher) Run(ctx context.Context) {
 	polling := false
 	for {
-		err := w.follow(ctx, polling)
+		began := time.Now()
+		failed := w.follow(ctx, polling)
 		if ctx.Err() != nil {
 			return
 		}
-		if status.Code(err) == codes.Unimplemented && !polling {
+		endedAtOnce := errors.Is(failed.Err, io.EOF) && time.Since(began) < pollPeriod // as CRI-O's stream does
+		if !polling && (endedAtOnce || status.Code(failed.Err) == codes.Unimplemented) {
 			slog.Warn("The container runtime has no events, so cleat polls it every second")
 			polling = true
 			continue
 		}
 		polling = false // it may come back upgraded
-		w.Health(Health{Err: err})
+		w.Health(failed)
 		select {
 		case <-ctx.Done():
 		case <-time.After(pollPeriod/4 + rand.N(pollPeriod/4)):
@@ -92,50 +133,110 @@ func (w *Watcher) Run(ctx context.Context) {
 	}
 }
 
-// follow lasts as long as one connection works.
-func (w *Watcher) follow(ctx context.Context, polling bool) error {
+// follow lasts as long as one connection works, and returns why it does not.
+func (w *Watcher) follow(ctx context.Context, polling bool) Health {
+	var listing sync.WaitGroup
+	defer listing.Wait()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	asked := time.Now()
 	version, err := within(ctx, func(ctx context.Context) (*runtimeapi.VersionResponse, error) {
 		return w.Client.Version(ctx, &runtimeapi.VersionRequest{})
 	})
 	if err != nil {
-		return err
+		return Health{Err: err, Since: asked}
 	}
-	unplaced := make(chan struct{}, 1)
+	unplaced, firstListed := make(chan struct{}, 1), make(chan struct{}, 1)
 	if !polling {
 		go func() { cancel(w.drain(ctx, unplaced)) }()
 	}
-	var listedAt time.Time
-	for round := 0; ; round++ {
+	listing.Go(func() { cancel(w.keepListing(ctx, polling, unplaced, firstListed)) })
+	for {
+		asked = time.Now()
 		state, err := within(ctx, func(ctx context.Context) (*runtimeapi.StatusResponse, error) {
 			return w.Client.Status(ctx, &runtimeapi.StatusRequest{})
 		})
-		// There is no sign that a subscription is live, so the second round lists again, soon.
-		if err == nil && (polling || round <= 1 || time.Since(listedAt) >= relistPeriod) {
-			var listing Listing
-			if listing, err = within(ctx, func(ctx context.Context) (Listing, error) { return List(ctx, w.Client) }); err == nil {
-				listedAt = time.Now()
-				w.Listed(listing, round == 0)
-			}
-		}
 		if err != nil {
-			return cmp.Or(context.Cause(ctx), err)
+			return Health{Err: cmp.Or(context.Cause(ctx), err), Since: asked}
 		}
-		health := Health{Version: version, Status: state}
-		w.Health(health)
+		health, known := w.withListing(Health{Version: version, Status: state})
+		if known {
+			w.Health(health)
+		}
 		period := healthPeriod
-		if polling || round == 0 || health.NetworkError() != "" {
+		if !known || health.Trouble() != "" {
 			period = pollPeriod
 		}
 		select {
 		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-unplaced:
-			listedAt = time.Time{}
+			return Health{Err: context.Cause(ctx), Since: time.Now()}
+		case <-firstListed:
 		case <-time.After(period):
 		}
 	}
+}
+
+// withListing qualifies what the runtime says of itself by how its listings fare.
+func (w *Watcher) withListing(said Health) (health Health, known bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	overdue := !w.owedSince.IsZero() && time.Since(w.owedSince) >= listingPatience
+	if overdue || !w.everListed && w.unlisted != nil {
+		return Health{Err: fmt.Errorf("cannot list its containers: %w", cmp.Or(w.unlisted, context.DeadlineExceeded)), Since: w.owedSince}, true
+	}
+	return said, w.everListed
+}
+
+// keepListing runs apart from the health calls, so that a slow listing does not pass for a hung runtime.
+// It returns when the connection is lost.
+func (w *Watcher) keepListing(ctx context.Context, polling bool, unplaced <-chan struct{}, firstListed chan<- struct{}) error {
+	for listings, failures := 0, 0; ; {
+		err := w.list(ctx, listings == 0)
+		period := relistPeriod
+		switch {
+		case ctx.Err() != nil || FaultOf(err) == Unreachable:
+			return err
+		case err != nil:
+			if failures++; failures == 1 {
+				slog.Warn("Cannot list the runtime's containers", "error", Describe(err))
+			}
+			period = retry.Delay(failures, pollPeriod, healthPeriod)
+		case listings == 0:
+			firstListed <- struct{}{}
+			fallthrough // there is no sign that a subscription is live, so the second listing comes soon
+		case polling:
+			period = pollPeriod
+		}
+		if err == nil {
+			listings, failures = listings+1, 0
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-unplaced:
+		case <-time.After(period):
+		}
+	}
+}
+
+func (w *Watcher) list(ctx context.Context, reconnected bool) error {
+	w.mu.Lock()
+	if w.owedSince.IsZero() {
+		w.owedSince = time.Now()
+	}
+	w.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, listingPatience)
+	defer cancel()
+	listing, err := List(ctx, w.Client)
+	if err == nil {
+		w.Listed(listing, reconnected)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.unlisted = err; err == nil {
+		w.everListed, w.owedSince = true, time.Time{}
+	}
+	return err
 }
 
 func within[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
