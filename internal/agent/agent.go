@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/base/sched"
@@ -39,11 +40,12 @@ import (
 type agent struct {
 	cfg *config.Config
 	// ctx ends when the agent is told to stop, or fail is called.
-	ctx     context.Context
-	fail    context.CancelCauseFunc
-	running sync.WaitGroup
-	closers []func()
-	routes  map[string]http.Handler // for the kubelet API
+	ctx       context.Context
+	fail      context.CancelCauseFunc
+	running   sync.WaitGroup
+	closers   []func()
+	lockCheck singleflight.Group
+	routes    map[string]http.Handler // for the kubelet API
 
 	machine   *machine.Info
 	api       api

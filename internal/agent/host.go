@@ -2,8 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
-	"time"
 
 	"cleat/internal/host"
 	"cleat/internal/host/machine"
@@ -30,25 +28,6 @@ func (a *agent) watchHost() error {
 	a.background(func(ctx context.Context) { host.AnswerWatchdog(ctx, a.health) })
 	a.background(func(ctx context.Context) { host.WatchOOM(ctx, a.api.events) })
 	return nil
-}
-
-// health fails if a lock that every pod needs is stuck. That is the one fault which a restart cures:
-// a dead runtime or API server is not the agent's, and shows in the Node instead.
-func (a *agent) health() error {
-	const patience = 10 * time.Second
-	passed := make(chan struct{})
-	go func() {
-		defer close(passed)
-		a.pods.Ended()
-		a.ledger.Usage()
-		a.node.Current()
-	}()
-	select {
-	case <-passed:
-		return nil
-	case <-time.After(patience):
-		return errors.New("the agent's shared state has been locked for " + patience.String())
-	}
 }
 
 func (a *agent) watchShutdown() error {

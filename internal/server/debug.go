@@ -25,7 +25,8 @@ func (s *Server) healthz(w http.ResponseWriter, r *http.Request) error {
 	if asked != "" && !slices.Contains(checks, asked) {
 		return refuse(http.StatusNotFound, "there is no health check named %q", asked)
 	}
-	if s.Health != nil && (asked == "" || asked == "syncloop") {
+	included := asked == "" && !slices.Contains(r.URL.Query()["exclude"], "syncloop")
+	if s.Health != nil && (included || asked == "syncloop") {
 		if err := s.Health(); err != nil {
 			return fmt.Errorf("[-]syncloop failed: %w", err)
 		}

@@ -126,7 +126,8 @@ func TestRoutes(t *testing.T) {
 	expect(t, s.readOnlyHandler(), map[string]string{"GET /pods": "200", "GET /metrics": "200", "GET /stats/summary": "200", "GET /healthz": "200 ok"})
 	expect(t, s.healthHandler(), private)
 	s.Health = func() error { return errors.New("stuck") }
-	expect(t, s.healthHandler(), map[string]string{"GET /pods": "404", "GET /healthz": "500 stuck", "GET /healthz/ping": "200"})
+	expect(t, s.healthHandler(), map[string]string{"GET /pods": "404", "GET /healthz": "500 stuck", "GET /healthz/ping": "200",
+		"GET /healthz/syncloop": "500 stuck", "GET /healthz?exclude=syncloop": "200"})
 	s.options.EnableDebuggingHandlers = false
 	expect(t, s.secureHandler(), map[string]string{log: "405 enableDebuggingHandlers", "POST /run/ns/web/main": "405", "GET /pods": "200"})
 }

@@ -4,7 +4,12 @@ package sched
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
+	"path"
+	"reflect"
+	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -43,10 +48,13 @@ type Real struct {
 	ctx      context.Context
 	tasks    sync.WaitGroup
 	stopping sync.RWMutex
+
+	mu       sync.Mutex
+	stepping map[*machine]time.Time // when each step that is under way began
 }
 
 // NewReal returns a scheduler on the real clock.
-func NewReal(ctx context.Context) *Real { return &Real{ctx: ctx} }
+func NewReal(ctx context.Context) *Real { return &Real{ctx: ctx, stepping: map[*machine]time.Time{}} }
 
 // Now implements Scheduler.
 func (*Real) Now() time.Time { return time.Now() }
@@ -93,6 +101,20 @@ func (r *Real) Wait() {
 	r.tasks.Wait()
 }
 
+// Stuck names a step that has been under way for longer than the limit, if any. Steps never block, so that is a
+// deadlock or an endless loop. A machine with nothing to do is not stuck, and is not woken to prove it.
+func (r *Real) Stuck(limit time.Duration) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for m, began := range r.stepping {
+		if took := time.Since(began); took > limit {
+			name := runtime.FuncForPC(reflect.ValueOf(m.step).Pointer()).Name()
+			return fmt.Errorf("%s has not returned for %s", strings.TrimSuffix(path.Base(name), "-fm"), took.Round(time.Second))
+		}
+	}
+	return nil
+}
+
 // longestSleep bounds how late a step comes when the wall clock jumps ahead, which timers do not notice.
 const longestSleep = 5 * time.Minute
 
@@ -117,12 +139,23 @@ func (m *machine) wake() {
 	}
 }
 
+func (m *machine) timedStep() (wakeAt time.Time, done bool) {
+	m.mu.Lock()
+	m.stepping[m] = time.Now()
+	m.mu.Unlock()
+	wakeAt, done = m.step()
+	m.mu.Lock()
+	delete(m.stepping, m)
+	m.mu.Unlock()
+	return wakeAt, done
+}
+
 func (m *machine) run() {
 	for wakes := m.wakes.Load(); wakes > 0 && m.ctx.Err() == nil; wakes = m.wakes.Add(-wakes) {
 		if m.timer != nil {
 			m.timer.Stop()
 		}
-		wakeAt, done := m.step()
+		wakeAt, done := m.timedStep()
 		if done {
 			return
 		}
