@@ -2,9 +2,11 @@ package agent
 
 import (
 	"context"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/kubelet/config/v1beta1"
 
 	"cleat/internal/hardware"
 	"cleat/internal/hardware/dra"
@@ -58,6 +60,14 @@ func (a *agent) connectAPI() (err error) {
 		return err
 	}
 	objects := kube.NewObjects(a.client)
+	if a.cfg.ConfigMapAndSecretChangeDetectionStrategy != v1beta1.WatchChangeDetectionStrategy {
+		objects.Poll(kube.Polling{Period: a.cfg.SyncFrequency.Duration, TTL: func() time.Duration {
+			if a.cfg.ConfigMapAndSecretChangeDetectionStrategy == v1beta1.GetChangeDetectionStrategy {
+				return 0
+			}
+			return kube.CacheTTL(a.node.Current())
+		}})
+	}
 	events := report.NewEvents(a.client, a.cfg.NodeName, float32(*a.cfg.EventRecordQPS), int(a.cfg.EventBurst))
 	issued := func(uid types.UID) { a.pods.DependencyChanged(uid, podspec.Dependency{Kind: podspec.OnCredentials}) }
 	bundles, certificates := pki.NewBundles(a.client, issued), pki.NewCertificates(a.client, a.cfg.NodeName, events, issued)

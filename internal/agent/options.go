@@ -229,11 +229,12 @@ func collectorOptions(cfg *config.Config) image.CollectorOptions {
 
 func statsOptions(cfg *config.Config) stats.Options {
 	return stats.Options{
-		NodeName:             cfg.NodeName,
-		Layout:               cfg.Layout,
-		RuntimeCgroups:       cfg.RuntimeCgroups,
-		SystemCgroups:        cfg.SystemCgroups,
-		VolumeStatsAggPeriod: cfg.VolumeStatsAggPeriod.Duration,
+		NodeName:              cfg.NodeName,
+		Layout:                cfg.Layout,
+		RuntimeCgroups:        cfg.RuntimeCgroups,
+		SystemCgroups:         cfg.SystemCgroups,
+		VolumeStatsAggPeriod:  cfg.VolumeStatsAggPeriod.Duration,
+		HugepageAwareEviction: cfg.Gate("HugepageAwareEviction"),
 	}
 }
 

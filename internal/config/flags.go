@@ -89,11 +89,27 @@ func (c *Config) applyFlags(given map[string]uses) error {
 		if s.field == "" {
 			continue
 		}
+		if s.flag == "node-labels" {
+			values = withEmptyValues(values)
+		}
 		if err := parse(s.in(c), values); err != nil {
 			problems = append(problems, fmt.Errorf("--%s: %w", s.flag, err))
 		}
 	}
 	return errors.Join(problems...)
+}
+
+// withEmptyValues lets a label be given by its key alone.
+func withEmptyValues(given uses) (labels uses) {
+	for _, use := range given {
+		for label := range strings.SplitSeq(use, ",") {
+			if strings.TrimSpace(label) != "" && !strings.Contains(label, "=") {
+				label += "="
+			}
+			labels = append(labels, label)
+		}
+	}
+	return labels
 }
 
 // Flag describes a flag, for help and shell completion.

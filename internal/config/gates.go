@@ -18,7 +18,7 @@ type gateGroup struct {
 // gateGroups has the gates that bear on a Linux node in Kubernetes 1.34 to 1.37, with the defaults of 1.37.
 var gateGroups = []gateGroup{
 	{true, honoured, "the feature is turned off", `
-		ContainerCheckpoint KubeletEnsureSecretPulledImages
+		ContainerCheckpoint HugepageAwareEviction KubeletEnsureSecretPulledImages
 		KubeletServiceAccountTokenForCredentialProviders MemoryQoS ReloadKubeletClientCAFile ReloadKubeletServerCertificateFile
 		PodsAPI RotateKubeletServerCertificate`},
 	{true, warned, "cleat does not read it. To keep pods from using a feature, turn its gate off in the API server", `
@@ -38,21 +38,44 @@ var gateGroups = []gateGroup{
 		SidecarContainers SupplementalGroupsPolicy SystemdWatchdog TopologyManagerPolicyBetaOptions
 		TopologyManagerPolicyOptions UserNamespacesSupport`},
 	{true, refused, "cleat lacks the older behaviour", `
-		DisableCPUQuotaWithExclusiveCPUs ExecProbeTimeout HugepageAwareEviction PreventStaticPodAPIReferences
+		DisableCPUQuotaWithExclusiveCPUs ExecProbeTimeout PreventStaticPodAPIReferences
 		SizeMemoryBackedVolumes`},
 	{false, warned, "it changes a part that cleat lacks", `
 		CRIListStreaming EventedPLEG InTreePluginPortworxUnregister KubeletRegistrationGetOnExistsOnly
 		LocalStorageCapacityIsolationFSQuotaMonitoring PodAndContainerStatsFromCRI WindowsCPUAndMemoryAffinity`},
+	{false, warned, "it only permits options, and cleat refuses those that it lacks", `
+		CPUManagerPolicyAlphaOptions TopologyManagerPolicyAlphaOptions`},
 	{false, refused, "cleat lacks features that are off by default in Kubernetes 1.37", `
-		AllAlpha AllBeta AllowDNSOnlyNodeCSR AllowOverwriteTerminationGracePeriodSeconds AtomicWriteVolumeUserFields
-		ChangeContainerStatusOnKubeletRestart ContainerStopSignals CPUManagerPolicyAlphaOptions CSIVolumeHealth
+		AllowDNSOnlyNodeCSR AllowOverwriteTerminationGracePeriodSeconds AtomicWriteVolumeUserFields
+		ChangeContainerStatusOnKubeletRestart ContainerStopSignals CSIVolumeHealth
 		DefaultPodSysctls DRANodeAllocatableResources DRAOptionalNodeOperations DRAWorkloadResourceClaims
 		EmptyDirVolumeMode GitRepoVolumeDriver GRPCContainerProbeTLS H2CContainerProbe ImageVolumeWithDigest
 		InPlacePodVerticalScalingExclusiveCPUs InPlacePodVerticalScalingExclusiveMemory
 		InPlacePodVerticalScalingMemoryBackedVolumes InPlacePodVerticalScalingSchedulerPreemption
 		KubeletAllocatedPodsEndpoint PodLevelResourceManagers PodLogsQuerySplitStreams QOSReserved
 		ReduceDefaultCrashLoopBackOffDecay RuntimeClassInImageCriApi TaintTolerationComparisonOperators
-		TopologyManagerPolicyAlphaOptions UserNamespacesHostNetworkSupport VolumeBindMountOptions`},
+		UserNamespacesHostNetworkSupport VolumeBindMountOptions`},
+}
+
+// stages lists the gates that AllAlpha and AllBeta set in Kubernetes 1.37, unless they are set by name.
+var stages = map[string]string{
+	"AllAlpha": `
+		AtomicWriteVolumeUserFields ContainerStopSignals CPUManagerPolicyAlphaOptions CRIListStreaming CSIVolumeHealth
+		DefaultPodSysctls DRANodeAllocatableResources DRAOptionalNodeOperations EmptyDirVolumeMode EventedPLEG
+		GRPCContainerProbeTLS H2CContainerProbe ImageVolumeWithDigest InPlacePodVerticalScalingExclusiveCPUs
+		InPlacePodVerticalScalingExclusiveMemory InPlacePodVerticalScalingMemoryBackedVolumes
+		InPlacePodVerticalScalingSchedulerPreemption KubeletAllocatedPodsEndpoint PodLogsQuerySplitStreams QOSReserved
+		ReduceDefaultCrashLoopBackOffDecay RuntimeClassInImageCriApi TaintTolerationComparisonOperators
+		TopologyManagerPolicyAlphaOptions UserNamespacesHostNetworkSupport VolumeBindMountOptions WindowsCPUAndMemoryAffinity`,
+	"AllBeta": `
+		ComponentFlagz ComponentStatusz ContainerCheckpoint ContainerRestartRules CPUManagerPolicyBetaOptions
+		DRAWorkloadResourceClaims EnvFiles ExtendWebSocketsToKubelet GracefulNodeShutdown
+		GracefulNodeShutdownBasedOnPodPriority HugepageAwareEviction InPlacePodLevelResourcesVerticalScaling
+		KubeletCrashLoopBackOffMax KubeletEnsureSecretPulledImages KubeletInUserNamespace KubeletSeparateDiskGC
+		KubeletServiceAccountTokenForCredentialProviders LocalStorageCapacityIsolationFSQuotaMonitoring MemoryQoS
+		PodAndContainerStatsFromCRI PodLevelResourceManagers PodLevelResources PodsAPI ReloadKubeletClientCAFile
+		ReloadKubeletServerCertificateFile ResourceHealthStatus ResourceHealthStatusMessage
+		RestartAllContainersOnContainerExits RotateKubeletServerCertificate TopologyManagerPolicyBetaOptions`,
 }
 
 func gateGroupOf(name string) (gateGroup, bool) {
@@ -71,14 +94,40 @@ func (c *Config) Gate(name string) bool {
 	if on, set := c.FeatureGates[name]; set {
 		return on
 	}
+	for stage, members := range stages {
+		if on, set := c.FeatureGates[stage]; set && slices.Contains(strings.Fields(members), name) {
+			return on
+		}
+	}
 	group, _ := gateGroupOf(name)
 	return group.initial
+}
+
+// changedByStage sorts the gates that AllAlpha or AllBeta turns from their default.
+func changedByStage(stage string, gates map[string]bool) map[support][]string {
+	changed := map[support][]string{}
+	for name := range strings.FieldsSeq(stages[stage]) {
+		group, _ := gateGroupOf(name)
+		if _, named := gates[name]; !named && group.initial != gates[stage] {
+			changed[group.support] = append(changed[group.support], name)
+		}
+	}
+	return changed
 }
 
 func judgeGates(gates map[string]bool) (warnings []string, refusals []error) {
 	for _, name := range slices.Sorted(maps.Keys(gates)) {
 		given := fmt.Sprintf("feature gate %q set to %t", name, gates[name])
 		switch group, known := gateGroupOf(name); {
+		case stages[name] != "":
+			changed := changedByStage(name, gates)
+			if names := changed[warned]; names != nil {
+				warnings = append(warnings, given+" has no effect on "+strings.Join(names, ", "))
+			}
+			if names := changed[refused]; names != nil {
+				refusals = append(refusals, fmt.Errorf("%s is not supported: cleat lacks %s. Remove it, or set those to %t",
+					given, strings.Join(names, ", "), !gates[name]))
+			}
 		case !known:
 			warnings = append(warnings, given+" has no effect: it is not one of a Linux node's gates")
 		case gates[name] == group.initial || group.support == honoured:

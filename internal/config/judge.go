@@ -24,7 +24,10 @@ func (l *loader) judge(c *Config) error {
 			problems = append(problems, fmt.Errorf("%s: %w", l.name(s), err))
 			continue
 		}
+		why := whyIdle(s.field, c)
 		switch {
+		case why != "" && l.changed(s, c, defaults):
+			l.warnings = append(l.warnings, fmt.Sprintf("%s has no effect: %s", l.name(s), why))
 		case s.support == honoured || !l.changed(s, c, defaults):
 		case s.support == warned:
 			l.warnings = append(l.warnings, fmt.Sprintf("%s has no effect: %s", l.name(s), s.note))

@@ -8,10 +8,12 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	"k8s.io/kubelet/config/v1beta1"
+	netutils "k8s.io/utils/net"
 
 	"cleat/internal/base/yamlfile"
 )
@@ -47,6 +49,13 @@ func Load(args []string) (c *Config, warnings []string, err error) {
 	if err := c.derive(); err != nil {
 		return nil, l.warnings, err
 	}
+	c.ClusterDNS = slices.DeleteFunc(c.ClusterDNS, func(server string) bool {
+		invalid := netutils.ParseIPSloppy(server) == nil
+		if invalid {
+			l.warnings = append(l.warnings, fmt.Sprintf("clusterDNS: %q is left out: it is not an IP address", server))
+		}
+		return invalid
+	})
 	err = l.judge(c)
 	return c, l.warnings, err
 }

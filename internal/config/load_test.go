@@ -123,6 +123,44 @@ func TestWarnings(t *testing.T) {
 	}
 }
 
+func TestAStageSetsTheGatesThatAreNotNamed(t *testing.T) {
+	c, warnings, err := load(t, header+"featureGates: {AllBeta: false, AllAlpha: false, MemoryQoS: true, EnvFiles: true}")
+	same(t, "gates", []bool{c.Gate("ContainerCheckpoint"), c.Gate("PodsAPI"), c.Gate("MemoryQoS"), c.Gate("NodeSwap")}, []bool{false, false, true, true})
+	if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], "PodLevelResources") || strings.Contains(warnings[0], "EnvFiles") {
+		t.Errorf("got %v, with the warnings %q", err, warnings)
+	}
+	if _, _, err := load(t, header+"featureGates: {AllBeta: true}"); err == nil || !strings.Contains(err.Error(), "PodLevelResourceManagers") {
+		t.Errorf("a stage with features that cleat lacks: %v", err)
+	}
+	if _, _, err := load(t, header+"featureGates: {AllBeta: true, PodLevelResourceManagers: false, DRAWorkloadResourceClaims: false}"); err != nil {
+		t.Errorf("the same without those: %v", err)
+	}
+}
+
+func TestASettingThatAnotherDisablesIsWarnedOf(t *testing.T) {
+	for input, want := range map[string]string{
+		"memoryThrottlingFactor: 0.5\nfeatureGates: {MemoryQoS: false}":                                                "memoryThrottlingFactor has no effect",
+		"imagePullCredentialsVerificationPolicy: AlwaysVerify\nfeatureGates: {KubeletEnsureSecretPulledImages: false}": "Policy has no effect",
+		"podPidsLimit: 9\ncgroupsPerQOS: false\nenforceNodeAllocatable: []":                                            "podPidsLimit has no effect",
+		"syncFrequency: 5s\nconfigMapAndSecretChangeDetectionStrategy: Get":                                            "",
+	} {
+		_, warnings, err := load(t, header+input)
+		if got := strings.Join(warnings, "\n"); err != nil || !strings.Contains(got, want) || want == "" && got != "" {
+			t.Errorf("%s: got %v, with the warnings %q", input, err, warnings)
+		}
+	}
+}
+
+func TestANameServerThatIsNoAddressIsLeftOut(t *testing.T) {
+	c, warnings, _ := load(t, header+"clusterDNS: [kube-dns, 10.0.0.10]")
+	same(t, "servers", c.ClusterDNS, []string{"10.0.0.10"})
+	same(t, "warnings", len(warnings), 1)
+}
+
+func TestALabelNeedsNoValue(t *testing.T) {
+	same(t, "labels", mustLoad(t, header, "--node-labels=spot,rack=7,").NodeLabels, map[string]string{"spot": "", "rack": "7"})
+}
+
 func TestOneMessageNamesTheSourceTheFieldAndTheCause(t *testing.T) {
 	for input, want := range map[string]string{
 		"maxPods: many":                             "config.yaml: maxPods: want a number",

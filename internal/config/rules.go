@@ -86,6 +86,32 @@ func checkRule(field string, c *Config) error {
 	return nil
 }
 
+// whyIdle says why an honoured setting does nothing, given the others. It is empty if the setting has its effect.
+func whyIdle(field string, c *Config) string {
+	unless := func(holds bool, why string) string {
+		if holds {
+			return ""
+		}
+		return why
+	}
+	needsGate := func(name string) string { return unless(c.Gate(name), "the feature gate "+name+" is off") }
+	switch field {
+	case "syncFrequency":
+		return unless(c.ConfigMapAndSecretChangeDetectionStrategy != "Watch", "pods are acted on when something changes, not on a timer")
+	case "memoryThrottlingFactor", "memoryReservationPolicy":
+		return needsGate("MemoryQoS")
+	case "imagePullCredentialsVerificationPolicy", "preloadedImagesVerificationAllowlist":
+		return needsGate("KubeletEnsureSecretPulledImages")
+	case "podPidsLimit":
+		return unless(*c.CgroupsPerQOS, "without cgroupsPerQOS a pod has no cgroup to limit")
+	case "enableContentionProfiling":
+		return unless(*c.EnableProfilingHandler, "enableProfilingHandler is off")
+	case "tlsCipherSuites":
+		return unless(c.TLSMinVersion != "VersionTLS13", "TLS 1.3 has its own cipher suites")
+	}
+	return ""
+}
+
 func require(holds bool, otherwise string) error {
 	if holds {
 		return nil

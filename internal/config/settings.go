@@ -24,8 +24,8 @@ var settings = []setting{
 	{"kubeAPIBurst", "kube-api-burst", "100", "0..", honoured, "Requests in a burst."},
 	{"eventRecordQPS", "event-qps", "50", "0..", honoured, "Events per second; 0 for no limit."},
 	{"eventBurst", "event-burst", "100", "0..", honoured, "Events in a burst."},
-	{"configMapAndSecretChangeDetectionStrategy", "", "Watch", "Watch|Cache|Get", warned, "cleat always watches the objects that its pods name"},
-	{"syncFrequency", "sync-frequency", "1m", "", warned, "pods are acted on when something changes, not on a timer"},
+	{"configMapAndSecretChangeDetectionStrategy", "", "Watch", "Watch|Cache|Get", honoured, "How ConfigMaps and Secrets are kept current."},
+	{"syncFrequency", "sync-frequency", "1m", "0s..", honoured, "With Cache or Get, how often those in volumes are read again."},
 
 	// The Node object.
 	{"NodeName", "hostname-override", "", "", honoured, "The node's name, if not the host's."},
@@ -113,7 +113,7 @@ var settings = []setting{
 	{"shutdownGracePeriodCriticalPods", "", "", "0s..", honoured, "The part of that kept for critical pods."},
 	{"shutdownGracePeriodByPodPriority", "", "", "", honoured, "The same, in stages by priority."},
 	{"volumePluginDir", "volume-plugin-dir", "/usr/libexec/kubernetes/kubelet-plugins/volume/exec/", "", warned, "cleat runs no FlexVolume drivers, and refuses pods that need one"},
-	{"volumeStatsAggPeriod", "volume-stats-agg-period", "1m", "", honoured, "How long a volume's measured size is reused."},
+	{"volumeStatsAggPeriod", "volume-stats-agg-period", "1m", "", honoured, "How long a volume's measured size is reused; negative to report none."},
 	{"", "experimental-mounter-path", "", "", refused, "cleat mounts with the node's own programs"},
 	{"", "minimum-container-ttl-duration", "0s", "", warned, "cleat keeps the last dead instance of each container, and no other"},
 	{"", "maximum-dead-containers-per-container", "1", "", warned, "cleat keeps the last dead instance of each container, and no other"},
@@ -133,7 +133,7 @@ var settings = []setting{
 	{"AllocatableIgnoresEviction", "experimental-allocatable-ignore-eviction", "", "", honoured, "Leave evictionHard out of allocatable."},
 	{"kubeletCgroups", "kubelet-cgroups", "", "", honoured, "The cgroup that cleat moves itself into."},
 	{"RuntimeCgroups", "runtime-cgroups", "", "", honoured, "The runtime's cgroup, for statistics."},
-	{"systemCgroups", "system-cgroups", "", "", honoured, "The cgroup that the root cgroup's processes are moved into at start."},
+	{"systemCgroups", "system-cgroups", "", "", honoured, "The cgroup that the root cgroup's processes are moved into, at start and once a minute."},
 	{"qosReserved", "qos-reserved", "", "", refused, "this alpha feature is not built"},
 	{"podPidsLimit", "pod-max-pids", "-1", "", honoured, "How many processes a pod may have; -1 for no limit."},
 	{"cpuCFSQuota", "cpu-cfs-quota", "true", "", honoured, "Enforce CPU limits."},

@@ -88,6 +88,16 @@ func TestWhatIsHonouredIsRead(t *testing.T) {
 	}
 }
 
+func TestEveryGateOfAStageIsKnown(t *testing.T) {
+	for stage, members := range stages {
+		for name := range strings.FieldsSeq(members) {
+			if _, known := gateGroupOf(name); !known {
+				t.Errorf("%s sets %s, which is in no group", stage, name)
+			}
+		}
+	}
+}
+
 func TestReferencePageIsCurrent(t *testing.T) {
 	const page, marker = "../../docs/configuration.md", "<!-- The rest is written by: go test ./internal/config -update -->\n"
 	content, err := os.ReadFile(page)
@@ -126,7 +136,8 @@ func reference() string {
 			fmt.Fprintf(&page, "| %s | %s | %s | %s |\n", code("", field), code("--", s.flag), code("", s.initial), note)
 		}
 	}
-	page.WriteString("\n## Feature gates\n\nA gate at its default is always accepted. One that is not listed here does not bear on a Linux node, and gets a warning.\n\n" +
+	page.WriteString("\n## Feature gates\n\nA gate at its default is always accepted. One that is not listed here does not bear on a Linux node, and gets a warning.\n" +
+		"`AllAlpha` and `AllBeta` set each gate of that stage in Kubernetes 1.37 that is not set by name, with the outcome below.\n\n" +
 		"| Default | Set the other way | Gates |\n|---|---|---|\n")
 	for _, group := range gateGroups {
 		fmt.Fprintf(&page, "| `%t` | %s: %s | %s |\n", group.initial, []string{"Honoured", "Warned of", "Refused"}[group.support], group.note,

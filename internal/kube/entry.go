@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -12,14 +13,15 @@ import (
 	"cleat/internal/base/sched"
 )
 
-// entry is one counted watch. The lock of Objects guards it.
+// entry is one counted watch, or what takes its place. The lock of Objects guards it.
 type entry struct {
 	holders map[*holder]struct{}
 	stop    context.CancelFunc // nil while no watch runs
 	pending chan struct{}      // closed, and then nil, at the watch's first answer
 	hurry   context.CancelFunc // ends a pause of the watch; nil outside one
 	failure error
-	missed  bool // a reader left with an error
+	missed  bool    // a reader left with an error
+	polled  *polled // nil for a watch
 
 	known   bool
 	objects []Object // sorted by name; replaced, never changed
@@ -32,9 +34,16 @@ func (o *Objects) join(ref reference, h *holder) {
 		if kept, found := o.claim(ref.String()); found {
 			e.objects, e.known = kept.objects(), true
 		}
+		if o.polls(ref) {
+			e.polled = &polled{wake: make(chan struct{}, 1), progress: make(chan struct{})}
+		}
 		o.entries[ref] = e
 	}
 	e.holders[h] = struct{}{}
+	if p := e.polled; p != nil {
+		p.needed = p.begun + 1
+		p.want(p.needed)
+	}
 	if e.hurry != nil && e.pending == nil {
 		e.hurry() // a new pod must not start from what was true before the break
 		e.pending = make(chan struct{})
@@ -43,6 +52,10 @@ func (o *Objects) join(ref reference, h *holder) {
 	if e.stop == nil {
 		var ctx context.Context
 		ctx, e.stop = context.WithCancel(context.Background())
+		if e.polled != nil {
+			go o.poll(ctx, ref, e)
+			return
+		}
 		e.pending = make(chan struct{})
 		go o.follow(ctx, ref, e)
 	}
@@ -137,7 +150,13 @@ func (o *Objects) update(ctx context.Context, ref reference, e *entry, objects [
 		close(e.pending)
 		e.pending = nil
 	}
-	if len(objects) == 1 && immutable(objects[0]) {
+	final := len(objects) == 1 && immutable(objects[0])
+	if p := e.polled; p != nil {
+		close(p.progress)
+		p.served, p.servedAt, p.progress = p.begun, time.Now(), make(chan struct{})
+		final = final && p.served >= p.needed
+	}
+	if final {
 		e.stop()
 		e.stop = nil
 	}
@@ -146,6 +165,16 @@ func (o *Objects) update(ctx context.Context, ref reference, e *entry, objects [
 	for _, changed := range notify {
 		changed()
 	}
+}
+
+// miss says why a reader gets nothing, and has it told when there is something. gaveUp is its context's error.
+func (e *entry) miss(ref reference, gaveUp error) error {
+	e.missed = true
+	if why := cmp.Or(e.failure, gaveUp); why != nil {
+		// Not wrapped: a 404 for the request must not pass for the absence of an optional object.
+		return ref.unreadable(why.Error())
+	}
+	return ref.unreadable("the API server has not answered yet")
 }
 
 func immutable(object Object) bool {

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 
 	"cleat/internal/pod/podspec"
 )
@@ -20,8 +21,9 @@ const patience = 5 * time.Second
 // Objects has what the node's pods refer to. Each object is watched once, for as long as some pod holds it.
 // What it returns is shared and must not be changed.
 type Objects struct {
-	client *Client
-	keep   func(key string) // nil without Restore
+	client  *Client
+	keep    func(key string) // nil without Restore
+	polling *Polling         // nil without Poll
 
 	mu      sync.Mutex
 	pods    map[types.UID]*holder
@@ -31,6 +33,7 @@ type Objects struct {
 
 type holder struct {
 	references map[reference]bool
+	mounted    map[reference]bool // those of its volumes; only with polling
 	changed    func(podspec.Dependency)
 	tokens     map[tokenKey]token
 	immutable  map[reference]Object // as the pod first read them
@@ -56,6 +59,9 @@ func (o *Objects) Hold(pod *v1.Pod, changed func(podspec.Dependency)) {
 			h.tokens[t.tokenKey] = t
 		}
 		o.pods[pod.UID] = h
+	}
+	if o.polling != nil {
+		h.mounted = mounted(pod)
 	}
 	for ref := range wanted {
 		if !h.references[ref] {
@@ -171,9 +177,12 @@ func (o *Objects) get(ctx context.Context, ref reference) (Object, error) {
 	return nil, apierrors.NewNotFound(schema.GroupResource{Resource: ref.resource}, ref.name)
 }
 
+func (o *Objects) request(ref reference) *rest.Request {
+	return o.selection(ref).Group.Get().NamespaceIfScoped(ref.namespace, ref.namespace != "").Resource(ref.resource).Name(ref.name)
+}
+
 func (o *Objects) fetch(ctx context.Context, ref reference) (Object, error) {
-	what := o.selection(ref)
-	result, err := what.Group.Get().NamespaceIfScoped(ref.namespace, ref.namespace != "").Resource(ref.resource).Name(ref.name).Do(ctx).Get()
+	result, err := o.request(ref).Do(ctx).Get()
 	object, _ := result.(Object)
 	return object, err
 }
@@ -222,6 +231,10 @@ func (o *Objects) await(ctx context.Context, ref reference) (objects []Object, h
 	}
 	pending, known := e.pending, e.known
 	o.mu.Unlock()
+	if e.polled != nil {
+		objects, err = o.awaitRead(ctx, ref, e)
+		return objects, true, err
+	}
 
 	if pending != nil && (!known || o.client.State().Reachable) {
 		timer := time.NewTimer(patience)
@@ -238,13 +251,5 @@ func (o *Objects) await(ctx context.Context, ref reference) (objects []Object, h
 	if e.known {
 		return e.objects, true, nil
 	}
-	e.missed = true
-	switch {
-	case e.failure != nil:
-		// Not wrapped: a 404 for the request must not pass for the absence of an optional object.
-		return nil, true, ref.unreadable(e.failure.Error())
-	case ctx.Err() != nil:
-		return nil, true, ref.unreadable(ctx.Err().Error())
-	}
-	return nil, true, ref.unreadable("the API server has not answered yet")
+	return nil, true, e.miss(ref, ctx.Err())
 }

@@ -75,6 +75,15 @@ func references(pod *v1.Pod) map[reference]bool {
 	return found
 }
 
+// mounted lists what the pod's volumes show.
+func mounted(pod *v1.Pod) map[reference]bool {
+	found := map[reference]bool{}
+	for i := range pod.Spec.Volumes {
+		volumeReferences(&pod.Spec.Volumes[i], func(resource, name string) { found[reference{resource, pod.Namespace, name}] = true })
+	}
+	return found
+}
+
 func environmentReferences(c *v1.Container, add func(resource, name string)) {
 	for _, source := range c.EnvFrom {
 		if source.ConfigMapRef != nil {

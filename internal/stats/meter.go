@@ -30,8 +30,10 @@ type Options struct {
 	NodeName                      string
 	Layout                        paths.Layout
 	RuntimeCgroups, SystemCgroups string
-	// VolumeStatsAggPeriod is how long a scan of files stays fresh.
+	// VolumeStatsAggPeriod is how long a scan of files stays fresh. If it is negative, volumes are not reported.
 	VolumeStatsAggPeriod time.Duration
+	// Without HugepageAwareEviction huge pages count as available memory, as with kubelets before 1.37.
+	HugepageAwareEviction bool
 }
 
 // Meter takes measurements. All its methods may be called at once.
@@ -113,7 +115,11 @@ func (m *Meter) Level(signal pressure.Signal) (pressure.Level, error) {
 // nodeMemory leaves out huge pages, which no cgroup counts as used and no ordinary allocation can have.
 func (m *Meter) nodeMemory(used cgroup.Memory) pressure.Level {
 	capacity := m.machine.Capacity.Memory().Value()
-	return pressure.Level{Available: max(0, capacity-m.machine.HugePageBytes()-used.WorkingSet), Capacity: capacity}
+	available := capacity - used.WorkingSet
+	if m.options.HugepageAwareEviction {
+		available -= m.machine.HugePageBytes()
+	}
+	return pressure.Level{Available: max(0, available), Capacity: capacity}
 }
 
 func (m *Meter) podsMemory(used cgroup.Memory) pressure.Level {

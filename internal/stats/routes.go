@@ -52,6 +52,9 @@ type reporter struct {
 func (m *Meter) Routes(sources Sources) map[string]http.Handler {
 	r := &reporter{Meter: m, Sources: sources, scans: make(chan struct{}, 2)}
 	r.storage.lifetime, r.volumes.lifetime = m.options.VolumeStatsAggPeriod, m.options.VolumeStatsAggPeriod
+	if r.storage.lifetime < 0 { // which turns off the figures of volumes, and does not ask for more scans of the rest
+		r.storage.lifetime = time.Minute
+	}
 	process := prometheus.NewRegistry()
 	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return map[string]http.Handler{

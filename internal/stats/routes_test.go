@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/base/paths"
@@ -54,6 +56,16 @@ func TestRoutes(t *testing.T) {
 		path, _, _ := strings.Cut(test.target, "?")
 		if body := get(routes["GET "+path], test.target).Body.String(); strings.Count(body, test.once) != 1 {
 			t.Errorf("%s does not have %q once:\n%s", test.target, test.once, body)
+		}
+	}
+}
+
+func TestHugePagesAreAvailableOnlyWithTheGateOff(t *testing.T) {
+	info := &machine.Info{Capacity: v1.ResourceList{v1.ResourceMemory: resource.MustParse("100")}, HugePages: map[int64]int64{10: 30}}
+	for aware, want := range map[bool]int64{true: 50, false: 80} {
+		meter := Meter{options: Options{HugepageAwareEviction: aware}, machine: info}
+		if got := meter.nodeMemory(cgroup.Memory{WorkingSet: 20}).Available; got != want {
+			t.Errorf("with the gate at %t: got %d, want %d", aware, got, want)
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/kubelet/config/v1beta1"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/host/machine"
 )
 
@@ -147,8 +148,8 @@ func (m *Manager) check() error {
 }
 
 func (m *Manager) build(ctx context.Context) error {
-	if err := m.placeDaemons(); err != nil || !m.perQOS {
-		return err
+	if m.placeDaemons(ctx); !m.perQOS {
+		return nil
 	}
 	all := m.classes[v1.PodQOSGuaranteed]
 	for _, g := range []Group{all, m.classes[v1.PodQOSBurstable], m.classes[v1.PodQOSBestEffort]} {
@@ -242,22 +243,34 @@ func (m *Manager) enforceReservations(ctx context.Context) error {
 }
 
 // placeDaemons honours kubeletCgroups and systemCgroups, which are for machines where no init system does this.
-func (m *Manager) placeDaemons() error {
+// A failure is no reason to leave the node without an agent.
+func (m *Manager) placeDaemons(ctx context.Context) {
 	if name := m.options.KubeletCgroups; name != "" {
 		if err := m.Group(name).adopt([]int{os.Getpid()}); err != nil {
-			return fmt.Errorf("kubeletCgroups: %w", err)
+			slog.Warn("Could not move the agent into kubeletCgroups", "error", err)
 		}
 	}
-	if name := m.options.SystemCgroups; name != "" {
-		pids, err := m.Group("/").Processes()
-		if err == nil {
-			err = m.Group(name).adopt(slices.DeleteFunc(pids, staysInRoot))
-		}
-		if err != nil {
-			slog.Warn("Could not move the system's processes into systemCgroups", "error", err)
-		}
+	if m.options.SystemCgroups == "" {
+		return
 	}
-	return nil
+	if err := m.emptyRoot(); err != nil {
+		slog.Warn("Could not move the system's processes into systemCgroups", "error", err)
+	}
+	go func() {
+		for sched.Sleep(ctx, time.Minute) { // init stays in the root, so what it starts later begins there
+			if err := m.emptyRoot(); err != nil {
+				slog.Debug("Could not move the system's processes into systemCgroups", "error", err)
+			}
+		}
+	}()
+}
+
+func (m *Manager) emptyRoot() error {
+	pids, err := m.Group("/").Processes()
+	if err != nil {
+		return err
+	}
+	return m.Group(m.options.SystemCgroups).adopt(slices.DeleteFunc(pids, staysInRoot))
 }
 
 // staysInRoot is true of init, and of kernel threads, which run no program.

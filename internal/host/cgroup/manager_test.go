@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -80,6 +81,23 @@ func TestPodsAreWhereUpstreamPutsThem(t *testing.T) {
 			t.Errorf("with %s, Pods = %v, %v", test.want, got, err)
 		}
 	}
+}
+
+func TestDaemonsArePlacedAsFarAsTheyCanBe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := plainTree(t, true, files{"cgroup.procs": "", "cgroup.subtree_control": "", "cgroup.controllers": "", "system/cgroup.procs": "", "file": ""})
+		m := manager(h, "cgroupfs", func(o *Options) { o.CgroupsPerQOS, o.KubeletCgroups, o.SystemCgroups = false, "/file/agent", "/system" })
+		if err := m.build(t.Context()); err != nil {
+			t.Fatalf("with a kubeletCgroups that cannot be made: %v", err)
+		}
+		if err := os.WriteFile(filepath.Join(h.root, "cgroup.procs"), fmt.Append(nil, os.Getpid()), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(61 * time.Second)
+		if moved, err := m.Group("/system").Processes(); !slices.Equal(moved, []int{os.Getpid()}) {
+			t.Errorf("a process that came later: got %v, %v", moved, err)
+		}
+	})
 }
 
 func TestAUIDCannotNameAnotherGroup(t *testing.T) {
