@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -55,5 +56,24 @@ func TestNoVerbosityLogsRequestBodies(t *testing.T) {
 	})
 	if !strings.Contains(out, `"msg":"own"`) || !strings.Contains(out, `"msg":"request"`) || strings.Contains(out, "body") {
 		t.Errorf("logged:\n%s", out)
+	}
+}
+
+func TestTheNameAloneOnATerminalStartsNoAgent(t *testing.T) {
+	terminal, err := os.OpenFile("/dev/ptmx", os.O_RDWR, 0)
+	if err != nil {
+		t.Skip(err)
+	}
+	defer terminal.Close()
+	defer func(original *os.File) { os.Stdin = original }(os.Stdin)
+	if os.Stdin = terminal; !onTerminal() {
+		t.Fatal("the terminal is not recognised") // and going on would start an agent on this machine
+	}
+	out := captured(t, &os.Stdout, func() error {
+		err = dispatch(t.Context(), nil)
+		return nil
+	})
+	if !errors.Is(err, exitCode(2)) || !strings.Contains(out, "Usage:") {
+		t.Errorf("got %v after:\n%s", err, out)
 	}
 }

@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
+
+	"golang.org/x/term"
 
 	"cleat/internal/cli/inspect"
 )
@@ -50,6 +53,9 @@ func main() {
 }
 
 func dispatch(ctx context.Context, args []string) error {
+	if len(args) == 0 && onTerminal() { // a person who types the name alone does not mean to start an agent
+		return errors.Join(runHelp(ctx, nil), exitCode(2))
+	}
 	if len(args) == 0 || args[0] == "" || args[0][0] == '-' {
 		return runAgent(ctx, args)
 	}
@@ -59,4 +65,8 @@ func dispatch(ctx context.Context, args []string) error {
 		}
 	}
 	return fmt.Errorf("there is no command %q; `cleat --help` lists them", args[0])
+}
+
+func onTerminal() bool {
+	return slices.ContainsFunc([]*os.File{os.Stdin, os.Stdout, os.Stderr}, func(f *os.File) bool { return term.IsTerminal(int(f.Fd())) })
 }

@@ -12,7 +12,6 @@ import (
 	"cleat/internal/hardware/dra"
 	"cleat/internal/kube"
 	"cleat/internal/kube/certs"
-	"cleat/internal/kube/offline"
 	"cleat/internal/pod/explain"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/report"
@@ -53,6 +52,7 @@ type api struct {
 
 // connectAPI does not wait for the API server, which may be one of this node's static pods.
 func (a *agent) connectAPI() (err error) {
+	certs.RelinkClient(ClientOptions(a.cfg))
 	if a.identity, err = certs.NewClient(ClientOptions(a.cfg)); err != nil {
 		return err
 	}
@@ -88,8 +88,10 @@ func (a *agent) connectAPI() (err error) {
 		claims:        dra.Server{Client: a.client, NodeName: a.cfg.NodeName},
 	}
 	a.background(func(ctx context.Context) { a.identity.Run(ctx, a.client) })
+	a.background(a.identity.KeepStored)
 	a.background(events.Run)
-	return a.openOffline(objects)
+	a.openOffline(objects)
+	return nil
 }
 
 func (a *agent) doWithoutAPI() error {
@@ -106,5 +108,5 @@ func (a *agent) doWithoutAPI() error {
 		explain:       func(*explain.NodeFacts) {},
 		claims:        dra.NoServer{},
 	}
-	return offline.Erase(a.cfg.Layout)
+	return nil
 }

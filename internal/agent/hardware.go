@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"os"
 
 	v1 "k8s.io/api/core/v1"
@@ -30,6 +29,7 @@ func (a *agent) openHardware(deviceDir string) stage {
 		if err != nil {
 			return fmt.Errorf("reading the assigned devices, CPUs, memory and claims: %w", err)
 		}
+		a.background(files.Keep)
 		a.hardware = hardware.New(hardware.Options{
 			Context: a.ctx, Scheduler: a.scheduler, Machine: machine, Checkpoint: stored, Store: files, Claims: a.api.claims, Workers: a.pods,
 			Node: func() inventory.Node {
@@ -46,17 +46,8 @@ func (a *agent) openHardware(deviceDir string) stage {
 
 // serveHardware opens the sockets that plugins and monitors call. Most pods need neither, so the node goes on without.
 func (a *agent) serveHardware() error {
-	serve := func(service string, run func(context.Context) error) {
-		a.background(func(ctx context.Context) {
-			if err := run(ctx); err != nil {
-				slog.Error("Cannot open a local socket", "service", service, "err", err)
-			}
-		})
-	}
-	serve("device plugins", func(ctx context.Context) error { return deviceplugin.Serve(ctx, deviceplugin.Dir, a.hardware) })
-	serve("pod resources", func(ctx context.Context) error {
-		return podresources.Serve(ctx, a.cfg.Layout.Root, a.pods, a.hardware.Inventory)
-	})
+	a.background(func(ctx context.Context) { deviceplugin.Serve(ctx, deviceplugin.Dir, a.hardware) })
+	a.background(func(ctx context.Context) { podresources.Serve(ctx, a.cfg.Layout.Root, a.pods, a.hardware.Inventory) })
 	return nil
 }
 

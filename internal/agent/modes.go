@@ -101,7 +101,7 @@ func (a *agent) standaloneNode() []stage {
 		a.openPorts,
 		a.servePodsAPI,
 		a.followStaticPods,
-		a.expectNoAPIPods,
+		a.leaveAPIPods,
 		a.announceReady,
 	}
 }
@@ -125,6 +125,6 @@ func (a *agent) privateNode() []stage {
 		a.protectNode,
 		a.buildServer, // for the local socket
 		a.followStaticPods,
-		a.expectNoAPIPods,
+		a.leaveAPIPods,
 	}
 }

@@ -11,19 +11,25 @@ import (
 	"cleat/internal/base/sched"
 	"cleat/internal/kube"
 	"cleat/internal/kube/offline"
+	"cleat/internal/pod/podspec"
 )
 
 // recallDelay is the API server's chance to answer first, so that a node which is online starts no stale pod.
 const recallDelay = 10 * time.Second
 
-func (a *agent) openOffline(objects *kube.Objects) (err error) {
-	if !a.cfg.OfflineRecovery {
-		return offline.Erase(a.cfg.Layout)
-	}
-	if a.offline, err = offline.Open(a.cfg.Layout, objects); err == nil {
+func (a *agent) openOffline(objects *kube.Objects) {
+	if a.cfg.OfflineRecovery {
+		a.offline = offline.Open(a.cfg.Layout, objects)
 		a.background(a.offline.Run)
+		a.background(a.offline.Mend)
 	}
-	return err
+}
+
+// eraseOffline is for when the API server has answered. Until then, what an earlier run kept may be the only copy.
+func (a *agent) eraseOffline() {
+	if err := offline.Erase(a.cfg.Layout); err != nil {
+		slog.Warn("Cannot erase what offline recovery kept", "error", err)
+	}
 }
 
 func (a *agent) recallPods() error {
@@ -35,7 +41,9 @@ func (a *agent) recallPods() error {
 			return
 		}
 		// A pod that was never admitted waits: without the Node's labels it could be rejected wrongly.
-		pods := slices.DeleteFunc(a.offline.Recall(), func(pod *v1.Pod) bool { return a.ledger.Grant(pod.UID).Allocation == nil })
+		pods := slices.DeleteFunc(a.offline.Recall(), func(pod *v1.Pod) bool {
+			return a.ledger.Grant(pod.UID).Allocation == nil && !podspec.HasStarted(pod)
+		})
 		if len(pods) > 0 {
 			slog.Warn("The API server has not answered; running the pods that were kept on disk", "pods", len(pods))
 			a.fleet.Recall(pods)
@@ -47,6 +55,8 @@ func (a *agent) recallPods() error {
 // keeping has offline recovery hear of each pod too.
 func (a *agent) keeping(next kube.Handler[*v1.Pod]) kube.Handler[*v1.Pod] {
 	if a.offline == nil {
+		listed := next.Listed
+		next.Listed = func(pods []*v1.Pod) { listed(pods); a.eraseOffline() }
 		return next
 	}
 	return kube.Handler[*v1.Pod]{

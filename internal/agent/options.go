@@ -113,7 +113,6 @@ func shutdownOptions(cfg *config.Config) shutdown.Options {
 
 func handoverOptions(cfg *config.Config) handover.Options {
 	return handover.Options{
-		Root:         cfg.Layout.Root,
 		EnableServer: *cfg.EnableServer,
 		Address:      cfg.Address,
 		Port:         cfg.Port,

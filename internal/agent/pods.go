@@ -30,6 +30,7 @@ import (
 func (a *agent) openLogs() (err error) {
 	if a.logs, err = logs.New(logOptions(a.cfg), a.runtime); err == nil {
 		a.background(a.logs.Run)
+		a.background(a.logs.KeepLinks)
 	}
 	return err
 }
@@ -78,24 +79,19 @@ func (n notingUserIDs) Sandbox(ctx context.Context, pod crispec.Pod, attempt int
 
 // startFleet tells the fleet all that is on the node, so that no source's answer can find it ignorant.
 func (a *agent) startFleet() error {
-	table, err := store.Open[plan.Record](filepath.Join(a.cfg.Layout.State(), "pods"), plan.RecordVersion)
-	if err != nil {
-		return err
+	table, records, problems := store.Open[plan.Record](filepath.Join(a.cfg.Layout.State(), "pods"), plan.RecordVersion)
+	for _, problem := range problems {
+		slog.Warn("Cannot use a pod's record; the runtime and the API server stand in for it", "error", problem)
 	}
-	records, damaged, err := table.Load()
-	if err != nil {
-		return err
-	}
-	for _, problem := range damaged {
-		slog.Warn("Set a damaged record aside; the runtime and the API server stand in for it", "error", problem)
-	}
-	a.fleet = fleet.New(a.workerEnv(table), a.pods, a.ledger, fleet.Past{
-		Records: records, Spared: a.static.Spared,
+	a.background(table.Keep)
+	sizes := a.keepSizes()
+	a.fleet = fleet.New(a.workerEnv(sharingSizes{table, sizes}), a.pods, a.ledger, fleet.Past{
+		Records: records, Spared: a.static.Spared, Admitted: sizes.Admitted,
 		UserIDs: func(uid types.UID) *podspec.IDRange { return userns.Read(a.cfg.Layout, uid) },
 	})
 	traces, err := a.traces()
 	if err != nil {
-		return err
+		slog.Warn("Cannot see all that earlier pods have left; the rest stays until the next start", "error", err)
 	}
 	a.fleet.Found(traces)
 
@@ -118,9 +114,7 @@ func (a *agent) startFleet() error {
 
 // traces finds the pods that have a folder, logs, a cgroup or hardware.
 func (a *agent) traces() (traces []fleet.Trace, err error) {
-	if err := os.MkdirAll(a.cfg.Layout.Pods(), 0o750); err != nil {
-		return nil, err
-	}
+	makeErr := store.MakeDir(a.cfg.Layout.Pods(), 0o750)
 	folders, foldersErr := os.ReadDir(a.cfg.Layout.Pods())
 	for _, folder := range folders {
 		if folder.IsDir() {
@@ -138,5 +132,5 @@ func (a *agent) traces() (traces []fleet.Trace, err error) {
 	if err := a.logs.RemoveDanglingLinks(); err != nil {
 		slog.Warn("Cannot remove dangling log links", "error", err)
 	}
-	return traces, errors.Join(foldersErr, logsErr, cgroupsErr)
+	return traces, errors.Join(makeErr, foldersErr, logsErr, cgroupsErr)
 }

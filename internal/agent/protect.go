@@ -7,7 +7,7 @@ import (
 )
 
 func (a *agent) protectNode() error {
-	collector := image.NewCollector(collectorOptions(a.cfg), a.images, a.runtime, a.pods)
+	collector := image.NewCollector(collectorOptions(a.cfg), a.images, a.runtime, a.pods, a.pods.KnowsAll)
 	a.background(collector.Run)
 	a.meter = stats.NewMeter(statsOptions(a.cfg), a.machine, a.cgroups, a.runtime, a.imageAPI)
 	a.evictor = evict.Start(a.ctx, evict.Options{

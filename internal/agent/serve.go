@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"log/slog"
 	"path/filepath"
 
 	"cleat/internal/kube/certs"
@@ -12,7 +11,9 @@ import (
 
 func (a *agent) loadServingCertificate() (err error) {
 	if *a.cfg.EnableServer {
-		a.serving, err = certs.NewServing(ServingOptions(a.cfg))
+		if a.serving, err = certs.NewServing(ServingOptions(a.cfg)); err == nil {
+			a.background(a.serving.KeepSelfSigned)
+		}
 	}
 	return err
 }
@@ -47,9 +48,7 @@ func (a *agent) servePodsAPI() error {
 	}
 	a.background(func(ctx context.Context) {
 		socket := filepath.Join(a.cfg.Layout.Root, "pods-api", "pods-api.sock")
-		if err := plugin.Serve(ctx, socket, server.PodsAPI(a.pods, a.pods.Complete)); err != nil {
-			slog.Error("Cannot open a local socket", "service", "pods", "err", err)
-		}
+		plugin.Serve(ctx, socket, server.PodsAPI(a.pods, a.pods.Complete))
 	})
 	return nil
 }

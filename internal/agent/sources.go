@@ -28,9 +28,9 @@ func (a *agent) followStaticPods() error {
 	return nil
 }
 
-// expectNoAPIPods makes orphans of any that an earlier run has left.
-func (a *agent) expectNoAPIPods() error {
-	a.fleet.SetPods(podspec.SourceAPI, nil)
+// leaveAPIPods is for a node with no API server to ask.
+func (a *agent) leaveAPIPods() error {
+	a.fleet.DoWithoutAPI()
 	return nil
 }
 

@@ -128,7 +128,7 @@ func startOn(t *testing.T, dir string, cfg placement.Options, sys fs.FS) *rig {
 func (r *rig) serve(register func(grpc.ServiceRegistrar)) string {
 	var running sync.WaitGroup
 	socket := filepath.Join(r.TempDir(), "s")
-	running.Go(func() { _ = plugin.Serve(r.ctx, socket, register) })
+	running.Go(func() { plugin.Serve(r.ctx, socket, register) })
 	r.Cleanup(running.Wait)
 	return socket
 }

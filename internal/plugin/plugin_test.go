@@ -53,11 +53,9 @@ func TestWatcher(t *testing.T) {
 		done := make(chan struct{})
 		running.Go(func() {
 			defer close(done)
-			if err := Serve(ctx, filepath.Join(root, "plugins_registry", socket), func(server grpc.ServiceRegistrar) {
+			Serve(ctx, filepath.Join(root, "plugins_registry", socket), func(server grpc.ServiceRegistrar) {
 				registration.RegisterRegistrationServer(server, party{kind: DRA, name: name, log: log})
-			}); err != nil {
-				t.Error(err)
-			}
+			})
 		})
 		return func() { cancel(); <-done }
 	}

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"context"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
@@ -11,6 +12,11 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
+
+	"cleat/internal/base/dirwatch"
+	"cleat/internal/base/retry"
+	"cleat/internal/base/sched"
+	"cleat/internal/base/store"
 )
 
 // Dial returns a connection to a plugin's socket. It connects at the first call, and again after a restart.
@@ -28,21 +34,39 @@ func Dial(socket string) (*grpc.ClientConn, error) {
 		}))
 }
 
-// Serve offers a service to local programs until the context ends. It replaces a socket left by an earlier run.
-func Serve(ctx context.Context, socket string, register func(grpc.ServiceRegistrar)) error {
-	if err := os.MkdirAll(filepath.Dir(socket), 0o750); err != nil {
+// Serve offers a service to local programs until the context ends. It replaces a socket left by an earlier run, and
+// makes it again if it is removed or could not be made. Connections outlive the socket that they came through.
+func Serve(ctx context.Context, socket string, register func(grpc.ServiceRegistrar)) {
+	server := grpc.NewServer(grpc.WaitForHandlers(true))
+	register(server)
+	defer server.Stop()
+	for failures := 0; ctx.Err() == nil; {
+		if err := serveUntilLost(ctx, socket, server); err == nil {
+			failures = 0
+		} else {
+			if failures++; failures == 1 {
+				slog.Error("Cannot open a local socket; trying on", "socket", socket, "err", err)
+			}
+			sched.Sleep(ctx, sched.Jitter(retry.Delay(failures, time.Second, 30*time.Second)))
+		}
+	}
+}
+
+func serveUntilLost(ctx context.Context, socket string, server *grpc.Server) error {
+	if err := store.MakeDir(filepath.Dir(socket), 0o750); err != nil {
 		return err
 	}
-	_ = os.Remove(socket) // if it is still there, listening says so
+	if os.Remove(socket) != nil {
+		_ = store.SetAside(socket) // if anything is still there, listening says so
+	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
 	if err != nil {
 		return err
 	}
-	server := grpc.NewServer(grpc.WaitForHandlers(true))
-	register(server)
-	defer server.Stop()
-	defer context.AfterFunc(ctx, server.Stop)()
-	if err := server.Serve(listener); ctx.Err() == nil {
+	present, stop := dirwatch.WhileSocket(ctx, socket)
+	defer stop()
+	context.AfterFunc(present, func() { _ = listener.Close() })
+	if err := server.Serve(listener); present.Err() == nil {
 		return err
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"cleat/internal/base/dirwatch"
+	"cleat/internal/base/store"
 )
 
 // pollPeriod applies only while the kernel will not watch for us.
@@ -65,7 +66,7 @@ func (w *Watcher) Run(ctx context.Context) {
 
 // scan watches each folder before it reads it, so that nothing falls between the two.
 func (w *Watcher) scan(folders dirwatch.Watcher) (sockets map[string]fs.FileInfo, watched bool) {
-	sockets, watched = map[string]fs.FileInfo{}, os.MkdirAll(w.dir, 0o750) == nil
+	sockets, watched = map[string]fs.FileInfo{}, store.MakeDir(w.dir, 0o750) == nil
 	_ = filepath.WalkDir(w.dir+"/", func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:

@@ -13,8 +13,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cleat/internal/base/dirwatch"
 	"cleat/internal/base/paths"
 	"cleat/internal/base/sched"
+	"cleat/internal/base/store"
 )
 
 // SocketPath is where the agent answers the cleat commands. The folder's mode is what keeps all but root out.
@@ -41,7 +43,12 @@ func (e *Explainer) ServeLocal(ctx context.Context, socket string, started func(
 	for attempt := 1; ; attempt++ {
 		listener, err := listenLocal(ctx, socket)
 		if err == nil {
-			err = serve(ctx, listener, nil, answer)
+			present, stop := dirwatch.WhileSocket(ctx, socket)
+			err = serve(present, listener, nil, answer)
+			stop()
+		}
+		if err == nil && ctx.Err() == nil {
+			continue // the socket was removed
 		}
 		if err != nil && attempt == 1 {
 			slog.Warn("cleat pods, explain and logs do not work until their socket can be opened", "socket", socket, "err", err)
@@ -54,13 +61,15 @@ func (e *Explainer) ServeLocal(ctx context.Context, socket string, started func(
 
 func listenLocal(ctx context.Context, socket string) (net.Listener, error) {
 	dir := filepath.Dir(socket)
-	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o700)); err != nil {
+	if err := errors.Join(store.MakeDir(dir, 0o700), os.Chmod(dir, 0o700)); err != nil {
 		return nil, err
 	}
 	if conn, err := DialLocal(ctx, socket); err == nil {
 		return nil, errors.Join(errors.New("another agent answers there"), conn.Close())
 	}
-	_ = os.Remove(socket) // If it is still there, listening says so.
+	if os.Remove(socket) != nil {
+		_ = store.SetAside(socket) // If anything is still there, listening says so.
+	}
 	return byShortPath(socket, func(path string) (net.Listener, error) {
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
 		if err != nil {

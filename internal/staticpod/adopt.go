@@ -42,7 +42,7 @@ func NoMirror(_ context.Context, _, name string) (*v1.Pod, error) {
 // foundSandboxes holds the static pods' sandboxes that were there at the start, until a manifest claims each or none can.
 type foundSandboxes struct {
 	sandboxes map[string]*runtimeapi.PodSandbox // by the pod's full name
-	// suspects holds, by source, the files that have been broken ever since it first answered.
+	// suspects holds, by source, the files that have been broken ever since it first answered, and are no strays.
 	suspects map[string]map[string]bool
 }
 
@@ -87,37 +87,6 @@ func uidOf(sandbox *runtimeapi.PodSandbox) types.UID {
 func supersedes(a, b *runtimeapi.PodSandbox) bool {
 	const ready = runtimeapi.PodSandboxState_SANDBOX_READY
 	return b == nil || cmp.Or(podspec.TrueFirst(a.GetState() == ready, b.GetState() == ready), cmp.Compare(b.GetCreatedAt(), a.GetCreatedAt())) < 0
-}
-
-// prune forgets the unclaimed sandboxes that no unread manifest can account for, and returns the pods of the others.
-// A pod that cleat has run before is accounted for by its record, so a stray file in the folder does not keep it.
-func (h foundSandboxes) prune(listings map[string]listing, stored map[string]*record) map[types.UID]bool {
-	if len(h.sandboxes) == 0 {
-		return nil
-	}
-	for source, l := range listings {
-		if l.err != nil {
-			continue
-		}
-		broken := map[string]bool{}
-		for _, f := range l.files {
-			if before, answered := h.suspects[source]; f.err != nil && (!answered || before[f.origin]) {
-				broken[f.origin] = true
-			}
-		}
-		h.suspects[source] = broken
-	}
-	spared := map[types.UID]bool{}
-	for name, sandbox := range h.sandboxes {
-		_, ours := sandbox.GetAnnotations()[podspec.ManifestAnnotation]
-		ours = ours || stored[name] != nil && stored[name].UID == uidOf(sandbox)
-		if source := sourceOf(sandbox); listings[source].err != nil || !ours && len(h.suspects[source]) > 0 {
-			spared[uidOf(sandbox)] = true
-		} else {
-			delete(h.sandboxes, name)
-		}
-	}
-	return spared
 }
 
 // identify gives a pick its UID: the running pod's if that was made from the same manifest, else one of its own.

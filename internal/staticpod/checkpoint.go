@@ -2,6 +2,7 @@ package staticpod
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -82,31 +84,40 @@ func podsOf(records []*record) []*v1.Pod {
 // checkpoint is what outlives the agent.
 type checkpoint struct {
 	pods    map[string]*record // by full name
-	backups map[string]bool    // files once seen beside their original, which stay ignored when that goes
+	backups map[string]bool    // by backupKey: once seen beside their original, they stay ignored when that goes
+	strays  map[string]bool    // by strayKey
 
 	storedPods    storedMap[*record]
 	storedBackups storedMap[bool]
+	storedStrays  storedMap[bool]
 	failing       bool
 }
 
 func (c *checkpoint) isOpen() bool { return c.storedPods.table != nil }
 
-func (c *checkpoint) open(state string) error {
-	if err := errors.Join(c.storedPods.open(filepath.Join(state, "static-pods")), c.storedBackups.open(filepath.Join(state, "static-backups"))); err != nil {
-		return err
-	}
-	c.pods, c.backups = maps.Clone(c.storedPods.held), maps.Clone(c.storedBackups.held)
+func (c *checkpoint) open(state string) {
+	c.pods = c.storedPods.open(filepath.Join(state, "static-pods"))
+	c.backups = c.storedBackups.open(filepath.Join(state, "static-backups"))
+	c.strays = c.storedStrays.open(filepath.Join(state, "static-strays"))
 	for _, r := range c.pods {
 		manifest.Default(r.Manifest)
 		r.meaning, r.seen = manifest.Digest(r.Manifest), time.Now()
 	}
-	return nil
+}
+
+// keep writes again what the disk loses, until the context ends.
+func (c *checkpoint) keep(ctx context.Context) {
+	var tables sync.WaitGroup
+	tables.Go(func() { c.storedPods.table.Keep(ctx) })
+	tables.Go(func() { c.storedBackups.table.Keep(ctx) })
+	c.storedStrays.table.Keep(ctx)
+	tables.Wait()
 }
 
 // save writes what has changed. A full disk must not keep static pods from running: the next call tries again, and
 // meanwhile a restart would derive the same UIDs.
 func (c *checkpoint) save() {
-	err := errors.Join(c.storedBackups.set(c.backups), c.storedPods.set(c.pods))
+	err := errors.Join(c.storedBackups.set(c.backups), c.storedStrays.set(c.strays), c.storedPods.set(c.pods))
 	if err != nil && !c.failing {
 		slog.Error("Cannot store the static pods' last good manifests", "err", err)
 	}
@@ -124,19 +135,16 @@ type storedEntry[T any] struct {
 	Value T      `json:"value"`
 }
 
-func (s *storedMap[T]) open(dir string) (err error) {
-	if s.table, err = store.Open[storedEntry[T]](dir, 1); err != nil {
-		return err
+func (s *storedMap[T]) open(dir string) map[string]T {
+	table, entries, problems := store.Open[storedEntry[T]](dir, 1)
+	for _, problem := range problems {
+		slog.Warn("Cannot use a static pod's record; its manifest and the runtime stand in for it", "err", problem)
 	}
-	entries, damaged, err := s.table.Load()
-	for _, fault := range damaged {
-		slog.Warn("A static pod's record is damaged and was set aside", "err", fault)
-	}
-	s.held = map[string]T{}
+	s.table, s.held = table, map[string]T{}
 	for _, entry := range entries {
 		s.held[entry.Key] = entry.Value
 	}
-	return err
+	return maps.Clone(s.held)
 }
 
 func (s *storedMap[T]) set(wanted map[string]T) error {

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/pod/podspec"
 	"cleat/internal/staticpod/manifest"
@@ -22,6 +22,8 @@ type listing struct {
 	origin string
 	files  []*file
 	err    error
+	// absent means that the source is not configured, or that there is nothing at its path.
+	absent bool
 }
 
 // file is one file, or a URL's answer.
@@ -65,15 +67,22 @@ type choice struct {
 	refusals []Refusal
 }
 
-// choose decides which definition of each pod is in effect, given those that were and the files known as backups.
-func choose(listings map[string]listing, current map[string]*record, backups map[string]bool) choice {
+// memory is what is known besides the listings.
+type memory struct {
+	pods      map[string]*record                // those that were in effect, by full name
+	backups   map[string]bool                   // by backupKey
+	sandboxes map[string]*runtimeapi.PodSandbox // those that no manifest has claimed, by the pod's full name
+}
+
+// choose decides which definition of each pod is in effect.
+func choose(listings map[string]listing, past memory) choice {
 	c := choice{picks: map[string]pick{}, backups: map[string]bool{}}
 	var rivals []pick
 	for _, source := range sources {
-		rivals = append(rivals, c.gather(source, listings[source], current, backups)...)
+		rivals = append(rivals, c.gather(source, listings[source], past)...)
 	}
 	isIncumbent := func(p pick) bool {
-		r := current[podspec.FullName(p.pod)]
+		r := past.pods[podspec.FullName(p.pod)]
 		return r != nil && r.Origin == p.file.origin
 	}
 	slices.SortStableFunc(rivals, func(a, b pick) int {
@@ -98,48 +107,70 @@ func choose(listings map[string]listing, current map[string]*record, backups map
 }
 
 // gather returns a source's definitions. Where a file is broken, its last good ones stand in.
-func (c *choice) gather(source string, l listing, current map[string]*record, backups map[string]bool) (picks []pick) {
-	keep := func(origin string, err error, owns func(*record) bool) {
-		var names []string
-		for _, name := range slices.Sorted(maps.Keys(current)) {
-			if r := current[name]; r.Source == source && owns(r) {
+func (c *choice) gather(source string, l listing, past memory) (picks []pick) {
+	lastGood := func(owns func(*record) bool) (names []string) {
+		for _, name := range slices.Sorted(maps.Keys(past.pods)) {
+			if r := past.pods[name]; r.Source == source && owns(r) {
 				picks, names = append(picks, r.pick()), append(names, name)
 			}
 		}
-		if !errors.Is(err, errNotAsked) {
-			c.refuse(origin, err, names...)
-		}
+		return names
+	}
+	if unread := l.err != nil || l.absent; unread && source == podspec.SourceFile {
+		maps.Copy(c.backups, past.backups)
 	}
 	if l.err != nil {
-		keep(l.origin, l.err, func(*record) bool { return true })
-		if source == podspec.SourceFile {
-			maps.Copy(c.backups, backups)
+		if running := lastGood(func(*record) bool { return true }); !errors.Is(l.err, errNotAsked) {
+			c.refuse(l.origin, l.err, running...)
 		}
 		return picks
 	}
 	originals := findOriginals(l.files)
 	for _, f := range l.files {
-		if originals[f.origin] != "" || backups[f.origin] {
-			c.backups[f.origin] = true
-			c.refusals = append(c.refusals, Refusal{Origin: f.origin, Harmless: true,
-				Message: f.origin + ": ignored as a backup copy; to run it, rename it"})
-		} else if err := cmp.Or(f.err, spoilsRunningPod(f, current)); err != nil {
-			keep(f.origin, err, func(r *record) bool { return r.Origin == f.origin || originals[r.Origin] == f.origin })
-		} else {
-			for _, defined := range f.pods {
-				picks = append(picks, pick{source, f, defined})
-			}
+		own := c.withoutBackups(f, originals[f.origin], past)
+		if err := cmp.Or(f.err, spoilsRunningPod(f.origin, own, past.pods)); err != nil {
+			running := lastGood(func(r *record) bool { return r.Origin == f.origin })
+			isSpareCopy := originals[f.origin] != nil && hasBackupSuffix(f.origin) && len(running) == 0
+			c.refusals = append(c.refusals, Refusal{Origin: f.origin, Message: err.Error(), Pods: running, Harmless: isSpareCopy})
+			continue
+		}
+		for _, defined := range own {
+			picks = append(picks, pick{source, f, defined})
 		}
 	}
 	return picks
 }
 
+// withoutBackups returns the definitions that are the file's own, and notes the others.
+func (c *choice) withoutBackups(f, original *file, past memory) (own []definition) {
+	if f.err != nil { // what it was a backup of, it may be again
+		for key := range past.backups {
+			if key == f.origin || strings.HasPrefix(key, backupKey(f.origin, "")) {
+				c.backups[key] = true
+			}
+		}
+	}
+	for _, defined := range f.pods {
+		switch name := podspec.FullName(defined.pod); {
+		case past.isBackup(f, original, name):
+			c.backups[backupKey(f.origin, name)] = true
+			c.refusals = append(c.refusals, Refusal{Origin: f.origin, Harmless: true,
+				Message: fmt.Sprintf("%s: ignored as a backup copy of pod %s; to run it, rename it", f.origin, name)})
+		case past.mayBeBackup(original, name):
+			c.refuse(f.origin, fmt.Errorf("%s: may be a backup copy of %s, and waits until that can be read", f.origin, original.origin), name)
+		default:
+			own = append(own, defined)
+		}
+	}
+	return own
+}
+
 // spoilsRunningPod catches an edit that would stop a pod for one that is sure to be rejected.
 // A first version is let through, so that its mirror shows the rejection, or so that it is adopted if it runs.
-func spoilsRunningPod(f *file, current map[string]*record) error {
-	for _, defined := range f.pods {
+func spoilsRunningPod(origin string, pods []definition, current map[string]*record) error {
+	for _, defined := range pods {
 		if r := current[podspec.FullName(defined.pod)]; r != nil && r.meaning != defined.digest {
-			if err := refusedField(f.origin, defined.pod); err != nil {
+			if err := refusedField(origin, defined.pod); err != nil {
 				return err
 			}
 		}
@@ -149,40 +180,4 @@ func spoilsRunningPod(f *file, current map[string]*record) error {
 
 func (c *choice) refuse(origin string, err error, running ...string) {
 	c.refusals = append(c.refusals, Refusal{Origin: origin, Message: err.Error(), Pods: running})
-}
-
-func hasManifestSuffix(path string) bool {
-	return slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path))
-}
-
-func hasBackupSuffix(path string) bool {
-	return strings.HasSuffix(path, "~") || strings.HasSuffix(path, "#") ||
-		slices.Contains([]string{".bak", ".backup", ".bk", ".old", ".orig", ".save", ".tmp"}, strings.ToLower(filepath.Ext(path)))
-}
-
-// findOriginals maps each file that is named as a copy of another, such as web.yaml.bak, web.yaml-2024 or
-// #web.yaml#, to that other.
-func findOriginals(files []*file) map[string]string {
-	present, originals := map[string]bool{}, map[string]string{}
-	for _, f := range files {
-		present[f.origin] = true
-	}
-	for _, f := range files {
-		dir, name := filepath.Split(f.origin)
-		if hasManifestSuffix(name) {
-			continue
-		}
-		name = strings.TrimPrefix(name, "#")
-		for end := 1; end < len(name) && originals[f.origin] == ""; end++ {
-			stem, suffix := dir+name[:end], name[end:]
-			isPlainBackup := hasBackupSuffix(suffix) && (len(suffix) == 1 || suffix == filepath.Ext(suffix))
-			for _, original := range []string{stem, stem + ".yaml", stem + ".yml", stem + ".json"} {
-				if present[original] && (isPlainBackup || original == stem && hasManifestSuffix(stem)) {
-					originals[f.origin] = original
-					break
-				}
-			}
-		}
-	}
-	return originals
 }

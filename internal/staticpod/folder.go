@@ -91,6 +91,12 @@ func (f *folder) settle(ctx context.Context, watcher dirwatch.Watcher) {
 }
 
 func (f *folder) list() listing {
+	// Moving the folder away is how operators stop every static pod. A link that leads nowhere, such as into a
+	// file system that is not mounted yet, is no answer.
+	if _, err := os.Lstat(f.path); errors.Is(err, fs.ErrNotExist) {
+		f.cache = nil
+		return listing{origin: f.path, absent: true}
+	}
 	paths, err := f.paths()
 	if err != nil {
 		return listing{origin: f.path, err: err}
@@ -119,17 +125,11 @@ func (f *folder) list() listing {
 	return l
 }
 
-// paths takes a missing folder for an empty one: moving it away is how operators stop every static pod.
 func (f *folder) paths() ([]string, error) {
 	entries, err := os.ReadDir(f.path)
-	if err != nil {
-		// A link that leads nowhere, such as into a file system that is not mounted yet, is not an answer.
-		if _, linkErr := os.Lstat(f.path); errors.Is(linkErr, fs.ErrNotExist) {
-			return nil, nil
-		}
-		if errors.Is(err, unix.ENOTDIR) {
-			return []string{f.path}, nil
-		}
+	if errors.Is(err, unix.ENOTDIR) {
+		return []string{f.path}, nil
+	} else if err != nil {
 		return nil, err
 	}
 	var paths []string

@@ -59,6 +59,7 @@ type Static struct {
 	listings       map[string]listing // by source
 	foundSandboxes foundSandboxes
 	delivered      map[string][]*record // by source
+	shelved        map[string]*record   // by full name: stored, but not delivered
 
 	published atomic.Pointer[published]
 }
@@ -74,12 +75,16 @@ func New(options Options, previous Previous) (*Static, error) {
 	if err != nil {
 		return nil, err
 	}
-	return static, static.checkpoint.open(options.Layout.State())
+	static.checkpoint.open(options.Layout.State())
+	return static, nil
 }
 
 func configure(options Options, previous Previous) (*Static, error) {
 	s := &Static{previous: previous, checkpoint: &checkpoint{}, listings: map[string]listing{}, delivered: map[string][]*record{}}
 	s.published.Store(&published{})
+	for _, source := range sources {
+		s.listings[source] = listing{absent: true}
+	}
 	if options.StaticPodPath != "" {
 		s.folder, s.listings[podspec.SourceFile] = newFolder(options), listing{err: errNotAsked}
 	}
@@ -99,16 +104,9 @@ func (s *Static) Run(ctx context.Context, deliver func(source string, pods []*v1
 	var followers sync.WaitGroup
 	defer followers.Wait()
 	files, answers := make(chan listing), make(chan listing)
-	for _, source := range sources {
-		if _, configured := s.listings[source]; !configured {
-			s.delivered[source] = nil
-			deliver(source, nil)
-		}
-	}
-	if len(s.listings) > 0 {
-		if s.foundSandboxes = s.previous.await(ctx); ctx.Err() != nil {
-			return
-		}
+	followers.Go(func() { s.checkpoint.keep(ctx) })
+	if s.foundSandboxes = s.previous.await(ctx); ctx.Err() != nil {
+		return
 	}
 	if s.folder != nil {
 		followers.Go(func() { s.folder.follow(ctx, files) })
@@ -137,15 +135,31 @@ func (s *Static) receive(ctx context.Context, files, answers <-chan listing) {
 
 // update brings the memory in line with the listings.
 func (s *Static) update(ctx context.Context) {
-	choice := choose(s.listings, s.checkpoint.pods, s.checkpoint.backups)
+	choice := choose(s.listings, memory{s.checkpoint.pods, s.checkpoint.backups, s.foundSandboxes.sandboxes})
 	ctx, cancel := context.WithTimeout(ctx, mirrorPatience)
 	defer cancel()
 	records := map[string]*record{}
+	spoilt := map[string]bool{}
 	for name, pick := range choice.picks {
-		records[name] = s.identify(ctx, pick, s.checkpoint.pods[name])
+		stored, sandbox := s.checkpoint.pods[name], s.foundSandboxes.sandboxes[name]
+		next := s.identify(ctx, pick, stored)
+		if err := spoilsUnrecordedPod(next, stored, sandbox); err != nil {
+			choice.refuse(next.Origin, err, name)
+			s.foundSandboxes.sandboxes[name], spoilt[name] = sandbox, true
+		} else {
+			records[name] = next
+		}
 	}
-	s.publish(choice.refusals, s.foundSandboxes.prune(s.listings, s.checkpoint.pods))
+	s.shelved = map[string]*record{}
+	for name, r := range s.checkpoint.pods {
+		if records[name] == nil && s.isShelved(name, r) {
+			records[name], s.shelved[name] = r, r
+		}
+	}
+	s.foundSandboxes.narrowSuspects(s.listings, s.checkpoint.strays)
+	s.publish(choice.refusals, s.spare(spoilt))
 	s.checkpoint.pods, s.checkpoint.backups = records, choice.backups
+	s.checkpoint.strays = s.findStrays()
 }
 
 func (s *Static) publish(refusals []Refusal, spared map[types.UID]bool) {
@@ -167,7 +181,7 @@ func (s *Static) publish(refusals []Refusal, spared map[types.UID]bool) {
 
 func (s *Static) recordsOf(source string) (records []*record) {
 	for _, name := range slices.Sorted(maps.Keys(s.checkpoint.pods)) {
-		if r := s.checkpoint.pods[name]; r.Source == source {
+		if r := s.checkpoint.pods[name]; r.Source == source && s.shelved[name] == nil {
 			records = append(records, r)
 		}
 	}
@@ -192,8 +206,8 @@ func (s *Static) deliverChanges(deliver func(string, []*v1.Pod)) {
 // Refused lists the manifests that are not in effect. The result must not be changed.
 func (s *Static) Refused() []Refusal { return s.published.Load().refusals }
 
-// Spared reports whether a pod in the runtime must be left alone although no source delivers it: another agent
-// started it, and a manifest that has been refused since the start may be its own.
+// Spared reports whether a pod in the runtime must be left alone although no source delivers it: a manifest that
+// is refused, or that this agent was not told to read, may be its own.
 func (s *Static) Spared(uid types.UID) bool { return s.published.Load().spared[uid] }
 
 // Preview reads the sources once and changes nothing. A pod that would be adopted has its sandbox's UID.

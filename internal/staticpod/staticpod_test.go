@@ -78,7 +78,9 @@ func describe(pods []*v1.Pod) string {
 func (r *rig) expect(source, want string) *v1.Pod {
 	r.Helper()
 	s := r.static
-	s.listings[podspec.SourceFile] = s.folder.list()
+	if s.folder != nil {
+		s.listings[podspec.SourceFile] = s.folder.list()
+	}
 	if s.endpoint != nil {
 		s.listings[podspec.SourceHTTP] = s.endpoint.fetch(r.Context())
 	}
@@ -170,8 +172,10 @@ func TestABackupNeverTakesItsFilesPlace(t *testing.T) {
 			r := newRig(t)
 			r.write(backup, text("web", "old"))
 			r.write("web.yaml", "broken")
-			r.expect("file", "")
+			r.expect("file", "web:old") // nothing says yet that it is one
 			r.write("web.yaml", text("web", "new"))
+			r.expect("file", "web:new")
+			r.write("web.yaml", "broken")
 			r.expect("file", "web:new")
 			r.remove("web.yaml")
 			r.restart()
@@ -350,8 +354,8 @@ func TestRunNoticesChangesWithoutItsPeriod(t *testing.T) {
 			t.Fatalf("got %q, want %q", got, want)
 		}
 	}
-	next("http=")
 	next("file=")
+	next("http=")
 	r.must(os.MkdirAll(r.path(""), 0o700))
 	for _, version := range []string{"v1", "v2"} {
 		r.write("web.yaml", text("web", version))

@@ -82,6 +82,7 @@ func (w *world) startAgent() {
 	a.pace(env)
 	a.fleet = fleet.New(env, a.index, a.ledger, fleet.Past{
 		Records: w.loadRecords(), UserIDs: func(types.UID) *podspec.IDRange { return nil }, Spared: func(types.UID) bool { return false },
+		Admitted: func(*v1.Pod) *v1.Pod { return nil },
 	})
 	var traces []fleet.Trace
 	for _, uid := range slices.Sorted(maps.Keys(w.holdings)) {

@@ -4,15 +4,18 @@ package checkpoint
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/base/dirwatch"
 	"cleat/internal/base/store"
 	"cleat/internal/hardware/inventory"
 	"cleat/internal/hardware/placement"
@@ -33,9 +36,11 @@ const deviceFileName = "kubelet_internal_checkpoint"
 type Files struct {
 	machine                       *placement.Machine
 	devices, cpus, memory, claims file
+	// writing keeps Keep from bringing back what Save has just replaced.
+	writing sync.Mutex
 }
 
-// Open reads the files. What was assigned under a policy that is no longer configured is dropped.
+// Open reads the files. What was assigned under a policy that is not configured is shelved.
 func Open(root, deviceDir string, machine *placement.Machine) (*Files, inventory.Checkpoint, error) {
 	f := &Files{
 		machine: machine,
@@ -45,7 +50,9 @@ func Open(root, deviceDir string, machine *placement.Machine) (*Files, inventory
 		memory:  file{path: filepath.Join(root, "memory_manager_state")},
 	}
 	state := inventory.Checkpoint{Pods: map[types.UID]inventory.Pod{}}
-	err := errors.Join(f.readDevices(&state), f.readCPUs(&state), f.readMemory(&state), f.readClaims(&state))
+	f.readDevices(&state)
+	f.readClaims(&state)
+	err := errors.Join(f.readCPUs(&state), f.readMemory(&state))
 	return f, state, err
 }
 
@@ -61,7 +68,27 @@ func NeverUsed(root, deviceDir string) bool {
 
 // Save returns once the state is on disk. It writes only the files that change.
 func (f *Files) Save(state inventory.Checkpoint) error {
+	f.writing.Lock()
+	defer f.writing.Unlock()
 	return errors.Join(f.writeDevices(state), f.writeCPUs(state), f.writeMemory(state), f.writeClaims(state))
+}
+
+// Keep writes again each file that is removed or overwritten, until the context ends.
+func (f *Files) Keep(ctx context.Context) {
+	var keepers sync.WaitGroup
+	for _, one := range []*file{&f.devices, &f.cpus, &f.memory, &f.claims} {
+		keepers.Go(func() {
+			dirwatch.Keep(ctx, filepath.Dir(one.path), func() error {
+				f.writing.Lock()
+				defer f.writing.Unlock()
+				if found, _ := store.ReadFile(one.path); one.content == nil || bytes.Equal(found, one.content) {
+					return nil
+				}
+				return one.replace(one.content)
+			})
+		})
+	}
+	keepers.Wait()
 }
 
 type file struct {
@@ -70,22 +97,21 @@ type file struct {
 }
 
 // read leaves the value empty if the file is absent or damaged.
-func read[T any](f *file) (value T, err error) {
-	if f.content, err = os.ReadFile(f.path); errors.Is(err, fs.ErrNotExist) {
-		return value, nil
-	} else if err != nil {
-		return value, err
+func read[T any](f *file) (value T) {
+	var err error
+	if f.content, err = store.ReadFile(f.path); err == nil {
+		err = json.Unmarshal(f.content, &value)
 	}
-	if err := json.Unmarshal(f.content, &value); err != nil {
-		return *new(T), f.setAside(err)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		f.setAside(err)
+		return *new(T)
 	}
-	return value, nil
+	return value
 }
 
-func (f *file) setAside(damage error) error {
-	slog.Warn("Set a damaged checkpoint aside", "file", f.path, "err", damage)
+func (f *file) setAside(damage error) {
+	slog.Warn("Set a damaged checkpoint aside", "file", f.path, "err", errors.Join(damage, store.SetAside(f.path)))
 	f.content = nil
-	return store.SetAside(f.path)
 }
 
 func write[T any](f *file, value T) error {
@@ -93,16 +119,16 @@ func write[T any](f *file, value T) error {
 	if err != nil || bytes.Equal(content, f.content) {
 		return err
 	}
-	if err = os.MkdirAll(filepath.Dir(f.path), 0o750); err == nil {
+	return f.replace(content)
+}
+
+func (f *file) replace(content []byte) error {
+	err := store.MakeDir(filepath.Dir(f.path), 0o750)
+	if err == nil {
 		err = store.WriteFile(f.path, content, 0o600)
 	}
 	if err == nil {
 		f.content = content
 	}
 	return err
-}
-
-func (f *file) remove() error {
-	f.content = nil
-	return os.Remove(f.path)
 }

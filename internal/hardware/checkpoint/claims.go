@@ -21,20 +21,21 @@ type claimList struct {
 }
 
 // readClaims loses little with a damaged file: the running pods' claims are prepared again, which drivers must bear.
-func (f *Files) readClaims(state *inventory.Checkpoint) error {
-	stored, err := read[claimFile](&f.claims)
-	if err != nil || f.claims.content == nil {
-		return err
-	}
-	if stored.Checksum != crc32.ChecksumIEEE([]byte(stored.Data)) {
-		return f.claims.setAside(errors.New("its checksum does not match"))
+func (f *Files) readClaims(state *inventory.Checkpoint) {
+	stored := read[claimFile](&f.claims)
+	if f.claims.content == nil {
+		return
 	}
 	var list claimList
-	if err := json.Unmarshal([]byte(stored.Data), &list); err != nil {
-		return f.claims.setAside(err)
+	err := json.Unmarshal([]byte(stored.Data), &list)
+	if stored.Checksum != crc32.ChecksumIEEE([]byte(stored.Data)) {
+		err = errors.New("its checksum does not match")
+	}
+	if err != nil {
+		f.claims.setAside(err)
+		return
 	}
 	state.Claims = slices.DeleteFunc(list.Claims, func(claim inventory.Claim) bool { return len(claim.PodUIDs) == 0 })
-	return nil
 }
 
 func (f *Files) writeClaims(state inventory.Checkpoint) error {

@@ -40,8 +40,8 @@ type deviceFile struct {
 }
 
 // readDevices does not verify the checksum: believing that a device is taken is the safer mistake.
-func (f *Files) readDevices(state *inventory.Checkpoint) error {
-	stored, err := read[deviceFile](&f.devices)
+func (f *Files) readDevices(state *inventory.Checkpoint) {
+	stored := read[deviceFile](&f.devices)
 	state.Offered = stored.Data.RegisteredDevices
 	for _, entry := range stored.Data.PodDeviceEntries {
 		edit(state, types.UID(entry.PodUID), entry.ContainerName, func(c *inventory.Container) {
@@ -51,7 +51,6 @@ func (f *Files) readDevices(state *inventory.Checkpoint) error {
 			c.Devices[v1.ResourceName(entry.ResourceName)], c.Answers[entry.ResourceName] = entry.DeviceIDs.list(), entry.AllocResp
 		})
 	}
-	return err
 }
 
 func (d DevicesPerNUMA) list() (devices []placement.Device) {

@@ -1,6 +1,9 @@
 package checkpoint
 
 import (
+	"errors"
+	"io/fs"
+	"os"
 	"slices"
 	"strings"
 
@@ -41,19 +44,31 @@ type memoryTable struct {
 	Free        int64 `json:"free"`
 }
 
-// dropIfStale removes the file of a policy that is off. It would go out of date, and upstream would refuse to start on it.
-func (f *file) dropIfStale(policy string) error {
+const shelvedSuffix = ".off"
+
+// shelve moves away the file of a policy that is off, since upstream would refuse to start on it. It is not deleted:
+// the policy may be off only because this agent was started without its configuration, while pinned pods run.
+func (f *file) shelve(policy string) error {
+	f.content = nil
 	if strings.EqualFold(policy, "static") {
-		return f.remove()
+		return os.Rename(f.path, f.path+shelvedSuffix)
 	}
 	return nil
 }
 
-func (f *Files) readCPUs(state *inventory.Checkpoint) error {
-	stored, err := read[cpuFile](&f.cpus)
-	if err == nil && !f.machine.StaticCPU {
-		return f.cpus.dropIfStale(stored.Policy)
+// unshelve brings the file back, unless there is a newer one.
+func (f *file) unshelve() {
+	if _, err := os.Lstat(f.path); errors.Is(err, fs.ErrNotExist) {
+		_ = os.Rename(f.path+shelvedSuffix, f.path) // mostly there is none
 	}
+}
+
+func (f *Files) readCPUs(state *inventory.Checkpoint) error {
+	if !f.machine.StaticCPU {
+		return f.cpus.shelve(read[cpuFile](&f.cpus).Policy)
+	}
+	f.cpus.unshelve()
+	stored := read[cpuFile](&f.cpus)
 	for uid, containers := range stored.Entries {
 		held, usable := map[string]cpuset.CPUSet{}, true
 		for name, list := range containers {
@@ -67,7 +82,7 @@ func (f *Files) readCPUs(state *inventory.Checkpoint) error {
 			}
 		}
 	}
-	return err
+	return nil
 }
 
 func (f *Files) writeCPUs(state inventory.Checkpoint) error {
@@ -99,10 +114,11 @@ func entries[T any](state inventory.Checkpoint, entry func(inventory.Container) 
 }
 
 func (f *Files) readMemory(state *inventory.Checkpoint) error {
-	stored, err := read[memoryFile](&f.memory)
-	if err == nil && !f.machine.StaticMemory {
-		return f.memory.dropIfStale(stored.Policy)
+	if !f.machine.StaticMemory {
+		return f.memory.shelve(read[memoryFile](&f.memory).Policy)
 	}
+	f.memory.unshelve()
+	stored := read[memoryFile](&f.memory)
 	nodes := f.emptyMemory()
 	isGone := func(block placement.Block) bool {
 		return slices.ContainsFunc(block.Nodes, func(id int) bool { return nodes[id] == nil || nodes[id].Tables[block.Type] == nil })
@@ -112,7 +128,7 @@ func (f *Files) readMemory(state *inventory.Checkpoint) error {
 			edit(state, uid, name, func(c *inventory.Container) { c.Memory = slices.DeleteFunc(blocks, isGone) })
 		}
 	}
-	return err
+	return nil
 }
 
 func (f *Files) emptyMemory() map[int]*memoryNode {

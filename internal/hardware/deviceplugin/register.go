@@ -26,7 +26,7 @@ import (
 const Dir = api.DevicePluginPath
 
 // Serve takes registrations on kubelet.sock in the folder until the context ends.
-func Serve(ctx context.Context, dir string, manager *hardware.Manager) error {
+func Serve(ctx context.Context, dir string, manager *hardware.Manager) {
 	// Losing its socket is a plugin's cue to register again.
 	entries, _ := os.ReadDir(dir) // plugin.Serve reports a folder that cannot be used
 	for _, entry := range entries {
@@ -36,7 +36,7 @@ func Serve(ctx context.Context, dir string, manager *hardware.Manager) error {
 	}
 	s := &registrar{dir: dir, manager: manager, agent: ctx, latest: map[string]registration{}}
 	defer s.streams.Wait()
-	return plugin.Serve(ctx, filepath.Join(dir, "kubelet.sock"), func(server grpc.ServiceRegistrar) { api.RegisterRegistrationServer(server, s) })
+	plugin.Serve(ctx, filepath.Join(dir, "kubelet.sock"), func(server grpc.ServiceRegistrar) { api.RegisterRegistrationServer(server, s) })
 }
 
 type registrar struct {

@@ -34,9 +34,9 @@ type server struct {
 }
 
 // Serve answers on the socket in the root folder until the context ends.
-func Serve(ctx context.Context, root string, pods Pods, current func() *inventory.Inventory) error {
+func Serve(ctx context.Context, root string, pods Pods, current func() *inventory.Inventory) {
 	s := server{pods: pods, inventory: current}
-	return plugin.Serve(ctx, filepath.Join(root, "pod-resources", "kubelet.sock"), func(registrar grpc.ServiceRegistrar) {
+	plugin.Serve(ctx, filepath.Join(root, "pod-resources", "kubelet.sock"), func(registrar grpc.ServiceRegistrar) {
 		api.RegisterPodResourcesListerServer(registrar, s)
 		older := api.PodResourcesLister_ServiceDesc // its messages are a subset of v1's
 		older.ServiceName = "v1alpha1.PodResourcesLister"

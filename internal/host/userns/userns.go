@@ -63,7 +63,7 @@ func path(paths paths.Layout, uid types.UID) string { return filepath.Join(paths
 // Read returns the pod's range, or nil if it has none.
 func Read(paths paths.Layout, uid types.UID) *podspec.IDRange {
 	var stored mappings
-	if text, err := os.ReadFile(path(paths, uid)); err != nil || json.Unmarshal(text, &stored) != nil || len(stored.UIDs) != 1 {
+	if text, err := store.ReadFile(path(paths, uid)); err != nil || json.Unmarshal(text, &stored) != nil || len(stored.UIDs) != 1 {
 		return nil
 	}
 	return &podspec.IDRange{First: stored.UIDs[0].HostID, Length: stored.UIDs[0].Length}

@@ -35,11 +35,8 @@ func clientOptions(t *testing.T) ClientOptions {
 // signed returns a certificate for the name together with its key.
 func signed(t *testing.T, name string) []byte {
 	t.Helper()
-	certFile, keyFile := filepath.Join(t.TempDir(), "crt"), filepath.Join(t.TempDir(), "key")
-	must(t, signSelf(name, certFile, keyFile))
-	certificate, certErr := os.ReadFile(certFile)
-	key, keyErr := os.ReadFile(keyFile)
-	must(t, errors.Join(certErr, keyErr))
+	certificate, key, err := sign(name)
+	must(t, err)
 	return append(certificate, key...)
 }
 

@@ -48,7 +48,7 @@ type Client struct {
 // NewClient reads the kubeconfig or, where that will not do, the bootstrap kubeconfig. It writes nothing and
 // contacts nobody. An expired certificate is no error: static pods must run, since they may be the control plane.
 func NewClient(options ClientOptions) (*Client, error) {
-	c := &Client{options: options, files: certStore{options.CertDir, "kubelet-client"}, managed: options.RotateCertificates, identified: make(chan struct{})}
+	c := &Client{options: options, files: clientStore(options), managed: options.RotateCertificates, identified: make(chan struct{})}
 	c.identify = sync.OnceFunc(func() { close(c.identified) })
 
 	base, given, err := readKubeconfig(options.Kubeconfig)

@@ -58,18 +58,44 @@ func loadAuthorities(path string) (*x509.CertPool, error) {
 // save moves the link only once the new file is on disk, and in one step.
 func (s certStore) save(content []byte) error {
 	file := filepath.Join(s.dir, s.name+time.Now().Format("-2006-01-02-15-04-05.pem"))
-	link := filepath.Join(s.dir, s.name+"-updated.pem")
-	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+	if err := store.MakeDir(s.dir, 0o700); err != nil {
 		return err
 	}
 	if err := store.WriteFile(file, content, 0o600); err != nil {
 		return err
 	}
+	return s.linkTo(file)
+}
+
+func (s certStore) linkTo(file string) error {
+	link := filepath.Join(s.dir, s.name+"-updated.pem")
 	_ = os.Remove(link) // a crash may have left it
 	if err := os.Symlink(file, link); err != nil {
 		return err
 	}
 	return os.Rename(link, s.current())
+}
+
+// relink points a link that is missing or leads to no certificate at the newest file that has a valid one.
+func (s certStore) relink() error {
+	if _, err := s.load(); err == nil {
+		return nil
+	}
+	entries, _ := os.ReadDir(s.dir) // with no folder there is nothing to link to
+	for _, entry := range slices.Backward(entries) {
+		file := filepath.Join(s.dir, entry.Name())
+		if dated, _ := filepath.Match(s.name+"-[0-9]*.pem", entry.Name()); !dated {
+			continue
+		}
+		if certificate, _ := loadPair(file, file); !expired(certificate) {
+			slog.Warn("Making the lost link to a certificate again", "link", s.current(), "file", file)
+			if info, err := os.Lstat(s.current()); err == nil && info.Mode().Type() != os.ModeSymlink {
+				_ = store.SetAside(s.current()) // if it stays in the way, linking says so
+			}
+			return s.linkTo(file)
+		}
+	}
+	return nil
 }
 
 // reloading is a value read from files. It looks for changes when it is asked, so nothing has to tick or watch.

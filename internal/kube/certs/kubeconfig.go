@@ -56,7 +56,8 @@ func parseKubeconfig(path string, document []byte) (*rest.Config, *tls.Certifica
 		return nil, nil, err
 	}
 	loaded := rest.CopyConfig(api) // client-go reloads only the files that it has not been given the content of
-	if err := rest.LoadTLSFiles(loaded); err != nil || len(loaded.CertData) == 0 {
+	// An empty certificate file is a damaged one, not a sign of other credentials.
+	if err := rest.LoadTLSFiles(loaded); err != nil || len(loaded.CertData) == 0 && api.CertFile == "" {
 		return api, nil, err
 	}
 	certificate, err := tls.X509KeyPair(loaded.CertData, loaded.KeyData)

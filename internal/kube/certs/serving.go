@@ -2,16 +2,12 @@ package certs
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net"
-	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -20,14 +16,10 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	v1 "k8s.io/api/core/v1"
-	certutil "k8s.io/client-go/util/cert"
 
 	"cleat/internal/base/metrics"
-	"cleat/internal/base/store"
 	"cleat/internal/kube"
 )
-
-const selfSignedYears = 10
 
 // ServingOptions say where the kubelet API's certificate comes from, and who signs its clients'.
 type ServingOptions struct {
@@ -44,7 +36,8 @@ type ServingOptions struct {
 // Serving holds what the kubelet API needs for TLS.
 type Serving struct {
 	node      string
-	rotated   *certStore // nil unless certificates come from the API server
+	rotated   *certStore  // nil unless certificates come from the API server
+	own       *selfSigned // nil unless the node signs its own
 	issued    atomic.Pointer[tls.Certificate]
 	fixed     *reloading[tls.Certificate]
 	clientCAs *reloading[x509.CertPool]
@@ -74,15 +67,11 @@ func readServing(options ServingOptions, maySign bool) (s *Serving, err error) {
 			s.adopt(stored)
 		}
 	} else if certFile == "" {
-		certFile, keyFile = filepath.Join(options.CertDir, "kubelet.crt"), filepath.Join(options.CertDir, "kubelet.key")
-		if _, err := os.Stat(certFile); errors.Is(err, fs.ErrNotExist) {
-			if !maySign {
-				return s, nil
-			}
-			if err := signSelf(options.NodeName, certFile, keyFile); err != nil {
-				return nil, fmt.Errorf("making a serving certificate: %w", err)
-			}
+		s.own = &selfSigned{options.NodeName, filepath.Join(options.CertDir, "kubelet.crt"), filepath.Join(options.CertDir, "kubelet.key")}
+		if maySign {
+			s.fixed, err = s.own.open(options.ReloadCertFile)
 		}
+		return s, err
 	}
 	if certFile != "" {
 		s.fixed, err = newReloading(options.ReloadCertFile,
@@ -188,37 +177,4 @@ func (s *Serving) rotate(ctx context.Context, client *kube.Client, wanted reques
 		metrics.ServerRenewErrors.Inc()
 		slog.Error("Could not get a serving certificate", "err", err)
 	})
-}
-
-// signSelf writes the certificate last, since its presence says that both files are there.
-func signSelf(node, certFile, keyFile string) error {
-	key, keyPEM, err := newKey()
-	if err != nil {
-		return err
-	}
-	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: node},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(selfSignedYears, 0, 0),
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	}
-	if ip := net.ParseIP(node); ip != nil {
-		template.IPAddresses = []net.IP{ip}
-	} else {
-		template.DNSNames = []string{node}
-	}
-	signed, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		return err
-	}
-	certPEM, err := certutil.EncodeCertificates(&x509.Certificate{Raw: signed})
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(filepath.Dir(certFile), 0o700); err != nil {
-		return err
-	}
-	if err := store.WriteFile(keyFile, keyPEM, 0o600); err != nil {
-		return err
-	}
-	return store.WriteFile(certFile, certPEM, 0o644)
 }

@@ -25,7 +25,7 @@ import (
 const version = 1
 
 // Keeper follows the pods that the API server has bound to the node. Each is kept for as long as it is bound, and
-// each object for as long as a kept pod that has not finished refers to it. Only Run touches the disk.
+// each object for as long as a kept pod that has not finished refers to it. Only Run and Mend touch the disk.
 type Keeper struct {
 	objects     *kube.Objects
 	podTable    *store.Table[*v1.Pod]
@@ -34,6 +34,7 @@ type Keeper struct {
 
 	mu           sync.Mutex
 	recalled     []*v1.Pod
+	listed       bool // the API server has listed the pods since the last flush
 	pods         map[types.UID]keptPod
 	users        map[string]int        // by key
 	dirtyPods    map[types.UID]*v1.Pod // nil for one to delete
@@ -51,18 +52,14 @@ func folder(paths paths.Layout) string { return filepath.Join(paths.State(), "of
 func Erase(paths paths.Layout) error { return os.RemoveAll(folder(paths)) }
 
 // Open reads what earlier agents kept and restores it to objects, which must not have been used yet.
-func Open(paths paths.Layout, objects *kube.Objects) (*Keeper, error) {
+func Open(paths paths.Layout, objects *kube.Objects) *Keeper {
 	k := &Keeper{
 		objects: objects, wake: make(chan struct{}, 1), pods: map[types.UID]keptPod{}, users: map[string]int{},
 		dirtyPods: map[types.UID]*v1.Pod{}, dirtyObjects: map[string]bool{},
 	}
 	var past []kube.Kept
-	var podsErr, objectsErr error
-	k.podTable, k.recalled, podsErr = load[*v1.Pod](filepath.Join(folder(paths), "pods"))
-	k.objectTable, past, objectsErr = load[kube.Kept](filepath.Join(folder(paths), "objects"))
-	if err := errors.Join(podsErr, objectsErr); err != nil {
-		return nil, err
-	}
+	k.podTable, k.recalled = load[*v1.Pod](filepath.Join(folder(paths), "pods"))
+	k.objectTable, past = load[kube.Kept](filepath.Join(folder(paths), "objects"))
 	for _, pod := range k.recalled {
 		k.put(pod)
 	}
@@ -74,20 +71,16 @@ func Open(paths paths.Layout, objects *kube.Objects) (*Keeper, error) {
 		}
 	}
 	objects.Restore(past, func(key string) { k.edit(func() { k.dirtyObjects[key] = true }) })
-	return k, nil
+	return k
 }
 
-func load[T any](dir string) (*store.Table[T], []T, error) {
-	table, err := store.Open[T](dir, version)
-	if err != nil {
-		return nil, nil, err
-	}
-	records, damaged, err := table.Load()
-	for _, problem := range damaged {
-		slog.Warn("Dropped a damaged record of offline recovery; what needs it waits for the API server", "error", problem)
-	}
+func load[T any](dir string) (*store.Table[T], []T) {
+	table, records, problems := store.Open[T](dir, version)
 	// No pod's end would ever remove a Secret in a file that was set aside.
-	return table, slices.Collect(maps.Values(records)), errors.Join(err, table.RemoveDamaged())
+	if err := errors.Join(append(problems, table.RemoveDamaged())...); err != nil {
+		slog.Warn("Cannot use some records of offline recovery; what needs them waits for the API server", "error", err)
+	}
+	return table, slices.Collect(maps.Values(records))
 }
 
 // fileKey is short enough for a file name, which a namespace and a name together may not be.
@@ -105,7 +98,7 @@ func (k *Keeper) Recall() (pods []*v1.Pod) {
 // SetPods gives all the pods that the API server has for the node. Like the next two, it never blocks.
 func (k *Keeper) SetPods(pods []*v1.Pod) {
 	k.edit(func() {
-		k.recalled = nil
+		k.recalled, k.listed = nil, true
 		gone := maps.Clone(k.pods)
 		for _, pod := range pods {
 			delete(gone, pod.UID)

@@ -58,10 +58,7 @@ func (r *rig) must(what string, holds bool) {
 func (r *rig) restart() {
 	r.stop()
 	objects := kube.NewObjects(r.server.Client())
-	keeper, err := Open(r.paths, objects)
-	if err != nil {
-		r.t.Fatal(err)
-	}
+	keeper := Open(r.paths, objects)
 	ctx, cancel := context.WithCancel(r.t.Context())
 	r.Keeper, r.stop = keeper, func() {
 		cancel()
@@ -206,9 +203,9 @@ func TestADamagedFileIsDroppedAndRewritten(t *testing.T) {
 func TestAFailedWriteIsTriedAgain(t *testing.T) {
 	withRig(t, func(r *rig) {
 		dir := folder(r.paths)
-		r.must("the folder is away", os.Rename(dir, dir+".away") == nil)
+		r.must("the folder is away", os.Rename(dir, dir+".away") == nil && os.Symlink("unmounted", dir) == nil)
 		r.run("1")
-		r.must("the folder is back", os.Rename(dir+".away", dir) == nil)
+		r.must("the folder is back", os.Remove(dir) == nil && os.Rename(dir+".away", dir) == nil)
 		time.Sleep(time.Minute)
 		r.restart()
 		r.must("all was written", len(r.Recall()) == 1 && r.onDisk("first"))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -37,13 +38,24 @@ func (k *Keeper) Run(ctx context.Context) {
 	}
 }
 
+// Mend writes again what the disk loses, until the context ends.
+func (k *Keeper) Mend(ctx context.Context) {
+	var pods sync.WaitGroup
+	pods.Go(func() { k.podTable.Keep(ctx) })
+	k.objectTable.Keep(ctx)
+	pods.Wait()
+}
+
 // flush writes all that has changed. What fails stays due, and does not hold up the rest.
 func (k *Keeper) flush() (first error) {
 	k.mu.Lock()
-	pods, keys := k.dirtyPods, k.dirtyObjects
-	k.dirtyPods, k.dirtyObjects = map[types.UID]*v1.Pod{}, map[string]bool{}
+	pods, keys, listed := k.dirtyPods, k.dirtyObjects, k.listed
+	k.dirtyPods, k.dirtyObjects, k.listed = map[types.UID]*v1.Pod{}, map[string]bool{}, false
 	k.mu.Unlock()
 
+	if listed { // what a later release kept is outdated now, and may hold Secrets
+		first = cmp.Or(k.podTable.RemoveNewer(), k.objectTable.RemoveNewer())
+	}
 	for uid, pod := range pods {
 		if err := k.writePod(uid, pod); err != nil {
 			first = cmp.Or(first, err)

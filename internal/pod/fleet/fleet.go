@@ -33,6 +33,7 @@ type Fleet struct {
 	mirrors   map[types.UID]*v1.Pod // by the static pod's UID
 	answered  map[string]bool       // by source
 	synced    bool                  // the API server itself has listed the pods
+	noAPI     bool                  // there is no API server to ask
 	nodeUID   types.UID
 }
 
@@ -43,6 +44,8 @@ type Past struct {
 	UserIDs func(types.UID) *podspec.IDRange
 	// Spared reports whether a static pod's manifest may merely be unreadable. Such a pod is left alone.
 	Spared func(types.UID) bool
+	// Admitted returns the pod with the resources that the last agent granted it, or nil if that is not known.
+	Admitted func(*v1.Pod) *v1.Pod
 }
 
 type member struct {
@@ -86,9 +89,16 @@ func (f *Fleet) SetPods(source string, pods []*v1.Pod) {
 			f.announceSync()
 		}
 		f.replace(source, pods)
-		if f.allAnswered() {
-			f.expectNoMore()
-		}
+		f.takeStock()
+	})
+}
+
+// DoWithoutAPI says that no API server will answer. All that may be one of its pods is left as it is.
+func (f *Fleet) DoWithoutAPI() {
+	f.mailbox.Send(func() {
+		f.noAPI, f.answered[podspec.SourceAPI] = true, true
+		f.clearOrphans(nil)
+		f.takeStock()
 	})
 }
 
@@ -102,6 +112,7 @@ func (f *Fleet) Recall(pods []*v1.Pod) {
 	f.mailbox.Send(func() {
 		if !f.answered[podspec.SourceAPI] {
 			f.putAll(podspec.SourceAPI, pods)
+			f.takeStock()
 		}
 	})
 }
@@ -153,6 +164,7 @@ func (f *Fleet) replace(source string, pods []*v1.Pod) {
 }
 
 // putAll books the pods that are on the node already, and then admits the others, oldest first.
+// Resizes come last, by priority, so that none takes the room of a pod which is bound to the node.
 func (f *Fleet) putAll(source string, pods []*v1.Pod) {
 	pods = slices.SortedFunc(slices.Values(pods), func(a, b *v1.Pod) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
@@ -167,7 +179,19 @@ func (f *Fleet) putAll(source string, pods []*v1.Pod) {
 			f.ledger.End(pod.UID)
 		}
 	}
+	var resized []*v1.Pod
 	for _, pod := range pods {
+		if held := f.ledger.Grant(pod.UID).Allocation; held != nil && !held.Matches(pod) {
+			resized = append(resized, pod)
+		} else {
+			f.put(pod)
+		}
+	}
+	slices.SortStableFunc(resized, func(a, b *v1.Pod) int { return cmp.Compare(podspec.Priority(b), podspec.Priority(a)) })
+	if len(resized) > 0 {
+		f.takeStock()
+	}
+	for _, pod := range resized {
 		f.put(pod)
 	}
 }
@@ -191,7 +215,12 @@ func (f *Fleet) stamp(source string, pod *v1.Pod) *v1.Pod {
 func (f *Fleet) adopt(pod *v1.Pod) {
 	left := f.leftovers[pod.UID]
 	inRuntime := left != nil && left.inRuntime
-	if inRuntime || podspec.HasStarted(pod) && !podspec.IsTerminal(pod.Status.Phase) {
+	finished := podspec.IsTerminal(pod.Status.Phase)
+	begun := inRuntime || podspec.HasStarted(pod) && !finished
+	if granted := f.past.Admitted(pod); granted != nil && !finished {
+		f.ledger.Inherit(granted, f.past.UserIDs(pod.UID), begun)
+	}
+	if begun {
 		f.ledger.Adopt(pod, f.past.UserIDs(pod.UID))
 	}
 }

@@ -28,6 +28,9 @@ type Index struct {
 	waiting []func()      // for the next change
 
 	sourcesAnswered, complete bool
+	leftovers                 int
+
+	observers []func(*podview.Pod) // never changed once there are workers
 }
 
 // NewIndex returns an empty index.
@@ -121,11 +124,22 @@ func (x *Index) Complete() bool {
 	return x.complete
 }
 
-func (x *Index) expectNoMore() {
+// KnowsAll is Complete, and that nothing is on the node of a pod which has been left alone.
+func (x *Index) KnowsAll() bool {
+	complete := x.Complete()
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.sourcesAnswered = true
+	return complete && x.leftovers == 0
 }
+
+func (x *Index) noteProgress(sourcesAnswered bool, leftovers int) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.sourcesAnswered, x.leftovers = sourcesAnswered, leftovers
+}
+
+// Observe has each worker call saw with each of its snapshots. Call it before the fleet is made.
+func (x *Index) Observe(saw func(*podview.Pod)) { x.observers = append(x.observers, saw) }
 
 func (x *Index) worker(uid types.UID) *worker.Worker {
 	x.mu.Lock()
@@ -146,6 +160,9 @@ func (x *Index) remove(uid types.UID) {
 }
 
 func (x *Index) publish(view *podview.Pod) {
+	for _, saw := range x.observers {
+		saw(view)
+	}
 	for _, wake := range x.store(view) {
 		wake()
 	}

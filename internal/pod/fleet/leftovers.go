@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"log/slog"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -22,6 +23,7 @@ type leftover struct {
 	sketch    *v1.Pod // its source annotation is empty while that is not known
 	record    plan.Record
 	inRuntime bool
+	spared    bool // it was found to be beyond this agent's knowledge
 }
 
 // Trace is a pod that has left something on disk or in the kernel. Only the UID is sure to be set.
@@ -70,6 +72,7 @@ func (f *Fleet) Listed(listing cri.Listing, reconnected bool) {
 			}
 		}
 		f.clearOrphans(nil)
+		f.takeStock()
 	})
 }
 
@@ -95,10 +98,8 @@ func (f *Fleet) Hinted(hint cri.Hint) {
 // clearOrphans removes the leftovers whose source has answered without them. Nothing is deleted on ignorance:
 // one of unknown origin waits for every source.
 func (f *Fleet) clearOrphans(claimed map[types.UID]bool) {
-	all := f.allAnswered()
 	for _, uid := range slices.Sorted(maps.Keys(f.leftovers)) {
-		answered := all || f.answered[sourceOf(f.leftovers[uid].sketch)]
-		if answered && !claimed[uid] && !f.past.Spared(uid) {
+		if left := f.leftovers[uid]; f.hasAnswered(left) && !claimed[uid] && !f.spares(left) {
 			f.clearOrphan(uid)
 		}
 	}
@@ -106,6 +107,52 @@ func (f *Fleet) clearOrphans(claimed map[types.UID]bool) {
 		if claimed != nil && !claimed[uid] && f.members[uid] == nil {
 			f.clearMirror(uid)
 		}
+	}
+}
+
+func (f *Fleet) hasAnswered(left *leftover) bool {
+	return f.allAnswered() || f.answered[sourceOf(left.sketch)]
+}
+
+// isUUID tells the form of every UID that an API server gives. A static pod has it only if its manifest says so.
+func isUUID(uid types.UID) bool { return len(uid) == 36 && strings.Count(string(uid), "-") == 4 }
+
+// spares reports whether the source that could claim a leftover cannot be asked, or not be understood.
+func (f *Fleet) spares(left *leftover) bool {
+	uid, source := left.sketch.UID, sourceOf(left.sketch)
+	if f.past.Spared(uid) {
+		return true
+	}
+	return f.noAPI && (source == podspec.SourceAPI || source == "" && isUUID(uid))
+}
+
+// takeStock tells the ledger and the index how much of the node the fleet does not know.
+func (f *Fleet) takeStock() {
+	uncounted := false
+	for _, uid := range slices.Sorted(maps.Keys(f.leftovers)) {
+		switch left := f.leftovers[uid]; {
+		case !left.inRuntime:
+		case f.spares(left):
+			f.spare(left)
+		case f.ledger.Grant(uid).Allocation == nil:
+			uncounted = true
+		}
+	}
+	f.ledger.SetUncounted(uncounted)
+	f.noteProgress(f.allAnswered(), len(f.leftovers))
+}
+
+// spare keeps the room of a pod that runs on without a worker, if its mirror tells how much that is.
+func (f *Fleet) spare(left *leftover) {
+	uid := left.sketch.UID
+	if !left.spared && f.hasAnswered(left) {
+		left.spared = true
+		slog.Warn("Leaving a pod as it is, because its source cannot be asked or read", "pod", podspec.FullName(left.sketch), "uid", uid, "source", sourceOf(left.sketch))
+	}
+	if mirror := f.mirrors[uid]; mirror != nil && podspec.IsStatic(mirror) {
+		pod := *mirror
+		pod.UID = uid
+		f.ledger.Adopt(&pod, f.past.UserIDs(uid))
 	}
 }
 

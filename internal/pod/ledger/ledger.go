@@ -43,6 +43,8 @@ type Ledger struct {
 	userIDs map[uint32]bool      // the first IDs of the ranges in use
 	queue   []types.UID          // for making a sandbox; the first few have their turn
 	after   []func()             // what to do once the lock is released
+
+	uncounted bool
 }
 
 type entry struct {
@@ -116,37 +118,47 @@ func (l *Ledger) Restore(uid types.UID, record plan.Record) {
 
 // Adopt books, without any check, a pod that is on the node with no record: another agent started it.
 func (l *Ledger) Adopt(pod *v1.Pod, userIDs *podspec.IDRange) {
+	granted := pod
+	if plan.AwaitsResize(pod) {
+		granted = plan.AsReported(pod)
+	}
 	l.step(func() {
 		e := l.entry(pod.UID)
-		if e.grant.Allocation != nil || e.ending {
-			return
+		if e.pod = pod; e.grant.Allocation == nil {
+			l.bookFound(e, granted, userIDs)
 		}
-		if podspec.IsStatic(pod) {
-			e.name = podspec.FullName(pod)
-		}
-		if userIDs == nil && needsUserIDs(pod) {
-			userIDs = l.freeUserIDs()
-		}
-		l.book(e, plan.Allocate(asReported(pod), userIDs))
 	})
 }
 
-// asReported is the pod with the resources that its status shows, which differ while a resize is pending.
-func asReported(pod *v1.Pod) *v1.Pod {
-	resizing := slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {
-		return c.Type == v1.PodResizePending || c.Type == v1.PodResizeInProgress
-	})
-	if !resizing && pod.Status.ObservedGeneration == pod.Generation {
-		return pod
-	}
-	pod = pod.DeepCopy()
-	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if c, _ := podspec.Container(pod, status.Name); c != nil && status.Resources != nil {
-			c.Resources.Requests, c.Resources.Limits = status.Resources.Requests, status.Resources.Limits
+// Inherit books a pod with the resources that the last agent granted it, which outrank its record: that agent may have
+// been another. One that has not begun keeps its room only if this agent would run it too.
+func (l *Ledger) Inherit(granted *v1.Pod, userIDs *podspec.IDRange, begun bool) {
+	l.step(func() {
+		e := l.entry(granted.UID)
+		switch held := e.grant.Allocation; {
+		case held != nil && !held.Matches(granted):
+			l.bookFound(e, granted, held.UserIDs)
+		case held == nil && (begun || admit.Check(granted, l.node) == nil):
+			l.bookFound(e, granted, userIDs)
 		}
-	}
-	return pod
+	})
 }
+
+func (l *Ledger) bookFound(e *entry, pod *v1.Pod, userIDs *podspec.IDRange) {
+	if e.ending {
+		return
+	}
+	if podspec.IsStatic(pod) {
+		e.name = podspec.FullName(pod)
+	}
+	if userIDs == nil && needsUserIDs(pod) {
+		userIDs = l.freeUserIDs()
+	}
+	l.book(e, plan.Allocate(pod, userIDs))
+}
+
+// SetUncounted says whether pods run on the node whose size is not known yet. Meanwhile no pod may grow.
+func (l *Ledger) SetUncounted(uncounted bool) { l.step(func() { l.uncounted = uncounted }) }
 
 // Update asks for what the pod's spec needs: admission at first, a resize later.
 func (l *Ledger) Update(pod *v1.Pod) {

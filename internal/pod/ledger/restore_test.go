@@ -17,13 +17,9 @@ func TestVerdictsOfTheFirstReleaseAreRestored(t *testing.T) {
 	if err := os.CopyFS(dir, os.DirFS("testdata/records")); err != nil {
 		t.Fatal(err)
 	}
-	table, err := store.Open[plan.Record](dir, plan.RecordVersion)
-	if err != nil {
-		t.Fatal(err)
-	}
-	records, damaged, err := table.Load()
-	if err != nil || len(damaged) > 0 {
-		t.Fatal(err, damaged)
+	_, records, problems := store.Open[plan.Record](dir, plan.RecordVersion)
+	if len(problems) > 0 {
+		t.Fatal(problems)
 	}
 	l := newLedger(Options{})
 	for uid, want := range map[types.UID]struct {

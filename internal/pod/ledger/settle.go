@@ -148,6 +148,9 @@ func (l *Ledger) resize(e *entry, promised []admit.Claim) bool {
 	rejection := cmp.Or(admit.CheckResize(held.Apply(e.pod), e.pod, l.node), admit.Fit(growth, &admit.Usage{}, l.allocatable()))
 	if rejection == nil && len(growth.Requests) > 0 {
 		kind, rejection = plan.ResizeDeferred, admit.Fit(growth, others, l.allocatable())
+		if rejection == nil && l.uncounted {
+			rejection = &podspec.Rejection{Detail: "Node has yet to count the pods that already run on it"}
+		}
 	}
 	if rejection != nil {
 		l.setGrant(e, plan.Grant{Allocation: held, Holdup: plan.Holdup{Kind: kind, Rejection: *rejection}})

@@ -68,3 +68,35 @@ func sameResources(a, b v1.ResourceRequirements) bool {
 	return maps.EqualFunc(a.Requests, b.Requests, resource.Quantity.Equal) &&
 		maps.EqualFunc(a.Limits, b.Limits, resource.Quantity.Equal)
 }
+
+// AsReported returns the pod with the resources that its status shows to be in force, if a resize may be unfinished.
+func AsReported(pod *v1.Pod) *v1.Pod {
+	if !AwaitsResize(pod) && !podspec.HasCondition(pod, v1.PodResizeInProgress) {
+		return pod
+	}
+	pod = pod.DeepCopy()
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if c, _ := podspec.Container(pod, status.Name); c != nil && status.Resources != nil {
+			c.Resources.Requests, c.Resources.Limits = status.Resources.Requests, status.Resources.Limits
+		}
+	}
+	if own, shown := pod.Spec.Resources, pod.Status.Resources; own != nil && shown != nil {
+		takeAmounts(own.Requests, shown.Requests)
+		takeAmounts(own.Limits, shown.Limits)
+	}
+	return pod
+}
+
+// AwaitsResize reports whether, by its status, the pod's spec may ask for something that no agent has granted.
+func AwaitsResize(pod *v1.Pod) bool {
+	return podspec.HasCondition(pod, v1.PodResizePending) || pod.Status.ObservedGeneration != pod.Generation
+}
+
+// takeAmounts adds no resource: a pod's status also shows those that it only sums up from its containers.
+func takeAmounts(own, shown v1.ResourceList) {
+	for name, amount := range shown {
+		if _, set := own[name]; set {
+			own[name] = amount
+		}
+	}
+}

@@ -111,7 +111,13 @@ func (p *planner) noteResources(c *container) {
 		spec, _ := podspec.Container(pod, c.Name)
 		has, c.marks.ResizedAt, c.marks.Resizing = podspec.Resources(pod, spec), argsOf[ResizeArgs](done.Step).Revision, 0
 	case c.last.Resources == nil && !noted:
-		has = podspec.Resources(p.Pod, c.Container) // another agent made it, and this allocation is from its status
+		// Another agent made it, and may not have got as far as this allocation.
+		pod := p.Pod
+		if c.wasShown() {
+			pod = AsReported(pod)
+		}
+		spec, _ := podspec.Container(pod, c.Name)
+		has = podspec.Resources(pod, spec)
 	default:
 		return
 	}

@@ -69,6 +69,11 @@ func HasStarted(pod *v1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.InitContainerStatuses, created) || slices.ContainsFunc(pod.Status.ContainerStatuses, created)
 }
 
+// HasCondition reports whether the pod's status lists a condition of that type.
+func HasCondition(pod *v1.Pod, kind v1.PodConditionType) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == kind })
+}
+
 // FullName is "namespace/name".
 func FullName(pod *v1.Pod) string { return pod.Namespace + "/" + pod.Name }
 

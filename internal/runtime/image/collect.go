@@ -40,15 +40,21 @@ type Collector struct {
 	runtime   runtimeapi.RuntimeServiceClient
 	pods      podview.Lister
 	diskUsage func(path string) (capacity, available uint64, err error)
-	began     time.Time
+	// While knowsAllPods is false an image may only seem unused, so none goes for its age alone.
+	knowsAllPods func() bool
+
+	began time.Time
 
 	turn      chan struct{}        // one pass at a time; its holder owns the rest
 	firstSeen map[string]time.Time // by image ID; zero for those that predate the first pass
 }
 
 // NewCollector makes a Collector for the Manager's images.
-func NewCollector(options CollectorOptions, m *Manager, runtime runtimeapi.RuntimeServiceClient, pods podview.Lister) *Collector {
-	return &Collector{Manager: m, options: options, runtime: runtime, pods: pods, diskUsage: statDisk, began: time.Now(), turn: make(chan struct{}, 1)}
+func NewCollector(options CollectorOptions, m *Manager, runtime runtimeapi.RuntimeServiceClient, pods podview.Lister, knowsAllPods func() bool) *Collector {
+	return &Collector{
+		Manager: m, options: options, runtime: runtime, pods: pods, knowsAllPods: knowsAllPods,
+		diskUsage: statDisk, began: time.Now(), turn: make(chan struct{}, 1),
+	}
 }
 
 // Run collects until the context ends. The first pass waits too, so that the node knows its pods by then.
@@ -129,7 +135,7 @@ func (c *Collector) pass(ctx context.Context, wanted uint64) (freed uint64, err 
 		switch maxAge := c.options.ImageMaximumGCAge; {
 		case time.Since(c.usedAt(id)) < startGrace || time.Since(c.firstSeen[id]) < c.options.ImageMinimumGCAge:
 			continue
-		case maxAge > 0 && idle > maxAge:
+		case maxAge > 0 && idle > maxAge && c.knowsAllPods():
 			reason = "age"
 		case freed >= wanted:
 			continue

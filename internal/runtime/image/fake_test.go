@@ -66,7 +66,7 @@ func (n *node) start(t *testing.T) *Collector {
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := NewCollector(n.gc, m, n, n)
+	c := NewCollector(n.gc, m, n, n, func() bool { return true })
 	c.diskUsage = func(string) (uint64, uint64, error) { return 100, uint64(100 - 10*len(n.images)), nil }
 	return c
 }

@@ -201,6 +201,11 @@ func TestCollectionTakesTheLeastRecentlyUsedAndNothingNeeded(t *testing.T) {
 		expect(t, "all but the young", n.held(), "d "+needed)
 
 		c.options.ImageMaximumGCAge = time.Hour
+		c.knowsAllPods = func() bool { return false }
+		time.Sleep(2 * time.Hour)
+		expect(t, "collecting", c.collect(ctx), nil)
+		expect(t, "while some pods are unknown", n.held(), "d "+needed)
+		c.knowsAllPods = func() bool { return true }
 		running, stop := context.WithTimeout(ctx, 2*time.Hour)
 		defer stop()
 		c.Run(running)

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kubelet/config/v1beta1"
 
@@ -45,7 +46,7 @@ func (root recordFiles) load() (pulled map[string]proofs, pulling []string, err 
 
 func readEach[T any](dir string, take func(key string, record T)) error {
 	entries, err := os.ReadDir(dir)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
 		return nil
 	}
 	for _, entry := range entries {
@@ -53,7 +54,7 @@ func readEach[T any](dir string, take func(key string, record T)) error {
 			continue
 		}
 		var record T
-		content, err := os.ReadFile(filepath.Join(dir, entry.Name()))
+		content, err := store.ReadFile(filepath.Join(dir, entry.Name()))
 		if err == nil {
 			err = json.Unmarshal(content, &record)
 		}
@@ -82,7 +83,7 @@ func (root recordFiles) putIntent(tagged string) error {
 func put[T any](path string, record T) error {
 	content, err := json.Marshal(record)
 	if err == nil {
-		err = os.MkdirAll(filepath.Dir(path), 0o700)
+		err = store.MakeDir(filepath.Dir(path), 0o700)
 	}
 	if err != nil {
 		return err

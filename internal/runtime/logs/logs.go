@@ -22,6 +22,7 @@ import (
 
 	"cleat/internal/base/amount"
 	"cleat/internal/base/paths"
+	"cleat/internal/base/store"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 )
@@ -55,8 +56,8 @@ type Manager struct {
 }
 
 type tracked struct {
-	path string
-	stop context.CancelFunc
+	path, link string
+	stop       context.CancelFunc
 }
 
 // New makes the log folders. Nothing is rotated or followed unless Run is under way.
@@ -66,7 +67,7 @@ func New(options Options, runtime runtimeapi.RuntimeServiceClient) (*Manager, er
 		return nil, fmt.Errorf("containerLogMaxSize: %w", err)
 	}
 	for _, dir := range []string{options.Layout.PodLogs, options.Layout.ContainerLogs} {
-		if err := os.MkdirAll(dir, 0o755); err != nil {
+		if err := store.MakeDir(dir, 0o755); err != nil {
 			return nil, fmt.Errorf("make the log folder: %w", err)
 		}
 	}
@@ -127,7 +128,7 @@ func (m *Manager) Track(pod *v1.Pod, instance *plan.Instance) {
 		return
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	m.tracked[id] = tracked{path, stop}
+	m.tracked[id] = tracked{path, m.linkPath(pod, instance), stop}
 	if m.maxSize >= 0 {
 		m.rotators.Go(func() { m.keepRotated(ctx, id, path) })
 	}
