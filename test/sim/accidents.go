@@ -182,6 +182,7 @@ func (w *world) damageRecord() string {
 func (w *world) stepClock() string {
 	by := w.Between(-2*time.Minute, 10*time.Minute)
 	w.StepClock(by)
+	w.offerChanged() // the wait for a plugin may be over
 	w.leaps, w.setbacks = w.leaps+max(by, 0), w.setbacks-min(by, 0)
 	return "by " + by.String()
 }
