@@ -43,6 +43,7 @@ func actions() []action {
 		{"pod is replaced under its name", 1.5, false, (*world).replacePod},
 		{"image is changed", 2, false, (*world).changeImage},
 		{"pod is resized", 8, false, (*world).resizePod},
+		{"memory limit is lowered below use", 4, false, (*world).shrinkBelowUse},
 		{"ephemeral container is added", 1, false, (*world).addEphemeral},
 		{"labels change", 1, false, (*world).touchPod},
 		{"ConfigMap is missing for a while", 1.5, false, (*world).removeConfigMap},

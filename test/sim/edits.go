@@ -98,6 +98,22 @@ func (w *world) resizePod() string {
 	})
 }
 
+// shrinkBelowUse asks for a limit that the kernel could enforce only by killing.
+func (w *world) shrinkBelowUse() string {
+	return w.edit(func(pod *v1.Pod, story *story) string {
+		c := w.someContainer(pod)
+		least, run := amounts(c.Resources.Requests.Cpu().MilliValue(), 100), story.lastRun(c.Name)
+		hasMore := run != nil && run.Alive && run.Resources.MemoryLimitInBytes > 2*least[v1.ResourceMemory]
+		if !hasMore || isPinned(c) || pod.DeletionTimestamp != nil {
+			return nothing
+		}
+		pod.Generation++
+		w.memorySurges[run.ID] = w.newSurge(run.Resources.MemoryLimitInBytes)
+		setResources(c, resources(least, true))
+		return c.Name
+	})
+}
+
 func (w *world) addEphemeral() string {
 	return w.edit(func(pod *v1.Pod, _ *story) string {
 		name := fmt.Sprint("e", len(pod.Spec.EphemeralContainers))
