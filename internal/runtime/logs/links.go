@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
@@ -36,38 +37,40 @@ func (m *Manager) link(pod *v1.Pod, instance *plan.Instance) {
 	case err == nil:
 		_ = os.Remove(path) // If this fails, so does Symlink.
 	}
-	if err := os.Symlink(target, path); err != nil {
+	m.rememberLink(link{path, target, pod.UID}) // even if it cannot be made now
+	if err := os.Symlink(target, path); err != nil && !errors.Is(err, fs.ErrExist) {
 		slog.Warn("Cannot link a log for log shippers", "pod", podspec.FullName(pod), "container", instance.Name, "err", err)
-		return
 	}
-	m.rememberLink(pod.UID, path)
 }
 
+// unlink forgets the link first, so that it is not taken for lost.
 func (m *Manager) unlink(uid types.UID, path string) error {
-	if err := unlessMissing(os.Remove(path)); err != nil {
-		return err
-	}
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.links[uid].Delete(path).Len() == 0 {
+	target := m.links[uid][path]
+	if delete(m.links[uid], path); len(m.links[uid]) == 0 {
 		delete(m.links, uid)
 	}
-	return nil
+	m.mu.Unlock()
+	err := unlessMissing(os.Remove(path))
+	if err != nil {
+		m.rememberLink(link{path, target, uid})
+	}
+	return err
 }
 
-func (m *Manager) rememberLink(uid types.UID, path string) {
+func (m *Manager) rememberLink(l link) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.links[uid] == nil {
-		m.links[uid] = sets.New[string]()
+	if m.links[l.uid] == nil {
+		m.links[l.uid] = map[string]string{}
 	}
-	m.links[uid].Insert(path)
+	m.links[l.uid][l.path] = l.target
 }
 
 func (m *Manager) linksOf(uid types.UID) []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.links[uid].UnsortedList()
+	return slices.Collect(maps.Keys(m.links[uid]))
 }
 
 type link struct {

@@ -17,7 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/base/amount"
@@ -51,13 +50,13 @@ type Manager struct {
 	rotators sync.WaitGroup
 	mu       sync.Mutex
 	stopped  bool
-	tracked  map[string]tracked             // by instance ID
-	links    map[types.UID]sets.Set[string] // so that removing a pod does not read every link
+	tracked  map[string]tracked              // by instance ID
+	links    map[types.UID]map[string]string // targets by path, so that removing a pod does not read every link
 }
 
 type tracked struct {
-	path, link string
-	stop       context.CancelFunc
+	path string
+	stop context.CancelFunc
 }
 
 // New makes the log folders. Nothing is rotated or followed unless Run is under way.
@@ -81,7 +80,7 @@ func New(options Options, runtime runtimeapi.RuntimeServiceClient) (*Manager, er
 		began:    time.Now(),
 		turns:    make(chan struct{}, max(1, options.ContainerLogMaxWorkers)),
 		tracked:  map[string]tracked{},
-		links:    map[types.UID]sets.Set[string]{},
+		links:    map[types.UID]map[string]string{},
 	}
 	if m.maxSize < leastPromptSize {
 		m.tick = m.interval
@@ -91,7 +90,7 @@ func New(options Options, runtime runtimeapi.RuntimeServiceClient) (*Manager, er
 		return nil, err
 	}
 	for _, link := range found {
-		m.rememberLink(link.uid, link.path)
+		m.rememberLink(link)
 	}
 	m.notifier = newNotifier()
 	return m, nil
@@ -128,7 +127,7 @@ func (m *Manager) Track(pod *v1.Pod, instance *plan.Instance) {
 		return
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	m.tracked[id] = tracked{path, m.linkPath(pod, instance), stop}
+	m.tracked[id] = tracked{path, stop}
 	if m.maxSize >= 0 {
 		m.rotators.Go(func() { m.keepRotated(ctx, id, path) })
 	}
