@@ -7,11 +7,25 @@ import (
 )
 
 // newsIsBrief reports whether this status will be out of date in a moment, if all goes well.
-func (p *planner) newsIsBrief() bool { return p.aboutToRun() || p.justDeleted() || p.aboutToEnd() }
+func (p *planner) newsIsBrief() bool {
+	if p.Stage == Alive {
+		return p.aboutToRun() || p.anyContainer(p.aboutToRestart)
+	}
+	return p.justDeleted() || p.aboutToEnd()
+}
+
+// aboutToRestart reports whether the container has just been stopped for a new image or size. Upstream shows no gap there.
+func (p *planner) aboutToRestart(c *container) bool {
+	if !c.exited() || !c.lastIs(c.marks.Asked) || !p.within(c.last.FinishedAt, pause) {
+		return false
+	}
+	p.wakeAt(c.last.FinishedAt.Add(pause))
+	return true
+}
 
 func (p *planner) aboutToRun() bool {
 	inHook := p.anyContainer(func(c *container) bool { return c.live() && p.hookPending(c) })
-	return p.Stage == Alive && p.Memory.Status.Phase == v1.PodPending && !inHook
+	return p.Memory.Status.Phase == v1.PodPending && !inHook
 }
 
 // justDeleted reports whether the only news is the generation, which a deletion raises. Most pods are gone in a moment.
