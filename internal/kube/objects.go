@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/pod/podspec"
 )
 
@@ -49,6 +50,7 @@ func NewObjects(client *Client) *Objects {
 // comes that a reader had given up on.
 func (o *Objects) Hold(pod *v1.Pod, changed func(podspec.Dependency)) {
 	wanted := references(pod)
+	defer sched.Unrecoverable()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	h := o.pods[pod.UID]
@@ -78,6 +80,7 @@ func (o *Objects) Hold(pod *v1.Pod, changed func(podspec.Dependency)) {
 
 // Release forgets the pod's tokens, and ends the watches that no other pod needs.
 func (o *Objects) Release(uid types.UID) {
+	defer sched.Unrecoverable()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if h := o.pods[uid]; h != nil {

@@ -55,3 +55,7 @@ func TestNoFailureTellsASecret(t *testing.T) {
 		}
 	}
 }
+
+func (o *outside) Annotated(pod *v1.Pod, _ map[string]string, eventType, reason, message string) {
+	o.Pod(pod, "", eventType, reason, message)
+}
