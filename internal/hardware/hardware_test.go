@@ -285,7 +285,7 @@ func TestAPluginThatRegistersTwiceKeepsOneStream(t *testing.T) {
 	var serving sync.WaitGroup
 	t.Cleanup(serving.Wait)
 	r.must(os.Symlink(socket, filepath.Join(r.dir, "plugin")))
-	serving.Go(func() { _ = deviceplugin.Serve(r.ctx, r.dir, r.Manager) })
+	serving.Go(func() { deviceplugin.Serve(r.ctx, r.dir, r.Manager) })
 	conn, err := plugin.Dial(filepath.Join(r.dir, "kubelet.sock"))
 	r.must(err)
 	defer conn.Close()

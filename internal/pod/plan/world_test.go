@@ -158,7 +158,7 @@ func (w *world) apply(command string) {
 		if kind, name, awaits := strings.Cut(args[3], "/"); awaits {
 			problem.Awaits = podspec.Dependency{Kind: podspec.DependencyKind(kind), Name: name}
 		}
-		w.seen.Fail(w.running(args[0], strings.Trim(args[1], "-")).Key, problem, w.now, 0)
+		_ = w.seen.Fail(w.running(args[0], strings.Trim(args[1], "-")).Key, problem, w.now, 0)
 	default:
 		w.t.Fatalf("no such command: %s", command)
 	}

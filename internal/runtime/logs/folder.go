@@ -18,7 +18,7 @@ func pin(path string) (pinned string, release func(), err error) {
 	if err != nil {
 		return "", nil, &fs.PathError{Op: "open", Path: filepath.Dir(dir), Err: err}
 	}
-	defer unix.Close(pod)
+	defer func() { _ = unix.Close(pod) }()
 	container, err := unix.Openat(pod, filepath.Base(dir), folder, 0)
 	if err != nil {
 		return "", nil, &fs.PathError{Op: "open", Path: dir, Err: err}
