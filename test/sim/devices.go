@@ -21,10 +21,9 @@ import (
 
 // A device plugin and a DRA driver, which the real hardware manager talks to.
 
-const (
-	gpu       v1.ResourceName = "example.com/gpu"
-	draDriver                 = "dra.example.com"
-)
+const gpu v1.ResourceName = "example.com/gpu"
+
+const draDriver = "dra.example.com"
 
 // gpus are as many as the protected pods could ask for together, and one more.
 var gpus = []string{"gpu0", "gpu1", "gpu2", "gpu3"}

@@ -8,6 +8,7 @@ import (
 
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
+	"cleat/internal/runtime/crispec"
 	"cleat/test/sim/containerd"
 )
 
@@ -160,5 +161,44 @@ func TestABackOffEndsWithItsCause(t *testing.T) {
 				t.Errorf("%v: %v", status{w.api.Pod("pod")}, w.Violation)
 			}
 		})
+	}
+}
+
+func TestTheRuntimeHearsOfASandboxsNewSize(t *testing.T) {
+	cpuOnly := func(millicores int64) v1.ResourceList {
+		return v1.ResourceList{v1.ResourceCPU: *resource.NewMilliQuantity(millicores, resource.DecimalSI)}
+	}
+	w := fullOf(t, 0)
+	pod := w.plainPod("growing")
+	pod.Spec.Overhead, pod.Spec.Containers[0].Resources.Requests = cpuOnly(250), cpuOnly(100)
+	w.submit(pod)
+	w.run(10 * time.Second)
+	w.api.Update(pod.Name, func(stored *v1.Pod) {
+		stored.Generation++
+		stored.Spec.Containers[0].Resources.Requests = cpuOnly(500)
+	})
+	w.run(10 * time.Second)
+	if got := w.runtime.Sandboxes[0].Resized; got.GetCpuShares() != crispec.CPUShares(500) || w.Violation != nil {
+		t.Errorf("it was told %v; %v", got, w.Violation)
+	}
+}
+
+func TestADebugContainerNeedsARunningTargetOnlyToJoinItsProcesses(t *testing.T) {
+	for _, shared := range []bool{false, true} {
+		w := fullOf(t, 0)
+		pod := w.plainPod("crashing")
+		pod.Spec.ShareProcessNamespace, pod.Spec.Containers[0].Command = &shared, containerd.Program{ExitCode: 1}.Command()
+		w.submit(pod)
+		w.run(90 * time.Second)
+		w.api.Update(pod.Name, func(stored *v1.Pod) {
+			stored.Generation++
+			stored.Spec.EphemeralContainers = []v1.EphemeralContainer{{TargetContainerName: "a", EphemeralContainerCommon: v1.EphemeralContainerCommon{
+				Name: "shell", Image: "image", Command: containerd.Program{Seconds: containerd.Forever}.Command(),
+			}}}
+		})
+		w.run(10 * time.Second)
+		if runs := w.api.Pod(pod.Name).Status.EphemeralContainerStatuses[0].State.Running != nil; runs != shared || w.Violation != nil {
+			t.Errorf("with shared processes %t, it runs: %t; %v", shared, runs, w.Violation)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package pressure
 
 import (
+	"maps"
 	"strings"
 	"testing"
 	"time"
@@ -73,6 +74,10 @@ func TestTheVerdictSaysWhy(t *testing.T) {
 		"Container main was using 1Gi, request is 0, has larger consumption of memory. "
 	if got := c.Verdict(g, -1); got.Message != want || got.Grace != nil || !got.Disruption {
 		t.Errorf("got %+v", got)
+	}
+	annotations := map[string]string{"starved_resource": "memory", "offending_containers": "main", "offending_containers_usage": "1Gi"}
+	if got := c.Verdict(g, -1).Annotations; !maps.Equal(got, annotations) {
+		t.Errorf("annotations: %v", got)
 	}
 }
 

@@ -59,6 +59,15 @@ func TestRepeatsAreCountedAndLimitedWithoutHidingOtherReasons(t *testing.T) {
 	})
 }
 
+func TestAnEventKeepsItsAnnotations(t *testing.T) {
+	withEvents(t, func(t *testing.T, _ *kubetest.Server, events *report.Events, stored func() []*v1.Event) {
+		events.Annotated(staticPod("hash"), map[string]string{"starved_resource": "memory"}, v1.EventTypeWarning, "Evicted", "low")
+		if all := stored(); len(all) != 1 || all[0].Annotations["starved_resource"] != "memory" {
+			t.Errorf("got %v", all)
+		}
+	})
+}
+
 func TestRoutineEventsAreGatheredButNotLost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server, pod := kubetest.New(t), staticPod("hash")

@@ -33,6 +33,8 @@ func TestDiagnoseFindsTheCause(t *testing.T) {
 		{plan.Store, &fs.PathError{Op: "write", Path: "a", Err: syscall.ENOSPC}, podspec.DiskFull},
 		{plan.RemoveFiles, errors.Join(errors.New("a"), syscall.EBUSY), podspec.FilesBusy},
 		{plan.PostStart, fmt.Errorf("hook: %w", status.Error(codes.Unavailable, "EOF")), podspec.RuntimeUnavailable},
+		{plan.PostStart, status.Error(codes.DeadlineExceeded, "context deadline exceeded"), podspec.RuntimeUnavailable},
+		{plan.PreStop, status.Error(codes.Canceled, "context canceled"), podspec.RuntimeUnavailable},
 
 		// Only the runtime's words are read, and only where they can mean that.
 		{plan.PullImage, errors.New(`RuntimeClass "a" not found`), ""},
@@ -43,6 +45,14 @@ func TestDiagnoseFindsTheCause(t *testing.T) {
 	} {
 		if got := Diagnose(c.kind, c.err); got.Cause != c.want || got.Reason != "" {
 			t.Errorf("%s, %v: got %+v, want the cause %q", c.kind, c.err, *got, c.want)
+		}
+	}
+}
+
+func TestACallThatTheRuntimeLacksIsUnsupported(t *testing.T) {
+	for _, err := range []error{status.Error(codes.Unimplemented, "unknown method"), said("not implemented yet")} {
+		if FaultOf(err) != Unsupported {
+			t.Errorf("%v is not taken for unsupported", err)
 		}
 	}
 }

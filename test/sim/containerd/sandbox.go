@@ -13,11 +13,12 @@ import (
 
 // Sandbox is the truth about one sandbox.
 type Sandbox struct {
-	ID     string
-	Config *runtimeapi.PodSandboxConfig
-	Begun  time.Duration // when the call that made it began
-	Ready  bool
-	IP     string // held until the sandbox is stopped, even if it has died
+	Resized *runtimeapi.LinuxContainerResources // the latest size that it was told of
+	ID      string
+	Config  *runtimeapi.PodSandboxConfig
+	Begun   time.Duration // when the call that made it began
+	Ready   bool
+	IP      string // held until the sandbox is stopped, even if it has died
 
 	name      string
 	createdAt int64
@@ -147,8 +148,10 @@ func (r *Runtime) ListPodSandbox(_ context.Context, in *runtimeapi.ListPodSandbo
 
 // UpdatePodSandboxResources implements CRI. It is only a notice: the agent sets the pod's cgroup itself.
 func (r *Runtime) UpdatePodSandboxResources(_ context.Context, in *runtimeapi.UpdatePodSandboxResourcesRequest, _ ...grpc.CallOption) (*runtimeapi.UpdatePodSandboxResourcesResponse, error) {
-	if r.Sandbox(in.PodSandboxId) == nil {
+	s := r.Sandbox(in.PodSandboxId)
+	if s == nil {
 		return nil, notFound(in.PodSandboxId)
 	}
+	s.Resized = in.Resources
 	return &runtimeapi.UpdatePodSandboxResourcesResponse{}, nil
 }
