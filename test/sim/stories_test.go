@@ -165,17 +165,14 @@ func TestABackOffEndsWithItsCause(t *testing.T) {
 }
 
 func TestTheRuntimeHearsOfASandboxsNewSize(t *testing.T) {
-	cpuOnly := func(millicores int64) v1.ResourceList {
-		return v1.ResourceList{v1.ResourceCPU: *resource.NewMilliQuantity(millicores, resource.DecimalSI)}
-	}
 	w := fullOf(t, 0)
 	pod := w.plainPod("growing")
-	pod.Spec.Overhead, pod.Spec.Containers[0].Resources.Requests = cpuOnly(250), cpuOnly(100)
+	pod.Spec.Overhead, pod.Spec.Containers[0].Resources.Requests = size{v1.ResourceCPU: 250}.list(), size{v1.ResourceCPU: 100}.list()
 	w.submit(pod)
 	w.run(10 * time.Second)
 	w.api.Update(pod.Name, func(stored *v1.Pod) {
 		stored.Generation++
-		stored.Spec.Containers[0].Resources.Requests = cpuOnly(500)
+		stored.Spec.Containers[0].Resources.Requests = size{v1.ResourceCPU: 500}.list()
 	})
 	w.run(10 * time.Second)
 	if got := w.runtime.Sandboxes[0].Resized; got.GetCpuShares() != crispec.CPUShares(500) || w.Violation != nil {
