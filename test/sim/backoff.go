@@ -127,8 +127,10 @@ func (a *agent) begin(e errand, request string) {
 	earlier.before, earlier.began, earlier.underWay = earlier.began, w.Elapsed(), true
 }
 
-func (a *agent) end(ctx context.Context, e errand, err error) {
-	latest := a.attempts[e]
+func (a *agent) end(ctx context.Context, e errand, err error) { a.endOf(ctx, e, a.attempts[e], err) }
+
+// endOf is for a call that may outlast its errand: a start can hang while the container's next instance is started.
+func (a *agent) endOf(ctx context.Context, e errand, latest *attempts, err error) {
 	awaited := latest.awaits
 	latest.ended, latest.underWay, latest.awaits = a.w.moment(), false, podspec.Dependency{}
 	if problem, ok := errors.AsType[*podspec.Problem](err); ok {

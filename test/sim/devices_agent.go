@@ -58,11 +58,16 @@ func (a *agent) startHardware() {
 		},
 	})
 	w.After(w.Between(0, pick(w, 100*time.Millisecond, 3*time.Second)), w.reconnect)
-	w.After(pluginReturnTime, func() {
-		if !a.Dead() && len(a.plugins) == 0 {
+	deadline := w.Now().Add(pluginReturnTime)
+	var expire func()
+	expire = func() {
+		if left := deadline.Sub(w.Now()); left > 0 { // the clock was set back
+			w.After(left, expire)
+		} else if !a.Dead() && len(a.plugins) == 0 {
 			w.offerChanged() // it no longer counts as about to be back
 		}
-	})
+	}
+	w.After(pluginReturnTime, expire)
 }
 
 type checkpointPort struct{ *agent }

@@ -187,9 +187,11 @@ func (l *runtimeLink) StartContainer(ctx context.Context, in *runtimeapi.StartCo
 	if fate.starter == nil || !fate.startGivenUp() {
 		fate.starter, fate.startCalled = l.agent, l.w.Elapsed()
 	}
+	e := errand{plan.StartContainer, uidOf(c.Sandbox), c.Name()}
+	begun := l.attempts[e]
 	out, err := invoke(ctx, l, plan.StartContainer, l.owner(in.ContainerId), in, l.w.runtime.StartContainer)
 	fate.startTimedOut = fate.startTimedOut || errors.Is(err, errTimeout)
-	l.end(ctx, errand{plan.StartContainer, uidOf(c.Sandbox), c.Name()}, err)
+	l.endOf(ctx, e, begun, err)
 	return out, err
 }
 

@@ -168,7 +168,7 @@ func (f *Fleet) clearOrphan(uid types.UID) *member {
 		sketch.DeletionGracePeriodSeconds = new(int64) // only a forced deletion does not wait for the node
 	}
 	if left.inRuntime {
-		f.ledger.Adopt(sketch, f.past.UserIDs(uid)) // its successor has to wait for it
+		f.ledger.AdoptSketch(sketch, f.past.UserIDs(uid)) // its successor has to wait for it
 	}
 	f.ledger.End(uid)
 	return f.start(worker.Origin{Pod: sketch, Withdrawn: true})

@@ -130,6 +130,15 @@ func (l *Ledger) Adopt(pod *v1.Pod, userIDs *podspec.IDRange) {
 	})
 }
 
+// AdoptSketch is Adopt for a pod whose spec is lost. It is never evicted or preempted, since it may be a protected one.
+func (l *Ledger) AdoptSketch(sketch *v1.Pod, userIDs *podspec.IDRange) {
+	l.step(func() {
+		if e := l.entry(sketch.UID); e.grant.Allocation == nil {
+			l.bookFound(e, sketch, userIDs)
+		}
+	})
+}
+
 // Inherit books a pod with the resources that the last agent granted it, which outrank its record: that agent may have
 // been another. One that has not begun keeps its room only if this agent would run it too.
 func (l *Ledger) Inherit(granted *v1.Pod, userIDs *podspec.IDRange, begun bool) {
@@ -192,12 +201,15 @@ func (l *Ledger) Grant(uid types.UID) plan.Grant {
 func (l *Ledger) Evict(uid types.UID, verdict podspec.Verdict) (evicted bool) {
 	l.step(func() {
 		e := l.entries[uid]
-		if evicted = e != nil && e.booked && e.pod != nil && !podspec.IsProtected(e.pod) && hastens(&verdict, e.grant.Verdict); evicted {
+		if evicted = e != nil && e.mayBeEnded() && hastens(&verdict, e.grant.Verdict); evicted {
 			l.giveVerdict(e, &verdict)
 		}
 	})
 	return evicted
 }
+
+// mayBeEnded reports whether the pod holds room, and is known not to be protected.
+func (e *entry) mayBeEnded() bool { return e.booked && e.pod != nil && !podspec.IsProtected(e.pod) }
 
 // hastens reports whether a verdict ends a pod sooner than the one that it has, if any.
 func hastens(verdict, earlier *podspec.Verdict) bool {

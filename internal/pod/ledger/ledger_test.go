@@ -195,3 +195,14 @@ func TestNothingIsGivenTwice(t *testing.T) {
 		})
 	})
 }
+
+func TestAPodWhoseSpecIsLostIsNotEvicted(t *testing.T) {
+	l := newLedger(Options{})
+	l.Adopt(pod("known", 1), nil)
+	l.AdoptSketch(pod("sketch", 0), nil)
+	for uid, want := range map[types.UID]bool{"known": true, "sketch": false} {
+		if got := l.Evict(uid, podspec.Verdict{Reason: podspec.ReasonEvicted}); got != want {
+			t.Errorf("%s was evicted: %t", uid, got)
+		}
+	}
+}

@@ -108,7 +108,7 @@ func (l *Ledger) refuse(e *entry, rejection *podspec.Rejection) bool {
 func (l *Ledger) preempt(e *entry, claim admit.Claim, used *admit.Usage, short podspec.Shortage) bool {
 	var candidates []admit.Candidate
 	for _, other := range l.entries {
-		if other.booked && !other.ending && other.pod != nil && !podspec.IsProtected(other.pod) {
+		if other.mayBeEnded() && !other.ending {
 			candidates = append(candidates, admit.Candidate{
 				UID: other.uid, Claim: other.grant.Allocation.Claim, QOS: podspec.QOS(other.pod), Priority: podspec.Priority(other.pod),
 			})

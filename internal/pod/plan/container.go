@@ -197,8 +197,9 @@ func (c *container) running() bool                   { return c.last != nil && c
 func (c *container) exited() bool                    { return c.last != nil && c.last.State == Exited }
 func (c *container) isInit() bool                    { return c.role == podspec.Init || c.role == podspec.Sidecar }
 
-func (c *container) isCurrent() bool { return c.current }
-func (c *container) succeeded() bool { return c.exited() && c.hasRun() && c.last.ExitCode == 0 }
+func (c *container) ranInLostSandbox() bool { return c.hasRun() && !c.current }
+func (c *container) isCurrent() bool        { return c.current }
+func (c *container) succeeded() bool        { return c.exited() && c.hasRun() && c.last.ExitCode == 0 }
 
 // lastIs reports whether one of the container's marks is about last.
 func (c *container) lastIs(mark int32) bool { return c.last != nil && mark == markOf(c.last) }

@@ -87,7 +87,7 @@ func (p *planner) whyFinished() Why {
 	switch {
 	case mainsFinished:
 		return because(AllFinished)
-	case p.sandbox == nil && p.Pod.Spec.RestartPolicy == v1.RestartPolicyNever && p.hasRun():
+	case p.Pod.Spec.RestartPolicy == v1.RestartPolicyNever && p.anyContainer((*container).ranInLostSandbox):
 		return because(OnlySandboxLost)
 	}
 	return Why{}

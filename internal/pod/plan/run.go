@@ -111,6 +111,8 @@ func (p *planner) start(c *container) bool {
 	}
 	switch {
 	case p.progress(step.Key).Running != nil:
+	case p.progress(Key{Kind: CreateContainer, Container: c.Name}).Running != nil:
+		return true // the instance came late, and a second attempt is still readying its devices and files
 	case !p.volumesAllowStart(c):
 		return p.volumesAreWell(c)
 	case runsOnce && !p.stored(), p.cgroupIsChanging():

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -91,6 +92,10 @@ func (r Runtime) Sandbox(id string) *Sandbox {
 		}
 	}
 	return nil
+}
+
+func (r Runtime) hasInstanceIn(sandboxID string) bool {
+	return slices.ContainsFunc(r.Instances, func(instance Instance) bool { return instance.SandboxID == sandboxID })
 }
 
 // DeadSandboxes lists the IDs of those that are not ready.

@@ -10,19 +10,28 @@ import (
 	"cleat/internal/pod/podspec"
 )
 
-// findSandbox picks the sandbox that containers can run in: the newest, if it is whole.
+// findSandbox picks the sandbox that containers can run in: the newest, if it is whole. But a call that timed out can
+// make one late, and an empty one does not displace one that is in use.
 func (p *planner) findSandbox() {
-	if len(p.seen.Runtime.Sandboxes) == 0 {
-		return
+	runtime := p.seen.Runtime
+	for i := range runtime.Sandboxes {
+		sandbox := &runtime.Sandboxes[i]
+		used := runtime.hasInstanceIn(sandbox.ID)
+		if (i == 0 || used) && p.isWhole(sandbox) {
+			p.sandbox = sandbox
+		}
+		if used {
+			return
+		}
 	}
-	newest := &p.seen.Runtime.Sandboxes[0]
-	alive := newest.Ready && !p.begun(Key{Kind: StopSandbox, ID: newest.ID})
+}
+
+func (p *planner) isWhole(sandbox *Sandbox) bool {
+	alive := sandbox.Ready && !p.begun(Key{Kind: StopSandbox, ID: sandbox.ID})
 	// A manifest that pins its UID may inherit a sandbox from its earlier version.
-	ours := newest.Manifest == "" || newest.Manifest == p.Pod.Annotations[podspec.ManifestAnnotation]
-	connected := p.Pod.Spec.HostNetwork || len(newest.IPs) > 0
-	if alive && ours && connected {
-		p.sandbox = newest
-	}
+	ours := sandbox.Manifest == "" || sandbox.Manifest == p.Pod.Annotations[podspec.ManifestAnnotation]
+	connected := p.Pod.Spec.HostNetwork || len(sandbox.IPs) > 0
+	return alive && ours && connected
 }
 
 // clearLostSandboxes stops all that runs outside the current sandbox, and reports whether that is done.

@@ -1,10 +1,6 @@
 package plan
 
-import (
-	"slices"
-
-	"cleat/internal/pod/podspec"
-)
+import "cleat/internal/pod/podspec"
 
 // removeSpent removes the instances and sandboxes that nobody will ask about again, and stops instances that
 // the spec has no place for.
@@ -19,7 +15,7 @@ func (p *planner) removeSpent() {
 		}
 	}
 	for i, sandbox := range runtime.Sandboxes {
-		used := slices.ContainsFunc(runtime.Instances, func(in Instance) bool { return in.SandboxID == sandbox.ID })
+		used := runtime.hasInstanceIn(sandbox.ID)
 		stopped := p.progress(Key{Kind: StopSandbox, ID: sandbox.ID}).Done != nil
 		switch key := (Key{Kind: RemoveSandbox, ID: sandbox.ID}); {
 		case !whyAll.IsZero() && (p.seen.Withdrawn || !used):

@@ -104,6 +104,9 @@ func (w *world) apply(command string) {
 		runtime.Sandboxes[0].Ready = false
 	case "inherit-sandbox": // MANIFEST
 		runtime.Sandboxes = []Sandbox{{ID: "sandbox.0", Ready: true, IPs: []string{"10.0.0.1"}, Manifest: args[0]}}
+	case "late-sandbox":
+		late := Sandbox{ID: "late", Attempt: runtime.Sandboxes[0].Attempt + 1, Ready: true, IPs: []string{"10.0.0.99"}}
+		runtime.Sandboxes = slices.Insert(runtime.Sandboxes, 0, late)
 	case "find-sandbox":
 		runtime.Sandboxes[0].Ready = true
 	case "remove": // CONTAINER
