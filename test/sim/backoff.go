@@ -111,7 +111,8 @@ func (a *agent) begin(e errand, request string) {
 	if earlier.hasty++; waited >= leastWait || hasNews {
 		earlier.hasty = 0
 	}
-	switch changed := w.causeChanged(e, earlier.awaits, earlier.began); {
+	gaveUpOnPlugin := earlier.awaits.Kind == podspec.OnDevicePlugin && a.outleaptWait()
+	switch changed := gaveUpOnPlugin || w.causeChanged(e, earlier.awaits, earlier.began); {
 	case a.Dead():
 	case earlier.failures == 0:
 		if earlier.hasty > mostHaste {

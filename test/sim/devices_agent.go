@@ -31,6 +31,13 @@ type deviceLinks struct {
 	hardware *hardware.Manager
 	plugins  []*pluginLink
 	driver   *draLink
+	// pluginsDue ends the wait for plugins after a start. It is zero once the timer for it has fired.
+	pluginsDue time.Time
+}
+
+// outleaptWait holds while the clock has leapt past the wait for plugins: the agent may notice that at any moment.
+func (a *agent) outleaptWait() bool {
+	return !a.pluginsDue.IsZero() && a.w.Now().After(a.pluginsDue)
 }
 
 // pickHardware varies the node from seed to seed.
@@ -58,12 +65,12 @@ func (a *agent) startHardware() {
 		},
 	})
 	w.After(w.Between(0, pick(w, 100*time.Millisecond, 3*time.Second)), w.reconnect)
-	deadline := w.Now().Add(pluginReturnTime)
+	a.pluginsDue = w.Now().Add(pluginReturnTime)
 	var expire func()
 	expire = func() {
-		if left := deadline.Sub(w.Now()); left > 0 { // the clock was set back
+		if left := a.pluginsDue.Sub(w.Now()); left > 0 { // the clock was set back
 			w.After(left, expire)
-		} else if !a.Dead() && len(a.plugins) == 0 {
+		} else if a.pluginsDue = (time.Time{}); !a.Dead() && len(a.plugins) == 0 {
 			w.offerChanged() // it no longer counts as about to be back
 		}
 	}

@@ -215,7 +215,12 @@ func (l *runtimeLink) UpdateContainerResources(ctx context.Context, in *runtimea
 }
 
 func (l *runtimeLink) UpdatePodSandboxResources(ctx context.Context, in *runtimeapi.UpdatePodSandboxResourcesRequest, _ ...grpc.CallOption) (*runtimeapi.UpdatePodSandboxResourcesResponse, error) {
-	return invoke(ctx, l, "", l.owner(in.PodSandboxId), in, l.w.runtime.UpdatePodSandboxResources)
+	uid := l.owner(in.PodSandboxId)
+	out, err := invoke(ctx, l, "", uid, in, l.w.runtime.UpdatePodSandboxResources)
+	if held := l.w.holdingsOf(uid); err != nil {
+		held.cgroupFailed = true // the cgroup waits for the runtime's consent
+	}
+	return out, err
 }
 
 func (l *runtimeLink) ContainerStatus(ctx context.Context, in *runtimeapi.ContainerStatusRequest, _ ...grpc.CallOption) (*runtimeapi.ContainerStatusResponse, error) {

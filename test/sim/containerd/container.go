@@ -191,8 +191,10 @@ func (r *Runtime) UpdateContainerResources(_ context.Context, in *runtimeapi.Upd
 		return nil, notFound(in.ContainerId)
 	}
 	// What the request does not set stays as it is.
-	c.Resources = proto.CloneOf(c.Resources)
-	if proto.Merge(c.Resources, in.Linux); in.Linux.CpuShares != 0 {
+	merged := &runtimeapi.LinuxContainerResources{}
+	proto.Merge(merged, c.Resources)
+	proto.Merge(merged, in.Linux)
+	if c.Resources = merged; in.Linux.CpuShares != 0 {
 		r.hooks.Resized(c)
 	}
 	return &runtimeapi.UpdateContainerResourcesResponse{}, nil
