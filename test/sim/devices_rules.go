@@ -100,7 +100,7 @@ func (w *world) judgeRefusal(pod *v1.Pod, problem *podspec.Problem, asked time.D
 	if short := slices.ContainsFunc(slices.Collect(maps.Values(w.devices.sickUntil)), lately); !short && !pluginRefused {
 		w.broke(NoNeedlessVerdict, "%s is refused its hardware: %v", pod.UID, problem)
 	}
-	if story := w.storyOf(pod.Annotations); !podspec.IsStatic(pod) && len(story.runs) == 0 {
+	if story := w.storyOf(pod.Annotations); !podspec.IsStatic(pod) && !w.knownToHaveRun(story) {
 		w.allowEnd(pod.UID, problem.Reason)
 	}
 }

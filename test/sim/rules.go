@@ -234,8 +234,8 @@ func (w *world) patched(before *v1.Pod, patch []byte, after *v1.Pod, err error) 
 	}
 	for c := range podspec.Containers(after) {
 		was, is := apiserver.ContainerStatus(&before.Status, c.Name), apiserver.ContainerStatus(&after.Status, c.Name)
-		// Only a rejected pod's statuses may go, and nothing of such a pod has run.
-		rejected := is == nil && len(story.runs) == 0 && len(story.grounds) > 0
+		// Only a rejected pod's statuses may go, and nothing of such a pod is known to have run.
+		rejected := is == nil && !w.knownToHaveRun(story) && len(story.grounds) > 0
 		if was != nil && (is == nil || is.RestartCount < was.RestartCount) && !rejected && !podspec.IsMirror(after) {
 			w.broke(CountsNeverFall, "%v follows %v", status{after}, status{before})
 		}
@@ -282,6 +282,9 @@ func (w *world) explainsEnd(pod *v1.Pod, story *story) bool {
 func (w *world) checkContainerStatus(pod *v1.Pod, spec *v1.Container, shown *v1.ContainerStatus) {
 	c := w.instances[bareID(shown.ContainerID)]
 	hasRun := c != nil && c.Ran && c.Name() == shown.Name
+	if hasRun {
+		w.fateOf(c.ID).shown = true
+	}
 	switch {
 	case shown.State.Running != nil && !hasRun, shown.Ready && shown.State.Waiting != nil:
 		w.broke(StatusIsTrue, "container %s does not run in %v", shown.Name, status{pod})

@@ -44,6 +44,7 @@ type fate struct {
 	// outdated means that it had an old image or size when it exited, and asked that the agent stopped it for only that.
 	outdated, asked bool
 	interrupted     bool // there was a cause to replace it when it exited
+	shown           bool // the API has named it
 	shownEnded      bool // the API has shown its exit
 	crashes         int  // in a row, that led to it
 
@@ -99,6 +100,13 @@ func (w *world) storyOfInstance(c *containerd.Container) *story {
 }
 
 func uidOf(s *containerd.Sandbox) types.UID { return types.UID(s.Config.Metadata.Uid) }
+
+// knownToHaveRun reports whether the runtime or the API can still tell of one of the pod's runs.
+func (w *world) knownToHaveRun(story *story) bool {
+	return slices.ContainsFunc(story.runs, func(run *containerd.Container) bool {
+		return w.runtime.Container(run.ID) != nil || w.fateOf(run.ID).shown
+	})
+}
 
 // alive returns a running instance of the pod, or nil.
 func (w *world) alive(uid types.UID) *containerd.Container {
