@@ -1,6 +1,7 @@
 package certs
 
 import (
+	"bytes"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -48,7 +49,7 @@ func parseKubeconfig(path string, document []byte) (*rest.Config, *tls.Certifica
 	for _, user := range file.AuthInfos {
 		user.LocationOfOrigin = path
 	}
-	if err := errors.Join(clientcmd.ResolveLocalPaths(file), checkNamedFiles(file)); err != nil {
+	if err := errors.Join(clientcmd.ResolveLocalPaths(file), readNamedFiles(file)); err != nil {
 		return nil, nil, err
 	}
 	api, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
@@ -64,26 +65,38 @@ func parseKubeconfig(path string, document []byte) (*rest.Config, *tls.Certifica
 	return api, &certificate, err
 }
 
-// checkNamedFiles comes before client-go, which would wait on a pipe and read a file of any size.
-func checkNamedFiles(file *clientcmdapi.Config) error {
+// readNamedFiles comes before client-go, which would wait on a pipe, read a file of any size, and take a byte-order
+// mark for content.
+func readNamedFiles(file *clientcmdapi.Config) (err error) {
 	current := file.Contexts[file.CurrentContext]
 	if current == nil {
 		return nil
 	}
-	var paths []string
 	if cluster := file.Clusters[current.Cluster]; cluster != nil {
-		paths = append(paths, cluster.CertificateAuthority)
+		err = readNamed(&cluster.CertificateAuthority, &cluster.CertificateAuthorityData)
 	}
 	if user := file.AuthInfos[current.AuthInfo]; user != nil {
-		paths = append(paths, user.ClientCertificate, user.ClientKey, user.TokenFile)
+		token := []byte(user.Token)
+		err = errors.Join(err, readNamed(&user.ClientCertificate, &user.ClientCertificateData),
+			readNamed(&user.ClientKey, &user.ClientKeyData), readNamed(&user.TokenFile, &token))
+		user.Token = string(bytes.TrimSpace(token))
 	}
-	for _, path := range paths {
-		// Whether a file may be missing is for client-go to say.
-		if _, err := yamlfile.ReadText(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	return err
+}
+
+// readNamed leaves the file to client-go, which reloads it, unless that would misread it. Then its text takes its place.
+func readNamed(path *string, inline *[]byte) error {
+	text, err := yamlfile.ReadText(*path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // whether it may be missing is for client-go to say
+	} else if err != nil {
+		return err
 	}
-	return nil
+	saved, err := os.ReadFile(*path)
+	if err == nil && !bytes.Equal(saved, text) {
+		*path, *inline = "", text
+	}
+	return err
 }
 
 // writeKubeconfig names the bootstrap file's cluster, and the link to the current certificate.

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"k8s.io/client-go/rest"
 )
 
 const cleanKubeconfig = `apiVersion: v1
@@ -62,4 +64,20 @@ func TestAByteOrderMarkHidesNoCertificate(t *testing.T) {
 	s, err := NewServing(options)
 	must(t, err)
 	must(t, served(t, s).VerifyHostname("marked"))
+}
+
+func TestAByteOrderMarkHidesNothingThatAKubeconfigNames(t *testing.T) {
+	path := savedKubeconfig(t, strings.NewReplacer(
+		"tokenFile: token", "tokenFile: token, client-certificate: pem, client-key: pem",
+		"server:", "certificate-authority: pem, server:").Replace(cleanKubeconfig))
+	must(t, os.WriteFile(filepath.Join(filepath.Dir(path), "token"), []byte("\ufefft\r\n"), 0o600))
+	must(t, os.WriteFile(filepath.Join(filepath.Dir(path), "pem"), append([]byte("\ufeff"), signed(t, "marked")...), 0o600))
+	api, certificate, err := readKubeconfig(path)
+	must(t, err)
+	must(t, certificate.Leaf.VerifyHostname("marked"))
+	_, err = rest.TransportFor(api)
+	must(t, err)
+	if api.BearerToken != "t" {
+		t.Errorf("the token is %q", api.BearerToken)
+	}
 }
