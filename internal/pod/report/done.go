@@ -34,12 +34,13 @@ func (r *Pod) Done(now time.Time, reply Reply) {
 	}
 	r.flight, r.steady = nil, false
 	err := reply.Err
+	deleted := q.Verb == Delete && (err == nil || apierrors.IsConflict(err))
 	switch {
 	case err == nil && q.Verb == Get:
 		if err = r.got(q, reply.Pod); err == nil {
 			return // no success yet: the write that it serves may fail again
 		}
-	case q.Verb == Delete && (err == nil || apierrors.IsConflict(err)), q.Verb != Create && absent(err):
+	case deleted, q.Verb != Create && absent(err):
 		if q.uid != "" {
 			r.bury(q.uid)
 		}

@@ -24,7 +24,8 @@ func (r *Pod) merge(wished *v1.PodStatus, now time.Time) *v1.PodStatus {
 		status.StartTime = old.StartTime
 	}
 	ended := podspec.IsTerminal(old.Phase)
-	if ended && (status.Phase != old.Phase || status.Reason == "" && old.Reason != "") {
+	losesReason := status.Reason == "" && old.Reason != ""
+	if ended && (status.Phase != old.Phase || losesReason) {
 		status.Phase, status.Reason, status.Message = old.Phase, old.Reason, old.Message
 	}
 	status.ObservedGeneration = r.generation(status.ObservedGeneration, old.ObservedGeneration)
@@ -32,7 +33,8 @@ func (r *Pod) merge(wished *v1.PodStatus, now time.Time) *v1.PodStatus {
 	status.Conditions = slices.Clone(status.Conditions)
 	for i := range status.Conditions {
 		c := &status.Conditions[i]
-		if ended && c.Status == v1.ConditionTrue && (c.Type == v1.PodReady || c.Type == v1.ContainersReady) {
+		isReadiness := c.Type == v1.PodReady || c.Type == v1.ContainersReady
+		if ended && isReadiness && c.Status == v1.ConditionTrue {
 			c.Status, c.Reason, c.Message, c.LastTransitionTime = v1.ConditionFalse, "PodFailed", "", metav1.Time{}
 			if old.Phase == v1.PodSucceeded {
 				c.Reason = "PodCompleted"
@@ -91,8 +93,8 @@ func same(want, have *v1.PodStatus) bool {
 
 // isOurs includes the two conditions that the node shares with the control plane, and never removes.
 func isOurs(c *v1.PodCondition) bool {
-	return c.Type == v1.PodScheduled || c.Type == v1.DisruptionTarget && c.Reason == v1.PodReasonTerminationByKubelet ||
-		slices.Contains(exclusive, c.Type)
+	endedByNode := c.Type == v1.DisruptionTarget && c.Reason == v1.PodReasonTerminationByKubelet
+	return c.Type == v1.PodScheduled || endedByNode || slices.Contains(exclusive, c.Type)
 }
 
 func sameCondition(a, b *v1.PodCondition) bool {

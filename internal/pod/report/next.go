@@ -71,7 +71,7 @@ func (r *Pod) owed(now time.Time) (Verb, *v1.PodStatus) {
 	case !r.wished:
 		return "", nil
 	case r.wish.Withdrawn:
-		if r.wish.Cleared && r.copy != nil && podspec.IsMirror(r.copy) && r.ownsMirror() {
+		if r.wish.Cleared && r.hasMirror() && r.ownsMirror() {
 			return Delete, nil
 		}
 		return "", nil
@@ -99,7 +99,10 @@ func (r *Pod) owed(now time.Time) (Verb, *v1.PodStatus) {
 
 // shows reports whether the API's copy has this status, or as much of it as the server will keep.
 func (r *Pod) shows(status *v1.PodStatus) bool {
-	return same(status, &r.copy.Status) || r.echo != nil && same(status, r.written) && same(r.echo, &r.copy.Status)
+	if same(status, &r.copy.Status) {
+		return true
+	}
+	return r.echo != nil && same(status, r.written) && same(r.echo, &r.copy.Status)
 }
 
 func (r *Pod) due(now time.Time, verb Verb, status *v1.PodStatus) time.Time {

@@ -117,11 +117,13 @@ func (r *Pod) Want(now time.Time, wish Wish) {
 
 // Copy returns the newest known copy of the pod or of its own mirror, or nil. It must not be changed.
 func (r *Pod) Copy() *v1.Pod {
-	if r.copy != nil && r.wished && podspec.IsMirror(r.copy) && !r.ownsMirror() {
+	if r.wished && r.hasMirror() && !r.ownsMirror() {
 		return nil
 	}
 	return r.copy
 }
+
+func (r *Pod) hasMirror() bool { return r.copy != nil && podspec.IsMirror(r.copy) }
 
 // Settled reports whether nothing is in flight and nothing is owed. A mirror is not owed before Synced.
 func (r *Pod) Settled() bool {
