@@ -243,6 +243,9 @@ func secretsStayOut(t *testing.T, c *cluster.Cluster) {
 		c.Command = []string{"--password=$(password)"}
 	}))
 	shown = answers(t, c.Node, "slipped", 1, "--password=[secret]")
+	shown += c.Pods.Wait(t, "slipped", "has failed to start", func(pod *v1.Pod) bool {
+		return len(pod.Status.ContainerStatuses) > 0 && pod.Status.ContainerStatuses[0].LastTerminationState.Terminated != nil
+	}).Status.String()
 	if shown += c.WaitEvent(t, "slipped", "Failed").Message + c.Log(cluster.Agent); strings.Contains(shown, "hunter2") {
 		t.Errorf("the Secret shows: %s", shown)
 	}

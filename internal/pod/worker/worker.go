@@ -218,7 +218,8 @@ func (w *Worker) planAndAct() (wakeAt time.Time, done bool) {
 	w.launches.Store(w.launching())
 	readAt := w.read(now)
 	request, reportAt := w.report(now)
-	done = w.plan.Stage == plan.Gone && len(w.tasks) == 0 && (w.reporter.Settled() || w.dismissed)
+	owesNothing := w.reporter.Settled() || w.dismissed
+	done = w.plan.Stage == plan.Gone && len(w.tasks) == 0 && owesNothing
 	w.publish(now, done) // first, so that a client who sees the status can at once get logs or exec
 	if request != nil {
 		w.send(request)
@@ -261,7 +262,7 @@ func (w *Worker) report(now time.Time) (*report.Request, time.Time) {
 	}
 	if w.seen.Grant.Holdup.Kind != plan.BehindOlderSelf || w.seen.Withdrawn {
 		w.reporter.Want(now, report.Wish{
-			Pod: w.pod, Status: w.plan.Memory.Status, Brief: w.plan.Brief,
+			Pod: w.pod, Status: w.mask.Status(w.pod, w.plan.Memory.Status, w.seen.Reported), Brief: w.plan.Brief,
 			Cleared: w.plan.Stage >= plan.Cleared, Withdrawn: w.seen.Withdrawn,
 		})
 	}
