@@ -10,7 +10,7 @@ import (
 	"cleat/internal/pod/worker"
 )
 
-// takeOver comes first: nothing on the node may be touched while another agent runs.
+// takeOver comes before all work: nothing on the node may be touched while another agent runs.
 func (a *agent) takeOver() error { return handover.Take(a.ctx, handoverOptions(a.cfg)) }
 
 // keepSizes comes before any pod has a worker.

@@ -2,11 +2,32 @@ package agent
 
 import (
 	"context"
+	"fmt"
 
 	"cleat/internal/host"
 	"cleat/internal/host/machine"
 	"cleat/internal/host/shutdown"
 )
+
+// takeLock waits for its turn on the node. Giving way is a clean exit.
+func (a *agent) takeLock() error {
+	if a.cfg.LockFile == "" {
+		return nil
+	}
+	lock, err := host.TakeLock(a.ctx, a.cfg.LockFile)
+	if err != nil {
+		return fmt.Errorf("--lock-file: %w", err)
+	}
+	a.atExit(lock.Release)
+	if !a.cfg.ExitOnLockContention {
+		return nil
+	}
+	contended, err := lock.Contended(a.ctx)
+	if err == nil {
+		context.AfterFunc(contended, func() { a.fail(context.Canceled) })
+	}
+	return err
+}
 
 func (a *agent) readMachine() (err error) {
 	a.machine, err = machine.Read(MachineOptions(a.cfg))

@@ -36,6 +36,7 @@ func RunPrivate(ctx context.Context, cfg *config.Config, watch func(context.Cont
 // clusterNode stands in for a kubelet that has a kubeconfig.
 func (a *agent) clusterNode() []stage {
 	return []stage{
+		a.takeLock,
 		a.takeOver,
 		a.readMachine,
 		a.prepareHost,
@@ -75,6 +76,7 @@ func (a *agent) clusterNode() []stage {
 // standaloneNode stands in for a kubelet that has none, and runs static pods alone.
 func (a *agent) standaloneNode() []stage {
 	return []stage{
+		a.takeLock,
 		a.takeOver,
 		a.readMachine,
 		a.prepareHost,

@@ -39,6 +39,10 @@ type Config struct {
 	// OfflineRecovery keeps on disk what pods need in order to start without an API server.
 	OfflineRecovery bool
 
+	// LockFile, if set, is held while the agent runs. With ExitOnLockContention it gives way to whoever opens that.
+	LockFile             string
+	ExitOnLockContention bool
+
 	// Flags holds the flags as given, for /flagz. Secret values are masked.
 	Flags map[string]string
 

@@ -34,6 +34,8 @@ func checkRule(field string, c *Config) error {
 		return require(c.BootstrapKubeconfig == "" || c.Kubeconfig != "", "needs --kubeconfig, the file to write")
 	case "CredentialProviderConfig":
 		return require(c.CredentialProviderConfig == "" || c.CredentialProviderBinDir != "", "needs --image-credential-provider-bin-dir")
+	case "ExitOnLockContention":
+		return require(!c.ExitOnLockContention || c.LockFile != "", "needs --lock-file")
 	case "registerWithTaints":
 		return checkTaints(c.RegisterWithTaints)
 	case "address":

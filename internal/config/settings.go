@@ -171,8 +171,8 @@ var settings = []setting{
 	{"iptablesMasqueradeBit", "", "14", "0..31", warned, "it has no effect upstream either"},
 	{"iptablesDropBit", "", "15", "0..31", warned, "it has no effect upstream either"},
 	{"hairpinMode", "hairpin-mode", "promiscuous-bridge", "promiscuous-bridge|hairpin-veth|none", warned, "hairpin traffic is the network plugin's business"},
-	{"", "lock-file", "", "", refused, "cleat does not take turns with another agent; wrap it in flock(1)"},
-	{"", "exit-on-lock-contention", "false", "", refused, "cleat does not take turns with another agent"},
+	{"LockFile", "lock-file", "", "", honoured, "A file to lock before starting, so that agents take turns."},
+	{"ExitOnLockContention", "exit-on-lock-contention", "", "", honoured, "Exit when another process opens that file."},
 
 	// Logs and traces.
 	{"logging.format", "logging-format", "text", "text|json", honoured, "The format of cleat's log."},
