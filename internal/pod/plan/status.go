@@ -76,8 +76,10 @@ func (p *planner) phase() v1.PodPhase {
 			allSucceeded = allSucceeded && c.succeeded()
 		}
 	}
+	verdict := p.Memory.Record.Verdict.Kind()
+	maySucceed := verdict == podspec.NoVerdict || verdict == podspec.Preempted
 	switch {
-	case p.Stage >= Released && allSucceeded && p.Memory.Record.Verdict == nil:
+	case p.Stage >= Released && allSucceeded && maySucceed:
 		return v1.PodSucceeded
 	case p.Stage >= Released:
 		return v1.PodFailed
