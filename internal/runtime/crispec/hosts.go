@@ -50,7 +50,8 @@ func kernelHostname(pod *v1.Pod, clusterDomain string) (string, error) {
 	case qualified == "" || !ptr.Deref(pod.Spec.SetHostnameAsFQDN, false):
 		return short, nil
 	case len(qualified) > maxKernelHostname:
-		return "", podspec.Problemf(ReasonSandbox, "setHostnameAsFQDN: FQDN %s is too long (%d characters is the max, %d characters requested)",
+		return "", podspec.Problemf(ReasonSandbox,
+			"failed to construct FQDN from pod hostname and cluster domain, FQDN %s is too long (%d characters is the max, %d characters requested)",
 			qualified, maxKernelHostname, len(qualified))
 	}
 	return qualified, nil

@@ -78,7 +78,7 @@ func TestHostname(t *testing.T) {
 		"hostname: h, subdomain: s, hostnameOverride: x.example":   "x.example",
 		"hostNetwork: true":                                        "",
 		"hostname: " + long + ".-b":                                long,
-		"subdomain: s, setHostnameAsFQDN: true, hostname: " + long: "!is too long",
+		"subdomain: s, setHostnameAsFQDN: true, hostname: " + long: "!failed to construct FQDN from pod hostname and cluster domain, FQDN ",
 	} {
 		if got, err := kernelHostname(testPod(t, spec).Pod, "cluster.local"); !failsAsWanted(t, err, want) && got != want {
 			t.Errorf("%s gives %q, want %q", spec, got, want)
