@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/evict/pressure"
@@ -85,9 +86,10 @@ func (a *agent) openLedger() error {
 	}
 	a.facts.admission.Host = hostfacts.Read(HostFactsOptions(a.cfg))
 	a.ledger = ledger.New(ledger.Options{
-		Wake:    a.pods.Wake,
-		CPUs:    int(a.machine.Capacity.Cpu().Value()),
-		UserIDs: ledger.UserIDPool{First: pool.First, PerPod: perPod, Ranges: pool.Length / perPod},
+		Wake:     a.pods.Wake,
+		CPUs:     int(a.machine.Capacity.Cpu().Value()),
+		UserIDs:  ledger.UserIDPool{First: pool.First, PerPod: perPod, Ranges: pool.Length / perPod},
+		Rejected: func(pod *v1.Pod, short v1.ResourceName) { a.hardware.Rejected(pod, short) },
 		Refresh: func(done func()) {
 			a.background(func(ctx context.Context) {
 				if err := a.api.refreshNode(ctx); err != nil {

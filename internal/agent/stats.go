@@ -9,7 +9,7 @@ import (
 )
 
 func (a *agent) routeStatistics() error {
-	maps.Copy(a.routes, a.meter.Routes(stats.Sources{Pods: a.pods, Volumes: a.volumesToMeasure, Health: a.health}))
+	maps.Copy(a.routes, a.meter.Routes(stats.Sources{Pods: a.pods, Volumes: a.volumesToMeasure, Inventory: a.hardware.Inventory, Health: a.health}))
 	return nil
 }
 

@@ -22,6 +22,7 @@ import (
 	"k8s.io/kubelet/config/v1beta1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"cleat/internal/base/metrics/metricstest"
 	"cleat/internal/base/sched"
 	"cleat/internal/hardware"
 	"cleat/internal/hardware/checkpoint"
@@ -303,6 +304,22 @@ func TestAPluginThatRegistersTwiceKeepsOneStream(t *testing.T) {
 	r.expect("pod", false, "a")
 }
 
+func TestPluginsThatFailAtOnce(t *testing.T) {
+	r := start(t, t.TempDir())
+	socket := r.serve(func(server grpc.ServiceRegistrar) {
+		api.RegisterDevicePluginServer(server, api.UnimplementedDevicePluginServer{})
+	})
+	err := deviceplugin.Handler{Manager: r.Manager}.Register(r.ctx, plugin.Info{Name: gpu, Endpoint: socket, Versions: []string{api.Version}})
+	if err == nil || !strings.Contains(err.Error(), "failed to get device plugin options") {
+		t.Errorf("without options: %v", err)
+	}
+	r.ConnectPlugin(gpu, faultyPlugin{}).Left()
+	<-r.offered
+	if capacity, _ := r.Inventory().Totals(); len(capacity) != 1 || !capacity.Name(gpu, "").IsZero() {
+		t.Errorf("without a list, the capacity is %v", capacity)
+	}
+}
+
 // faultyPlugin has a bug in the agent's own code for it.
 type faultyPlugin struct{ hardware.DevicePlugin }
 
@@ -361,10 +378,16 @@ func TestPinningOnADescribedMachine(t *testing.T) {
 	pod := podOf("pod")
 	pod.Status.QOSClass = v1.PodQOSGuaranteed
 	pod.Spec.Containers[0].Resources.Limits = v1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("2Mi"), "hugepages-2Mi": resource.MustParse("2Mi")}
+	requests, errs := metricstest.Growth("kubelet_memory_manager_pinning_requests_total"), metricstest.Growth("kubelet_memory_manager_pinning_errors_total")
 	if err := open().Assign(t.Context(), pod, false); err != nil {
 		t.Fatal(err)
 	}
 	m := open()
+	m.Rejected(pod, v1.ResourcePods)
+	m.Rejected(pod, v1.ResourceMemory)
+	if free := m.Inventory().FreeCPUs(); requests() != 2 || errs() != 1 || free != 1 {
+		t.Errorf("%v requests, %v errors, %d free CPUs", requests(), errs(), free)
+	}
 	if own, other := m.Container("pod", "c"), m.Container("other", "c"); own.CPUs != "1,3" || own.Mems != "1" || !own.ExclusiveCPUs || other.CPUs != "0,2" {
 		t.Errorf("got %+v and %+v", own, other)
 	}

@@ -21,7 +21,12 @@ func (m *Manager) Needed(pod *v1.Pod) bool { return m.Inventory().Needed(pod) }
 // Assign gives the pod what it lacks, and returns once that is on disk.
 func (m *Manager) Assign(ctx context.Context, pod *v1.Pod, inUse bool) error {
 	assignment := inventory.Assignment{Pod: pod, InUse: inUse, Node: m.options.Node()}
-	return m.serve(ctx, pod.UID, func(inv *inventory.Inventory) (inventory.Call, error) { return inv.Assign(assignment) })
+	isNew := len(m.Inventory().Held(pod.UID)) == 0 && !inUse
+	err := m.serve(ctx, pod.UID, func(inv *inventory.Inventory) (inventory.Call, error) { return inv.Assign(assignment) })
+	if isNew {
+		m.countPinning(pod, err)
+	}
+	return err
 }
 
 // BeforeStart must succeed before each instance of a container is made.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"golang.org/x/time/rate"
+	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -14,13 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	podsapi "k8s.io/kubelet/pkg/apis/pods/v1alpha1"
 
+	"cleat/internal/base/metrics"
+	"cleat/internal/plugin"
 	"cleat/internal/pod/podview"
-)
-
-// The rate of calls to the Pods API, which is the upstream kubelet's.
-const (
-	podsCallsPerSecond = 100
-	podsCallBurst      = 10
 )
 
 // podsService lets programs on the node follow its pods without the API server.
@@ -28,27 +24,34 @@ type podsService struct {
 	podsapi.UnimplementedPodsServer
 	pods     podview.Lister
 	complete func() bool
-	limit    *rate.Limiter
+	limit    plugin.Limit
 }
 
 // PodsAPI returns what registers the gRPC Pods API. It refuses calls until complete says that no pod is missing,
 // since a client may act on a pod's absence.
 func PodsAPI(pods podview.Lister, complete func() bool) func(grpc.ServiceRegistrar) {
-	service := &podsService{pods: pods, complete: complete, limit: rate.NewLimiter(podsCallsPerSecond, podsCallBurst)}
+	service := &podsService{pods: pods, complete: complete, limit: plugin.NewLimit()}
 	return func(server grpc.ServiceRegistrar) { podsapi.RegisterPodsServer(server, service) }
 }
 
 func (s *podsService) admit() error {
-	switch {
-	case !s.limit.Allow():
-		return status.Errorf(codes.ResourceExhausted, "the Pods API takes %d calls a second", podsCallsPerSecond)
-	case !s.complete():
+	if err := s.limit.Admit(); err != nil {
+		return err
+	}
+	if !s.complete() {
 		return status.Error(codes.FailedPrecondition, "not every source of pods has answered yet")
 	}
 	return nil
 }
 
-func (s *podsService) ListPods(context.Context, *podsapi.ListPodsRequest) (*podsapi.ListPodsResponse, error) {
+func countPodsCall(calls *prometheus.CounterVec, err error) {
+	code := status.Code(err).String()
+	metrics.PodsAPICalls.WithLabelValues("v1alpha1", code).Inc()
+	calls.WithLabelValues("v1alpha1", code).Inc()
+}
+
+func (s *podsService) ListPods(context.Context, *podsapi.ListPodsRequest) (_ *podsapi.ListPodsResponse, err error) {
+	defer func() { countPodsCall(metrics.PodsAPILists, err) }()
 	if err := s.admit(); err != nil {
 		return nil, err
 	}
@@ -63,7 +66,8 @@ func (s *podsService) ListPods(context.Context, *podsapi.ListPodsRequest) (*pods
 	return reply, nil
 }
 
-func (s *podsService) GetPod(_ context.Context, request *podsapi.GetPodRequest) (*podsapi.GetPodResponse, error) {
+func (s *podsService) GetPod(_ context.Context, request *podsapi.GetPodRequest) (_ *podsapi.GetPodResponse, err error) {
+	defer func() { countPodsCall(metrics.PodsAPIGets, err) }()
 	if err := s.admit(); err != nil {
 		return nil, err
 	}
@@ -76,7 +80,8 @@ func (s *podsService) GetPod(_ context.Context, request *podsapi.GetPodRequest) 
 }
 
 // WatchPods sends differences between snapshots, so a slow client skips states rather than fall behind.
-func (s *podsService) WatchPods(_ *podsapi.WatchPodsRequest, stream podsapi.Pods_WatchPodsServer) error {
+func (s *podsService) WatchPods(_ *podsapi.WatchPodsRequest, stream podsapi.Pods_WatchPodsServer) (err error) {
+	defer func() { countPodsCall(metrics.PodsAPIWatches, err) }()
 	if err := s.admit(); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	podsapi "k8s.io/kubelet/pkg/apis/pods/v1alpha1"
 
+	"cleat/internal/base/metrics/metricstest"
 	"cleat/internal/pod/plan"
 )
 
@@ -26,6 +27,7 @@ func TestPodsAPI(t *testing.T) {
 	defer conn.Close()
 	client := podsapi.NewPodsClient(conn)
 
+	calls, lists := metricstest.Growth("kubelet_pod_requests_total"), metricstest.Growth("kubelet_pod_requests_list_total")
 	if _, err := client.ListPods(t.Context(), &podsapi.ListPodsRequest{}); status.Code(err) != codes.FailedPrecondition {
 		t.Errorf("before all sources have answered: %v", err)
 	}
@@ -33,6 +35,9 @@ func TestPodsAPI(t *testing.T) {
 	listed := must(client.ListPods(t.Context(), &podsapi.ListPodsRequest{})).GetPods()
 	if got := must(client.GetPod(t.Context(), &podsapi.GetPodRequest{PodUID: "own"})).GetPod(); len(listed) != 1 || string(listed[0]) != string(got) {
 		t.Errorf("listed %q, got %q", listed, got)
+	}
+	if calls() != 3 || lists() != 2 {
+		t.Errorf("counted %v calls and %v lists", calls(), lists())
 	}
 
 	watch := must(client.WatchPods(t.Context(), &podsapi.WatchPodsRequest{}))

@@ -39,6 +39,8 @@ func (r *reporter) agentMetrics(ctx context.Context, page *samples) {
 	for plugin, number := range plugins {
 		page.row("plugin_name", plugin, "state", "actual_state_of_world").count(gauge("volume_manager_total_volumes", "Volumes that are set up."), number)
 	}
+	addCensus(page, r.Pods.All())
+	addHardware(page, r.Inventory())
 	addClaims(ctx, page, claims)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/prometheus/procfs"
 
@@ -13,7 +14,7 @@ import (
 
 // containerMetrics is /metrics/cadvisor: cAdvisor's names and labels, for the node, all pods together, and each pod
 // and container. As there, only a container's own series have a container and an image.
-func (r *reporter) containerMetrics(_ context.Context, page *samples) {
+func (r *reporter) containerMetrics(ctx context.Context, page *samples) {
 	page.row().count(gauge("machine_cpu_cores", "Logical CPUs of the node."), r.machine.Capacity.Cpu().Value())
 	page.row().count(gauge("machine_memory_bytes", "Memory of the node."), r.machine.Capacity.Memory().Value())
 	page.row().count(gauge("machine_swap_bytes", "Swap space of the node."), r.machine.SwapBytes)
@@ -32,6 +33,7 @@ func (r *reporter) containerMetrics(_ context.Context, page *samples) {
 			addGroup(labels(g, "", "", "", "", ""), g, devices)
 		}
 	}
+	containers := map[string]row{}
 	for _, s := range r.measuredPods() {
 		pod := s.pod
 		if s.group != nil {
@@ -48,8 +50,11 @@ func (r *reporter) containerMetrics(_ context.Context, page *samples) {
 			own := labels(c.group, pod.Namespace, pod.Name, c.Name, image, c.ID)
 			addGroup(own, c.group, devices)
 			own.add(containerStart, unixSeconds(c.StartedAt))
+			addDetails(own, c.group)
+			containers[c.ID] = own
 		}
 	}
+	r.addLayers(ctx, containers)
 }
 
 func addGroup(to row, g cgroup.Group, devices deviceNames) {
@@ -65,6 +70,10 @@ func addGroup(to row, g cgroup.Group, devices deviceNames) {
 		device.count(counter("container_fs_writes_total", "Writes to a block device."), io.Writes)
 		device.count(counter("container_fs_reads_bytes_total", "Bytes read from a block device."), io.ReadBytes)
 		device.count(counter("container_fs_writes_bytes_total", "Bytes written to a block device."), io.WriteBytes)
+		major, minor, _ := strings.Cut(number, ":")
+		usage := counter("container_blkio_device_usage_total", "Bytes read from, or written to, a block device.")
+		device.with("major", major, "minor", minor, "operation", "Read").count(usage, io.ReadBytes)
+		device.with("major", major, "minor", minor, "operation", "Write").count(usage, io.WriteBytes)
 	}
 	for _, resource := range []string{"cpu", "memory", "io"} {
 		if some, full, err := g.Pressure(resource); err == nil {
@@ -78,6 +87,9 @@ func addGroup(to row, g cgroup.Group, devices deviceNames) {
 func addCPU(to row, g cgroup.Group) {
 	if cpu, err := g.CPU(); err == nil {
 		to.with("cpu", "total").now().add(containerScope.cpu, cpu.Seconds())
+		user, system := g.CPUModes()
+		to.add(counter("container_cpu_user_seconds_total", "CPU time outside the kernel."), user.Seconds())
+		to.add(counter("container_cpu_system_seconds_total", "CPU time in the kernel."), system.Seconds())
 	}
 	if throttling, err := g.Throttling(); err == nil && throttling.Periods > 0 {
 		to.count(counter("container_cpu_cfs_periods_total", "Periods of the CPU quota in which tasks ran."), throttling.Periods)
@@ -95,6 +107,12 @@ func addMemory(to row, g cgroup.Group) {
 	to.count(gauge("container_memory_usage_bytes", "Memory in use, with all file pages."), memory.Usage)
 	to.count(gauge("container_memory_rss", "Bytes of anonymous memory."), memory.RSS)
 	to.count(gauge("container_memory_cache", "Bytes of file pages."), memory.Cache)
+	to.count(gauge("container_memory_mapped_file", "Bytes of file pages that are mapped."), memory.Mapped)
+	for _, scope := range []string{"container", "hierarchy"} {
+		faults := counter("container_memory_failures_total", "Page faults.")
+		to.with("failure_type", "pgfault", "scope", scope).count(faults, memory.PageFaults)
+		to.with("failure_type", "pgmajfault", "scope", scope).count(faults, memory.MajorFaults)
+	}
 	to.count(gauge("container_spec_memory_limit_bytes", "The memory limit, or 0 if there is none."), g.MemoryLimit())
 	if swap, err := g.Swap(); err == nil {
 		to.count(gauge("container_memory_swap", "Bytes that are swapped out."), swap)

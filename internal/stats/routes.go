@@ -15,6 +15,7 @@ import (
 
 	"cleat/internal/base/metrics"
 	"cleat/internal/evict/pressure"
+	"cleat/internal/hardware/inventory"
 	"cleat/internal/host/machine"
 	"cleat/internal/pod/podview"
 )
@@ -33,8 +34,9 @@ type Volume struct {
 
 // Sources is what the routes know beyond the meter.
 type Sources struct {
-	Pods    podview.Lister
-	Volumes func(uid types.UID) []Volume
+	Pods      podview.Lister
+	Volumes   func(uid types.UID) []Volume
+	Inventory func() *inventory.Inventory
 	// Health is the check behind /healthz.
 	Health func() error
 }
@@ -42,10 +44,11 @@ type Sources struct {
 type reporter struct {
 	*Meter
 	Sources
-	rates   rates
-	scans   chan struct{} // a slot for each scan that may run at once
-	storage cache[types.UID, pressure.Storage]
-	volumes cache[volumeKey, machine.Disk]
+	rates     rates
+	scans     chan struct{} // a slot for each scan that may run at once
+	storage   cache[types.UID, pressure.Storage]
+	volumes   cache[volumeKey, machine.Disk]
+	allLayers cache[struct{}, writableLayers]
 }
 
 // Routes returns the handlers of the statistics routes, by http.ServeMux pattern.
@@ -55,6 +58,7 @@ func (m *Meter) Routes(sources Sources) map[string]http.Handler {
 	if r.storage.lifetime < 0 { // which turns off the figures of volumes, and does not ask for more scans of the rest
 		r.storage.lifetime = time.Minute
 	}
+	r.allLayers.lifetime = r.storage.lifetime
 	process := prometheus.NewRegistry()
 	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return map[string]http.Handler{

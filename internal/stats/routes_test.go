@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/base/paths"
+	"cleat/internal/hardware/inventory"
+	"cleat/internal/hardware/placement"
 	"cleat/internal/host/cgroup"
 	"cleat/internal/host/machine"
 	"cleat/internal/pod/podview/podtest"
@@ -35,8 +37,13 @@ func TestRoutes(t *testing.T) {
 	must(t, err)
 	var node podtest.Pods
 	node.Put(podtest.Active("a", 0), podtest.Active("b", 0))
+	prepared := map[string]inventory.DriverState{"gpus": {Devices: []inventory.ClaimDevice{{DeviceName: "0"}}}, "nics": {}}
+	held := inventory.New(&placement.Machine{}, inventory.Checkpoint{Claims: []inventory.Claim{
+		{ClaimUID: "prepared", DriverState: prepared}, {ClaimUID: "asked for", DriverState: map[string]inventory.DriverState{"gpus": {}}},
+	}}, time.Now())
 	routes := NewMeter(options, info, cgroups, nil, nil).Routes(Sources{
 		Pods: &node, Health: func() error { return errors.New("stuck") },
+		Inventory: func() *inventory.Inventory { return held },
 		Volumes: func(types.UID) []Volume {
 			measure := func(context.Context) (machine.Disk, error) { return machine.Disk{Used: 7}, nil }
 			return []Volume{{Name: "data", Plugin: "kubernetes.io/csi", Claim: "shared", Measure: measure}}
@@ -46,6 +53,13 @@ func TestRoutes(t *testing.T) {
 		{"/metrics", `kubelet_node_name{node="node1"} 1`},
 		{"/metrics", `kubelet_volume_stats_used_bytes{namespace="default",persistentvolumeclaim="shared"} 7`},
 		{"/metrics", `volume_manager_total_volumes{plugin_name="kubernetes.io/csi",state="actual_state_of_world"} 2`},
+		{"/metrics", `kubelet_active_pods{static=""} 2`},
+		{"/metrics", `kubelet_working_pods{config="desired",lifecycle="sync",static=""} 2`},
+		{"/metrics", `kubelet_working_pods{config="orphan",lifecycle="terminating",static="true"} 0`},
+		{"/metrics", `dra_resource_claims_in_use{driver_name="<any>"} 1`},
+		{"/metrics", `dra_resource_claims_in_use{driver_name="gpus"} 1`},
+		{"/metrics", "\nkubelet_memory_manager_pinning_errors_total 0"},
+		{"/metrics/cadvisor", `container_cpu_user_seconds_total{container="",id="/",`},
 		{"/metrics", "\ngo_goroutines "},
 		{"/metrics/resource", "\nresource_scrape_error 0"},
 		{"/metrics/cadvisor", `container_memory_rss{container="",id="/",`},

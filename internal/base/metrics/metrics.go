@@ -29,6 +29,12 @@ var (
 	// PodWorker is observed for each pass of a worker: create for its first, sync for the others.
 	PodWorker = histogram("kubelet_pod_worker_duration_seconds",
 		"Time that a pod's worker took to plan and begin its steps.", quick, "operation_type")
+	PodsStarted               = counter("kubelet_started_pods_total", "Attempts to make a pod's sandbox.").WithLabelValues()
+	PodStartErrors            = counter("kubelet_started_pods_errors_total", "Attempts to make a pod's sandbox that failed.").WithLabelValues()
+	UserNamespacedPodsStarted = counter("kubelet_started_user_namespaced_pods_total",
+		"Attempts to start a pod in a user namespace.").WithLabelValues()
+	UserNamespacedPodStartErrors = counter("kubelet_started_user_namespaced_pods_errors_total",
+		"Attempts to start a pod in a user namespace that failed.").WithLabelValues()
 	AdmissionRejections = counter("kubelet_admission_rejections_total", "Pods that the node refused.", "reason")
 	Preemptions         = counter("kubelet_preemptions", "Pods ended to make room for a critical pod.", "preemption_signal")
 	Evictions           = counter("kubelet_evictions", "Pods evicted.", "eviction_signal")
@@ -43,6 +49,10 @@ var (
 	runtimeErrors     = counter("kubelet_runtime_operations_errors_total", "Calls to the container runtime that failed.", "operation_type")
 	runtimeDuration   = histogram("kubelet_runtime_operations_duration_seconds",
 		"Time taken by calls to the container runtime.", slow, "operation_type")
+	// RuntimeLosingSupport is set for a runtime that does not name its cgroup driver.
+	RuntimeLosingSupport = promauto.With(Main).NewGaugeVec(prometheus.GaugeOpts{
+		Name: "kubelet_cri_losing_support", Help: "1 for the version of Kubernetes that will no longer support this runtime.",
+	}, []string{"version"})
 	// ImagesCollected is counted with age or space.
 	ImagesCollected = counter("kubelet_image_garbage_collected_total", "Unused images removed.", "reason")
 )
@@ -85,6 +95,52 @@ var (
 	DeviceAllocations   = histogram("kubelet_device_plugin_alloc_duration_seconds",
 		"Time taken by a device plugin to allocate.", quick, "resource_name")
 )
+
+// Pinning counts the containers that ask for CPUs of their own, or for memory on certain NUMA nodes.
+type Pinning struct{ requests, errors prometheus.Counter }
+
+// The two kinds of pinning.
+var CPUPinning, MemoryPinning = pinning("cpu"), pinning("memory")
+
+func pinning(resource string) Pinning {
+	prefix := "kubelet_" + resource + "_manager_pinning_"
+	return Pinning{
+		counter(prefix+"requests_total", "Containers that asked for pinned "+resource+".").WithLabelValues(),
+		counter(prefix+"errors_total", "Pods that asked for pinned "+resource+", and were rejected.").WithLabelValues(),
+	}
+}
+
+// Count records the outcome for one pod, which may have no such container.
+func (p Pinning) Count(containers int, rejected bool) {
+	if p.requests.Add(float64(containers)); rejected && containers > 0 {
+		p.errors.Inc()
+	}
+}
+
+// The pod resources socket.
+var (
+	PodResourcesCalls        = podResources("requests_total", "Calls to the pod resources socket.")
+	PodResourcesLists        = podResources("requests_list", "Calls of List.")
+	PodResourcesGets         = podResources("requests_get", "Calls of Get.")
+	PodResourcesGetErrors    = podResources("errors_get", "Calls of Get that failed.")
+	PodResourcesAllocatables = podResources("requests_get_allocatable", "Calls of GetAllocatableResources.")
+)
+
+func podResources(name, help string) *prometheus.CounterVec {
+	return counter("kubelet_pod_resources_endpoint_"+name, help, "server_api_version")
+}
+
+// The Pods API. A call is counted when it ends.
+var (
+	PodsAPICalls   = podsAPI("total", "Calls to the Pods API.")
+	PodsAPILists   = podsAPI("list_total", "Calls of ListPods.")
+	PodsAPIGets    = podsAPI("get_total", "Calls of GetPod.")
+	PodsAPIWatches = podsAPI("watch_total", "Calls of WatchPods.")
+)
+
+func podsAPI(name, help string) *prometheus.CounterVec {
+	return counter("kubelet_pod_requests_"+name, help, "server_api_version", "status_code")
+}
 
 // ProbeResults has Liveness, Readiness or Startup as its type, and successful, failed or unknown as its result.
 var ProbeResults = promauto.With(Probes).NewCounterVec(prometheus.CounterOpts{Name: "prober_probe_total", Help: "Probes run."},

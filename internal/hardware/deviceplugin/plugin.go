@@ -44,7 +44,7 @@ func dial(ctx context.Context, resource v1.ResourceName, socket string) (*client
 	defer cancel()
 	if c.options, err = c.api.GetDevicePluginOptions(ctx, &api.Empty{}, grpc.WaitForReady(true)); err != nil {
 		_ = conn.Close()
-		return nil, c.failure("GetDevicePluginOptions", err)
+		return nil, fmt.Errorf("failed to get device plugin options for %s: %w", resource, err)
 	}
 	return c, nil
 }

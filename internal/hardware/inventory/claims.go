@@ -55,6 +55,25 @@ type claimWork struct {
 	failure  error                  // in unpreparing
 }
 
+// hasDevices reports whether a driver has prepared the claim, in this run or an earlier one.
+func (c Claim) hasDevices() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(c.DriverState)), func(s DriverState) bool { return len(s.Devices) > 0 })
+}
+
+// ClaimsInUse counts the claims that are prepared. One may have devices of several drivers.
+func (inv *Inventory) ClaimsInUse() (total int64, byDriver map[string]int64) {
+	byDriver = map[string]int64{}
+	for _, claim := range inv.claims {
+		if claim.prepared || claim.hasDevices() {
+			total++
+			for driver := range claim.DriverState {
+				byDriver[driver]++
+			}
+		}
+	}
+	return total, byDriver
+}
+
 func (inv *Inventory) claimsOf(pod types.UID) (uids []types.UID) {
 	for uid, claim := range inv.claims {
 		if _, holds := claim.PodUIDs[pod]; holds {
@@ -113,7 +132,7 @@ func (inv *Inventory) prepareClaims(r *request) (Call, error) {
 func (inv *Inventory) recordedClaim(r *request, name string) types.UID {
 	for _, uid := range inv.claimsOf(r.uid) {
 		claim := inv.claims[uid]
-		ranOn := r.InUse && slices.ContainsFunc(slices.Collect(maps.Values(claim.DriverState)), func(s DriverState) bool { return len(s.Devices) > 0 })
+		ranOn := r.InUse && claim.hasDevices()
 		if claim.ClaimName == name && (ranOn || claim.prepared) {
 			return uid
 		}

@@ -176,6 +176,9 @@ func (inv *Inventory) shareCPUs() {
 	}
 }
 
+// FreeCPUs counts the allocatable CPUs that no container has to itself.
+func (inv *Inventory) FreeCPUs() int { return inv.stock(nil, everyone).CPUs.Size() }
+
 func everyone(holder) bool { return true }
 
 // stock is what some of the holders leave of the machine and of the installed devices.

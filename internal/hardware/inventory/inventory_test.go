@@ -125,7 +125,7 @@ func (r *rig) totals() string {
 func TestDevicesWhosePluginDoesNotReturn(t *testing.T) {
 	r := newRig(t, Checkpoint{Offered: map[string][]string{gpu: {"1", "0"}}})
 	now := epoch
-	for _, want := range []string{"1 2 2 Healthy", "1 2 0 Unknown", "0 0 0 Unknown"} {
+	for _, want := range []string{"1 2 2 Healthy", "1 0 0 Unknown", "0 0 0 Unknown"} {
 		next := r.Advance(now)
 		r.is(r.totals(), want)
 		now = next

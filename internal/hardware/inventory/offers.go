@@ -98,12 +98,13 @@ func (inv *Inventory) PluginListed(listing Listing) {
 	inv.setListings(listing.Resource, listings)
 }
 
-// PluginLeft falls back to an older plugin for the same resource, if one is still there.
+// PluginLeft falls back to an older plugin for the same resource, if one is still there. One that leaves before its
+// first list still shows in the Node, with no devices.
 func (inv *Inventory) PluginLeft(name v1.ResourceName, plugin Connection, now time.Time) {
-	o := inv.offers[name]
+	o, known := inv.offers[name]
 	if rest := o.except(plugin); len(rest) > 0 {
 		inv.setListings(name, rest)
-	} else if o.connected() {
+	} else if o.connected() || !known {
 		inv.offers[name] = o.withdrawn(now)
 		inv.offerChanged(name)
 	}
@@ -130,8 +131,8 @@ func (inv *Inventory) ageOffers(clock *deadlines) {
 		switch o := inv.offers[name]; {
 		case o.connected() || !clock.passed(o.until):
 			continue
-		case o.expected:
-			inv.offers[name] = o.withdrawn(clock.now)
+		case o.expected: // no plugin has vouched for these devices in this run, so they are no capacity either
+			inv.offers[name] = offer{}.withdrawn(clock.now)
 			clock.passed(inv.offers[name].until)
 		default:
 			delete(inv.offers, name)

@@ -6,7 +6,9 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -14,6 +16,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 	"k8s.io/utils/cpuset"
 
+	"cleat/internal/base/metrics"
 	"cleat/internal/hardware/inventory"
 	"cleat/internal/hardware/placement"
 	"cleat/internal/plugin"
@@ -31,11 +34,12 @@ type server struct {
 	api.UnimplementedPodResourcesListerServer
 	pods      Pods
 	inventory func() *inventory.Inventory
+	limit     plugin.Limit
 }
 
 // Serve answers on the socket in the root folder until the context ends.
 func Serve(ctx context.Context, root string, pods Pods, current func() *inventory.Inventory) {
-	s := server{pods: pods, inventory: current}
+	s := server{pods: pods, inventory: current, limit: plugin.NewLimit()}
 	plugin.Serve(ctx, filepath.Join(root, "pod-resources", "kubelet.sock"), func(registrar grpc.ServiceRegistrar) {
 		api.RegisterPodResourcesListerServer(registrar, s)
 		older := api.PodResourcesLister_ServiceDesc // its messages are a subset of v1's
@@ -44,11 +48,26 @@ func Serve(ctx context.Context, root string, pods Pods, current func() *inventor
 	})
 }
 
+// admit counts a call that is within the limit.
+func (s server) admit(ctx context.Context, calls *prometheus.CounterVec) error {
+	if err := s.limit.Admit(); err != nil {
+		return err
+	}
+	method, _ := grpc.Method(ctx) // as in /v1.PodResourcesLister/List
+	version, _, _ := strings.Cut(strings.TrimPrefix(method, "/"), ".")
+	metrics.PodResourcesCalls.WithLabelValues(version).Inc()
+	calls.WithLabelValues(version).Inc()
+	return nil
+}
+
 // isListed leaves out a pod that is gone from the API, though it is still stopping: clients merge the list by name,
 // and its successor may be here already.
 func isListed(pod *podview.Pod) bool { return pod.Active && !pod.Withdrawn }
 
-func (s server) List(context.Context, *api.ListPodResourcesRequest) (*api.ListPodResourcesResponse, error) {
+func (s server) List(ctx context.Context, _ *api.ListPodResourcesRequest) (*api.ListPodResourcesResponse, error) {
+	if err := s.admit(ctx, metrics.PodResourcesLists); err != nil {
+		return nil, err
+	}
 	reply := &api.ListPodResourcesResponse{}
 	for _, pod := range s.pods.All() {
 		if isListed(pod) {
@@ -58,15 +77,22 @@ func (s server) List(context.Context, *api.ListPodResourcesRequest) (*api.ListPo
 	return reply, nil
 }
 
-func (s server) Get(_ context.Context, request *api.GetPodResourcesRequest) (*api.GetPodResourcesResponse, error) {
+func (s server) Get(ctx context.Context, request *api.GetPodResourcesRequest) (*api.GetPodResourcesResponse, error) {
+	if err := s.admit(ctx, metrics.PodResourcesGets); err != nil {
+		return nil, err
+	}
 	pod := s.pods.ByName(request.GetPodNamespace(), request.GetPodName())
 	if pod == nil || !isListed(pod) {
+		metrics.PodResourcesGetErrors.WithLabelValues("v1").Inc()
 		return nil, status.Errorf(codes.NotFound, "pod %s in namespace %s not found", request.GetPodName(), request.GetPodNamespace())
 	}
 	return &api.GetPodResourcesResponse{PodResources: s.describe(pod.Pod)}, nil
 }
 
-func (s server) GetAllocatableResources(context.Context, *api.AllocatableResourcesRequest) (*api.AllocatableResourcesResponse, error) {
+func (s server) GetAllocatableResources(ctx context.Context, _ *api.AllocatableResourcesRequest) (*api.AllocatableResourcesResponse, error) {
+	if err := s.admit(ctx, metrics.PodResourcesAllocatables); err != nil {
+		return nil, err
+	}
 	current := s.inventory()
 	machine, installed := current.Machine(), current.Installed()
 	reply := &api.AllocatableResourcesResponse{CpuIds: cpuIDs(machine.AllocatableCPUs())}

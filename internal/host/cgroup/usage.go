@@ -14,7 +14,7 @@ type Memory struct {
 	Usage int64
 	// WorkingSet leaves out the file pages that the kernel would drop first.
 	WorkingSet              int64
-	RSS, Cache              int64
+	RSS, Cache, Mapped      int64
 	PageFaults, MajorFaults int64 // counts
 }
 
@@ -27,6 +27,7 @@ func (g Group) Memory() (Memory, error) {
 	stat := counters(text)
 	m := Memory{
 		RSS: stat.get(g.pick("total_rss", "anon")), Cache: stat.get(g.pick("total_cache", "file")),
+		Mapped:     stat.get(g.pick("total_mapped_file", "file_mapped")),
 		PageFaults: stat.get(g.pick("total_pgfault", "pgfault")), MajorFaults: stat.get(g.pick("total_pgmajfault", "pgmajfault")),
 	}
 	m.Usage, err = g.number(g.pick("memory.usage_in_bytes", "memory.current"))
@@ -38,13 +39,7 @@ func (g Group) Memory() (Memory, error) {
 }
 
 // MemoryLimit is the group's own limit, or zero.
-func (g Group) MemoryLimit() int64 {
-	const none = 1 << 62 // v1 shows the highest number that it can
-	if limit, err := g.number(g.pick("memory.limit_in_bytes", "memory.max")); err == nil && limit < none {
-		return limit
-	}
-	return 0
-}
+func (g Group) MemoryLimit() int64 { return g.setting(g.pick("memory.limit_in_bytes", "memory.max")) }
 
 // Swap reads how many of the group's bytes are swapped out.
 func (g Group) Swap() (int64, error) {

@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"testing"
@@ -10,7 +11,7 @@ import (
 func TestBothVersionsReadAlike(t *testing.T) {
 	trees := map[string]*hierarchy{
 		"v1": plainTree(t, false, files{
-			"memory/a/memory.stat":           "rss 1\ninactive_file 1\ntotal_cache 40\ntotal_rss 60\ntotal_rss_huge 9\ntotal_pgfault 5\ntotal_pgmajfault 2\ntotal_inactive_file 30\n",
+			"memory/a/memory.stat":           "rss 1\ninactive_file 1\ntotal_cache 40\ntotal_rss 60\ntotal_rss_huge 9\ntotal_mapped_file 7\ntotal_pgfault 5\ntotal_pgmajfault 2\ntotal_inactive_file 30\n",
 			"memory/a/memory.usage_in_bytes": "110\n", "memory/a/memory.limit_in_bytes": "9223372036854771712\n",
 			"cpuacct/a/cpuacct.usage": "2000000\n", "cpu/a/cpu.stat": "nr_periods 4\nnr_throttled 3\nthrottled_time 1000000\n",
 			"blkio/a/blkio.throttle.io_serviced_recursive":      "8:0 Read 1\n8:0 Write 2\n8:0 Total 3\nTotal 3\n",
@@ -18,7 +19,7 @@ func TestBothVersionsReadAlike(t *testing.T) {
 			"memory/a/cgroup.procs":                             "0\n12\n",
 		}),
 		"v2": plainTree(t, true, files{
-			"a/memory.stat":    "anon_thp 9\nanon 60\nfile_dirty 9\nfile 40\ninactive_file 30\npgfault 5\npgmajfault 2\n",
+			"a/memory.stat":    "anon_thp 9\nanon 60\nfile_dirty 9\nfile_mapped 7\nfile 40\ninactive_file 30\npgfault 5\npgmajfault 2\n",
 			"a/memory.current": "110\n", "a/memory.max": "max\n",
 			"a/cpu.stat":     "usage_usec 2000\nnr_periods 4\nnr_throttled 3\nthrottled_usec 1000\n",
 			"a/io.stat":      "8:0 rbytes=512 wbytes=1024 rios=1 wios=2 dbytes=0 dios=0\n",
@@ -28,7 +29,7 @@ func TestBothVersionsReadAlike(t *testing.T) {
 	for name, h := range trees {
 		t.Run(name, func(t *testing.T) {
 			g := Group{h, "/a"}
-			if got, err := g.Memory(); err != nil || got != (Memory{110, 80, 60, 40, 5, 2}) || g.MemoryLimit() != 0 {
+			if got, err := g.Memory(); err != nil || got != (Memory{110, 80, 60, 40, 7, 5, 2}) || g.MemoryLimit() != 0 {
 				t.Errorf("Memory = %+v, %v; limit %d", got, err, g.MemoryLimit())
 			}
 			if got, err := g.CPU(); err != nil || got != 2*time.Millisecond {
@@ -44,6 +45,26 @@ func TestBothVersionsReadAlike(t *testing.T) {
 				t.Errorf("Processes = %v, %v; killing process 0 would kill the agent", got, err)
 			}
 		})
+	}
+}
+
+func TestDetailsReadAlike(t *testing.T) {
+	for name, h := range map[string]*hierarchy{
+		"v1": plainTree(t, false, files{
+			"cpuacct/a/cpuacct.stat": "user 3\nsystem 1\n", "cpu/a/cpu.shares": "2\n", "cpu/a/cpu.cfs_quota_us": "-1\n", "cpu/a/cpu.cfs_period_us": "100000\n",
+			"memory/a/memory.max_usage_in_bytes": "90\n", "memory/a/memory.soft_limit_in_bytes": "9223372036854771712\n",
+			"memory/a/memory.memsw.limit_in_bytes": "200\n", "memory/a/memory.failcnt": "4\n", "pids/a/pids.max": "50\n",
+		}),
+		"v2": plainTree(t, true, files{
+			"a/cpu.stat": "user_usec 30000\nsystem_usec 10000\n", "a/cpu.weight": "1\n", "a/cpu.max": "max 100000\n",
+			"a/memory.peak": "90\n", "a/memory.min": "0\n", "a/memory.swap.max": "200\n", "a/memory.events": "high 0\nmax 4\n", "a/pids.max": "50\n",
+		}),
+	} {
+		g := Group{h, "/a"}
+		user, system := g.CPUModes()
+		if got := fmt.Sprint(user, system, g.CPUSettings(), g.MemoryDetails(), g.TaskLimit()); got != "30ms 10ms {2 0 100000} {90 0 200 0 4} 50" {
+			t.Errorf("%s: got %s", name, got)
+		}
 	}
 }
 

@@ -25,8 +25,10 @@ type Options struct {
 	// Refresh, if set, reads the Node afresh in the background, passes it to SetNode, and then calls done.
 	// The scheduler may have seen a label that our watch has not.
 	Refresh func(done func())
-	UserIDs UserIDPool
-	CPUs    int // the machine's
+	// Rejected, if set, hears of each pod that is turned away, with the resource that was short, if any.
+	Rejected func(pod *v1.Pod, short v1.ResourceName)
+	UserIDs  UserIDPool
+	CPUs     int // the machine's
 }
 
 // Ledger is safe for concurrent use.

@@ -97,6 +97,9 @@ func (l *Ledger) refuse(e *entry, rejection *podspec.Rejection) bool {
 		}
 	default:
 		metrics.AdmissionRejections.WithLabelValues(rejection.Reason).Inc()
+		if pod := e.pod; l.options.Rejected != nil {
+			l.after = append(l.after, func() { l.options.Rejected(pod, rejection.Shortage.Resource) })
+		}
 		l.giveVerdict(e, rejection.Verdict())
 		return true
 	}

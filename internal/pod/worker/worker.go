@@ -83,7 +83,9 @@ type Worker struct {
 	seenCopy  bool // an API copy has been seen
 	dismissed bool
 	wasUp     bool
-	launches  atomic.Bool // launching, as of the latest step, for other goroutines
+	// startingOwnUsers means that a start in a user namespace has been counted, and no failure of it yet.
+	startingOwnUsers bool
+	launches         atomic.Bool // launching, as of the latest step, for other goroutines
 }
 
 // New makes a worker. Wake it for its first step.

@@ -87,7 +87,10 @@ func CgroupDriver(ctx context.Context, client runtimeapi.RuntimeServiceClient, c
 		return client.RuntimeConfig(ctx, &runtimeapi.RuntimeConfigRequest{})
 	})
 	switch {
-	case err != nil && status.Code(err) != codes.Unimplemented:
+	case status.Code(err) == codes.Unimplemented:
+		metrics.RuntimeLosingSupport.WithLabelValues("1.38.0").Set(1)
+		return configured, nil
+	case err != nil:
 		return "", err
 	case reply.GetLinux() == nil:
 		return configured, nil

@@ -1,0 +1,26 @@
+package worker
+
+import (
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/base/metrics/metricstest"
+	"cleat/internal/pod/plan"
+)
+
+func TestAStartWithOwnUsersFailsOnce(t *testing.T) {
+	for hostUsers, want := range map[bool]float64{true: 0, false: 1} {
+		all, own := metricstest.Growth("kubelet_started_pods_total"), metricstest.Growth("kubelet_started_user_namespaced_pods_total")
+		failed := metricstest.Growth("kubelet_started_user_namespaced_pods_errors_total")
+		w := &Worker{pod: &v1.Pod{Spec: v1.PodSpec{HostUsers: &hostUsers}}}
+		w.countBegun(plan.RunSandbox)
+		for range 2 {
+			w.countBegun(plan.StartContainer)
+			w.countFailed(plan.StartContainer)
+		}
+		if all() != 1 || own() != want || failed() != want {
+			t.Errorf("hostUsers: %t: %v starts, %v with own users, %v of those failed", hostUsers, all(), own(), failed())
+		}
+	}
+}

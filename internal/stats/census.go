@@ -1,0 +1,76 @@
+package stats
+
+import (
+	"cleat/internal/hardware/inventory"
+	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/podview"
+)
+
+// The series of /metrics that count pods and what they hold.
+
+// standing is where kubelet_working_pods counts a pod.
+type standing struct{ lifecycle, config, static string }
+
+func standingOf(view *podview.Pod) standing {
+	s := standing{"sync", "desired", ""}
+	switch {
+	case view.Ending && view.Active:
+		s.lifecycle = "terminating"
+	case view.Ending:
+		s.lifecycle = "terminated"
+	}
+	if view.Withdrawn {
+		s.config = "orphan"
+	}
+	switch {
+	case view.Pod.Name == "":
+		s.config, s.static = "runtime_only", "unknown"
+	case podspec.IsStatic(view.Pod):
+		s.static = "true"
+	}
+	return s
+}
+
+func addCensus(page *samples, views []*podview.Pod) {
+	working, desired, active := map[standing]int64{}, map[string]int64{}, map[string]int64{}
+	var mirrors int64
+	for _, view := range views {
+		s := standingOf(view)
+		working[s]++
+		if s.config == "desired" {
+			desired[s.static]++
+			if view.Active {
+				active[s.static]++
+			}
+		}
+		if s.static == "true" && view.APIUID != "" {
+			mirrors++
+		}
+	}
+	page.row().count(gauge("kubelet_mirror_pods", "Static pods that have a mirror."), mirrors)
+	for _, static := range []string{"", "true"} {
+		page.row("static", static).count(gauge("kubelet_desired_pods", "Pods that the node is told to run."), desired[static])
+		page.row("static", static).count(gauge("kubelet_active_pods", "Of those, the ones that are admitted and not finished."), active[static])
+	}
+	for _, lifecycle := range []string{"sync", "terminating", "terminated"} {
+		for _, kind := range [][2]string{{"desired", ""}, {"desired", "true"}, {"orphan", ""}, {"orphan", "true"}, {"runtime_only", "unknown"}} {
+			page.row("lifecycle", lifecycle, "config", kind[0], "static", kind[1]).
+				count(gauge("kubelet_working_pods", "Pods that have a worker."), working[standing{lifecycle, kind[0], kind[1]}])
+		}
+	}
+}
+
+func addHardware(page *samples, held *inventory.Inventory) {
+	claims := gauge("dra_resource_claims_in_use", "Resource claims that a driver has prepared.")
+	total, byDriver := held.ClaimsInUse()
+	page.row("driver_name", "<any>").count(claims, total)
+	for driver, number := range byDriver {
+		page.row("driver_name", driver).count(claims, number)
+	}
+	if machine := held.Machine(); machine.StaticCPU {
+		free := int64(held.FreeCPUs())
+		page.row().count(gauge("kubelet_cpu_manager_shared_pool_size_millicores", "Allocatable CPUs that no container has to itself."), 1000*free)
+		page.row().count(gauge("kubelet_cpu_manager_exclusive_cpu_allocation_count", "CPUs that containers have to themselves."),
+			int64(machine.AllocatableCPUs().Size())-free)
+	}
+}
