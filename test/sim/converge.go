@@ -150,7 +150,7 @@ func whySizeDiffers(c *containerd.Container, spec *v1.Container, shown *v1.Conta
 	switch {
 	case !enforces(c, &v1.Container{Resources: *shown.Resources}):
 		return "has other resources than the status shows"
-	case !resizePending && !equality.Semantic.DeepEqual(*shown.Resources, v1.ResourceRequirements{Requests: spec.Resources.Requests, Limits: spec.Resources.Limits}):
+	case !resizePending && !equality.Semantic.DeepEqual(*shown.Resources, spec.Resources):
 		return "has other resources than the spec asks for"
 	}
 	return ""

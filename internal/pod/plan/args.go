@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"math"
 	"time"
 
 	"cleat/internal/pod/podspec"
@@ -57,8 +58,15 @@ type ResizeArgs struct {
 
 // StopArgs is for StopContainer.
 type StopArgs struct {
-	KillAt  time.Time
-	NoGrace bool // not even the least that a container otherwise gets
+	KillAt time.Time // zero for as soon as may be
+}
+
+// leastGrace is what a container gets between the signal and the kill, even when its hook used up the grace period.
+const leastGrace = 2 * time.Second
+
+// Timeout is in whole seconds, as the runtime takes it. It is rounded up, so that no kill comes early.
+func (a StopArgs) Timeout(now time.Time) int64 {
+	return int64(math.Ceil(max(a.KillAt.Sub(now), leastGrace).Seconds()))
 }
 
 // ListArgs is for ListVolumes.

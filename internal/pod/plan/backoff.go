@@ -32,10 +32,10 @@ func ranSteadily(instance *Instance) bool {
 }
 
 // startsAfresh reports whether the container's earlier exits say nothing about its next run: the user asked for the
-// restart, or has since changed the image or the resources, or the whole node went down.
+// restart, or has since changed the image or the resources, or the whole pod or node began again.
 func (p *planner) startsAfresh(c *container) bool {
 	last := c.last
-	if c.lastIs(c.marks.Asked) || slices.Contains(p.seen.FoundDead, last.SandboxID) {
+	if c.lastIs(c.marks.Asked) || c.wasRetired() || slices.Contains(p.seen.FoundDead, last.SandboxID) {
 		return true
 	}
 	newImage := last.Hash != "" && last.Hash != podspec.ContainerHash(c.Container)

@@ -24,8 +24,7 @@ func (p *planner) aboutToRestart(c *container) bool {
 }
 
 func (p *planner) aboutToRun() bool {
-	inHook := p.anyContainer(func(c *container) bool { return c.live() && p.hookPending(c) })
-	return p.Memory.Status.Phase == v1.PodPending && !inHook
+	return p.Memory.Status.Phase == v1.PodPending && !p.anyContainer(p.inHook)
 }
 
 // justDeleted reports whether the only news is the generation, which a deletion raises. Most pods are gone in a moment.

@@ -15,18 +15,14 @@ import (
 func (p *planner) conditions(status *v1.PodStatus) []v1.PodCondition {
 	containersReady := p.containersReady(status)
 	conditions := append(make([]v1.PodCondition, 0, 6),
-		condition(v1.PodReadyToStartContainers, p.readyToStart(), "", ""),
+		p.readyToStartCondition(),
 		p.initializedCondition(status),
 		p.readyCondition(containersReady),
 		containersReady,
 		condition(v1.PodScheduled, true, "", ""),
 	)
 	if p.mayRestartAll() {
-		restarting := condition(v1.AllContainersRestarting, false, "", "")
-		if p.Stage == Alive && p.anyContainer(func(c *container) bool { return c.live() && c.wasRetired() }) {
-			restarting = condition(v1.AllContainersRestarting, true, "RestartAllContainersStarted", "")
-		}
-		conditions = append(conditions, restarting)
+		conditions = append(conditions, p.restartingCondition(status))
 	}
 	if verdict := p.Memory.Record.Verdict; verdict != nil && verdict.Disruption && podspec.IsTerminal(status.Phase) {
 		conditions = append(conditions, condition(v1.DisruptionTarget, true, v1.PodReasonTerminationByKubelet, verdict.Message))
@@ -66,6 +62,27 @@ func holds(status *v1.PodStatus, kind v1.PodConditionType) bool {
 	return found != nil && found.Status == v1.ConditionTrue
 }
 
+// terminalReasons say why a condition can no longer change.
+var terminalReasons = map[v1.PodPhase]string{v1.PodSucceeded: "PodCompleted", v1.PodFailed: "PodFailed"}
+
+func (p *planner) restartingCondition(status *v1.PodStatus) v1.PodCondition {
+	if p.Stage == Alive && p.anyContainer(p.holdsUpRestartOfAll) {
+		return condition(v1.AllContainersRestarting, true, "RestartAllContainersStarted", "container exited with restart policy rule")
+	}
+	return condition(v1.AllContainersRestarting, false, terminalReasons[status.Phase], "")
+}
+
+func (p *planner) readyToStartCondition() v1.PodCondition {
+	message := "no pod sandbox exists"
+	switch {
+	case p.readyToStart():
+		return condition(v1.PodReadyToStartContainers, true, "", "")
+	case p.sandbox != nil, p.anyContainer(func(c *container) bool { return c.last != nil && c.last.ID != "" }):
+		message = "pod sandbox is not ready"
+	}
+	return condition(v1.PodReadyToStartContainers, false, "PodSandboxNotReady", message)
+}
+
 func (p *planner) readyToStart() bool {
 	if p.sandbox == nil {
 		return false
@@ -93,12 +110,8 @@ func (p *planner) initializedCondition(status *v1.PodStatus) v1.PodCondition {
 }
 
 func (p *planner) containersReady(status *v1.PodStatus) v1.PodCondition {
-	switch status.Phase {
-	case v1.PodSucceeded:
-		return condition(v1.ContainersReady, false, "PodCompleted", "")
-	case v1.PodFailed:
-		return condition(v1.ContainersReady, false, "PodFailed", "")
-	default:
+	if reason, over := terminalReasons[status.Phase]; over {
+		return condition(v1.ContainersReady, false, reason, "")
 	}
 	var unready []string
 	for c := range p.each() {
@@ -135,37 +148,4 @@ func (p *planner) readyCondition(containersReady v1.PodCondition) v1.PodConditio
 	}
 	p.wait(wait)
 	return ready
-}
-
-func (p *planner) resizeConditions() (conditions []v1.PodCondition) {
-	if p.Stage != Alive {
-		return nil
-	}
-	previous := &p.seen.Memory.Status
-	if holdup := p.seen.Grant.Holdup; holdup.ResizeReason() != "" {
-		reason := holdup.ResizeReason()
-		conditions = append(conditions, condition(v1.PodResizePending, true, reason, holdup.String()))
-		wait := Wait{Cause: WaitResize, Holdup: holdup, Since: p.now}
-		if before := findCondition(previous, v1.PodResizePending); before != nil && before.Reason == reason {
-			wait.Since = before.LastTransitionTime.Time
-		} else {
-			p.tell(v1.EventTypeWarning, "Resize"+reason, "Pod resize "+strings.ToLower(reason)+": "+holdup.String())
-		}
-		p.wait(wait)
-	}
-	switch was := holds(previous, v1.PodResizeInProgress); {
-	case p.sizing.inProgress:
-		progress := condition(v1.PodResizeInProgress, true, "", p.resizeFailure())
-		if progress.Message != "" {
-			progress.Reason = v1.PodReasonError
-		}
-		progress.ObservedGeneration = p.Memory.Record.Allocation.Generation
-		conditions = append(conditions, progress)
-		if !was {
-			p.tell(v1.EventTypeNormal, "ResizeStarted", "Pod resize started")
-		}
-	case was:
-		p.tell(v1.EventTypeNormal, "ResizeCompleted", "Pod resize completed")
-	}
-	return conditions
 }

@@ -21,7 +21,9 @@ func (p *planner) describeContainers(status *v1.PodStatus) {
 			status.InitContainerStatuses = append(status.InitContainerStatuses, p.containerStatus(c))
 		}
 	}
-	slices.SortFunc(status.ContainerStatuses, func(a, b v1.ContainerStatus) int { return strings.Compare(a.Name, b.Name) })
+	byName := func(a, b v1.ContainerStatus) int { return strings.Compare(a.Name, b.Name) }
+	slices.SortFunc(status.ContainerStatuses, byName)
+	slices.SortFunc(status.EphemeralContainerStatuses, byName)
 }
 
 func (p *planner) containerStatus(c *container) v1.ContainerStatus {
@@ -44,7 +46,7 @@ func (p *planner) containerStatus(c *container) v1.ContainerStatus {
 		}
 	}
 	if c.role == podspec.Init {
-		status.Ready = status.State.Terminated != nil && (c.last == nil || !c.failed())
+		status.Ready = status.State.Terminated != nil && (p.mustHaveSucceeded(c) || c.last != nil && !c.failed())
 	} else {
 		status.Ready = c.role != podspec.Ephemeral && p.ready(c)
 	}
@@ -74,7 +76,7 @@ func (p *planner) states(c *container) (now, before v1.ContainerState) {
 		return p.terminated(c.last), p.terminated(c.prior)
 	case p.mustHaveSucceeded(c):
 		lost := lostInstance(c.Name, 0)
-		lost.ExitCode = 0
+		lost.ExitCode, lost.Reason = 0, "Completed"
 		return p.terminated(lost), before
 	case p.missedItsTurn(c):
 		lost := lostInstance(c.Name, 0)
@@ -109,15 +111,22 @@ func (p *planner) showsItsExit(c *container) bool {
 
 // mustHaveSucceeded reports whether what came after a container, of which nothing is left, proves that it succeeded.
 func (p *planner) mustHaveSucceeded(c *container) bool {
-	if c.role == podspec.Main {
-		return p.Memory.Record.Outcome == v1.PodSucceeded
+	if p.Memory.Record.Outcome == v1.PodSucceeded {
+		return c.role == podspec.Main || c.role == podspec.Init
 	}
 	return c.role == podspec.Init && c.last == nil && p.initialized
 }
 
+// missedItsTurn reports whether the pod has ended while the container was due. Of init containers only the first
+// is shown so, which gives every pod that has ended an exit code.
 func (p *planner) missedItsTurn(c *container) bool {
-	over := p.Stage >= Released || p.Memory.Record.Outcome != ""
-	return over && !c.isInit() && p.mainsWereDue()
+	if over := p.Stage >= Released || p.Memory.Record.Outcome != ""; !over {
+		return false
+	}
+	if c.isInit() {
+		return c == &p.containers[0]
+	}
+	return p.mainsWereDue()
 }
 
 // mayYetRestart reports whether the container must not be shown as ended, although its pod is ending: a crash can
@@ -169,7 +178,7 @@ func (p *planner) mountStatuses(c *container) []v1.VolumeMountStatus {
 
 // shownResources is what a container has, without the limits that it only inherits from the pod.
 func (p *planner) shownResources(c *container) *v1.ResourceRequirements {
-	shown := v1.ResourceRequirements{Requests: c.Resources.Requests, Limits: c.Resources.Limits}
+	shown := v1.ResourceRequirements{Requests: c.Resources.Requests, Limits: c.Resources.Limits, Claims: c.Resources.Claims}
 	if c.live() {
 		has := p.actuated(c)
 		shown.Requests, shown.Limits = has.Requests, nil

@@ -56,8 +56,9 @@ type Event struct {
 // planner is the working state of one call of Next.
 type planner struct {
 	Plan
-	seen *Observed
-	now  time.Time
+	asked *v1.Pod // with the resources of its spec; it is Plan.Pod itself once those are allocated
+	seen  *Observed
+	now   time.Time
 
 	containers []container // init containers and sidecars, then main, then ephemeral
 	volumes    []volume    // those that the node has to set up
@@ -69,7 +70,7 @@ type planner struct {
 
 // Next plans for one pod. Until the runtime has been read, it plans nothing and gives no status.
 func Next(pod *v1.Pod, seen *Observed, now time.Time) Plan {
-	p := &planner{Plan: Plan{Pod: pod, Memory: seen.Memory}, seen: seen, now: now}
+	p := &planner{Plan: Plan{Pod: pod, Memory: seen.Memory}, asked: pod, seen: seen, now: now}
 	if seen.RuntimeError != "" {
 		p.wait(Wait{Cause: WaitRuntime, Problem: podspec.Problem{Message: seen.RuntimeError}})
 	}

@@ -109,7 +109,11 @@ func (p *planner) acceptVerdict() {
 	}
 	if verdict := cmp.Or(p.seen.Grant.Verdict, p.finalFailure(), p.missedDeadline()); verdict != nil {
 		p.decide().Verdict = verdict
-		p.Events = append(p.Events, Event{v1.EventTypeWarning, verdict.Reason, verdict.Message, verdict.Annotations})
+		event := Event{v1.EventTypeWarning, verdict.Reason, verdict.Message, verdict.Annotations}
+		if verdict.Kind() == podspec.PastDeadline { // the pod asked for that
+			event.Type = v1.EventTypeNormal
+		}
+		p.Events = append(p.Events, event)
 	}
 }
 

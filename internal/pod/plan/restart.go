@@ -53,12 +53,19 @@ func restarts(c *container, policy v1.RestartPolicy, exitCode int32) bool {
 
 // finished reports whether the container has exited, and is not to be restarted for that.
 func (p *planner) finished(c *container) bool {
-	exitCounts := c.exited() && c.hasRun() && !c.replaced()
-	if !exitCounts || restarts(c, p.policy(c), c.last.ExitCode) {
+	switch {
+	case !c.exitCounts(), c.asksRestartOfAll():
+		return false
+	case c.role == podspec.Init && !c.failed(): // no rule repeats one that has succeeded
+		return true
+	case restarts(c, p.policy(c), c.last.ExitCode):
 		return false
 	}
 	return !c.failed() || p.policy(c) == v1.RestartPolicyNever
 }
+
+// exitCounts reports whether the container has exited, and not merely in order to run again.
+func (c *container) exitCounts() bool { return c.exited() && c.hasRun() && !c.replaced() }
 
 // failed judges the last exit. An init container whose shell outlived a child that was killed for memory has not done
 // its work, whatever its exit code.
@@ -106,7 +113,7 @@ func (p *planner) finalPhase() v1.PodPhase {
 
 // asksRestartOfAll reports whether the container's exit matches a RestartAllContainers rule.
 func (c *container) asksRestartOfAll() bool {
-	return c.exited() && c.hasRun() && ruleFor(c, c.last.ExitCode) == v1.ContainerRestartRuleActionRestartAllContainers
+	return c.exitCounts() && ruleFor(c, c.last.ExitCode) == v1.ContainerRestartRuleActionRestartAllContainers
 }
 
 // retireIfAsked retires every instance when one asks for that. An instance in the making has to be retired too,
@@ -123,22 +130,29 @@ func (p *planner) retireIfAsked() {
 	}
 }
 
-// clearRetired kills the instances that are retired, and reports whether everything else may go on.
+// clearRetired stops the instances that are retired, with no hook and the least grace, and reports whether everything
+// else may go on.
 func (p *planner) clearRetired() (cleared bool) {
-	if p.anyContainer((*container).asksRestartOfAll) {
-		return false
-	}
-	cleared = true
 	for c := range p.each() {
 		if c.live() && c.wasRetired() {
-			p.want(Step{Key: c.key(StopContainer), Args: StopArgs{NoGrace: true}, Why: because(RestartRule)})
-			cleared = false
-		}
-		if c.created != nil && c.retired(c.created) {
-			cleared = false
+			p.want(Step{Key: c.key(StopContainer), Args: StopArgs{}, Why: because(RestartRule)})
 		}
 	}
-	return cleared
+	return !p.anyContainer(p.holdsUpRestartOfAll)
+}
+
+// holdsUpRestartOfAll reports whether all containers are to restart, and have to wait for this one. Such restarts have
+// no back-off, so one that has only just begun holds them up for a moment.
+func (p *planner) holdsUpRestartOfAll(c *container) bool {
+	switch {
+	case c.asksRestartOfAll(), c.created != nil && c.retired(c.created):
+		return true
+	case !c.wasRetired():
+		return false
+	}
+	began := cmp.Or(c.last.StartedAt, c.last.CreatedAt)
+	p.wakeAt(began.Add(pause))
+	return c.live() || p.within(began, pause)
 }
 
 func (p *planner) mayRestartAll() bool {

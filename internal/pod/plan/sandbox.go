@@ -2,10 +2,10 @@ package plan
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	netutils "k8s.io/utils/net"
 
 	"cleat/internal/pod/podspec"
 )
@@ -104,14 +104,17 @@ func (p *planner) addresses() []string {
 	return ips
 }
 
-// byFamily keeps the first address of each family, with the node's primary family first.
+// byFamily keeps the first address of each family, with the node's primary family first, and in the only spelling that
+// the API takes.
 func byFamily(ips, nodeIPs []string) []string {
-	isV6 := func(ip string) bool { return strings.Contains(ip, ":") }
-	primary := len(nodeIPs) > 0 && isV6(nodeIPs[0])
+	families := []func(string) bool{netutils.IsIPv4String, netutils.IsIPv6String}
+	if len(nodeIPs) > 0 && netutils.IsIPv6String(nodeIPs[0]) {
+		slices.Reverse(families)
+	}
 	var sorted []string
-	for _, v6 := range []bool{primary, !primary} {
-		if i := slices.IndexFunc(ips, func(ip string) bool { return isV6(ip) == v6 }); i >= 0 {
-			sorted = append(sorted, ips[i])
+	for _, inFamily := range families {
+		if i := slices.IndexFunc(ips, inFamily); i >= 0 {
+			sorted = append(sorted, netutils.ParseIPSloppy(ips[i]).String())
 		}
 	}
 	return sorted

@@ -72,7 +72,7 @@ func (p *planner) phase() v1.PodPhase {
 	allRan, allSucceeded := true, true
 	for c := range p.each() {
 		if c.role == podspec.Main {
-			allRan = allRan && c.last != nil
+			allRan = allRan && c.last != nil && !p.inHook(c)
 			allSucceeded = allSucceeded && c.succeeded()
 		}
 	}

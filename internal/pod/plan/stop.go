@@ -90,7 +90,8 @@ func (p *planner) verdicts() []*podspec.Verdict {
 	return []*podspec.Verdict{p.Memory.Record.Verdict, p.seen.Grant.Verdict}
 }
 
-// leastNotice is what even a node that is out of a resource spares for a preStop hook. The signal follows, as always.
+// leastNotice is what even a forced deletion, or a node that is out of a resource, spares for a preStop hook.
+// The signal follows, as always.
 const leastNotice = time.Second
 
 func (p *planner) endGrace() time.Duration {
@@ -100,10 +101,18 @@ func (p *planner) endGrace() time.Duration {
 	}
 	for _, verdict := range p.verdicts() {
 		if verdict != nil && verdict.Grace != nil {
-			grace = min(grace, max(seconds(*verdict.Grace), leastNotice))
+			grace = min(grace, seconds(*verdict.Grace))
 		}
 	}
+	if p.wasToldToGo() {
+		return max(grace, leastNotice)
+	}
 	return grace
+}
+
+// wasToldToGo is false for a pod that ends by its own spec: it has finished, or met its deadline.
+func (p *planner) wasToldToGo() bool {
+	return p.Pod.DeletionTimestamp != nil || p.seen.Withdrawn || p.seen.Grant.Verdict != nil
 }
 
 // stopBy returns when the instance is killed, counting its grace period from the first call.
@@ -123,7 +132,7 @@ func (p *planner) stopBy(instance *Instance, grace time.Duration) time.Time {
 }
 
 // stopInstances stops all instances in the chosen sandboxes, and reports whether that is done.
-// Sidecars go last, in reverse order, unless the grace period runs out first.
+// Sidecars go after the main containers, in reverse order, unless the grace period runs out first.
 func (p *planner) stopInstances(chosen func(sandboxID string) bool, why Why) bool {
 	var live []*Instance
 	pending := false
@@ -142,18 +151,17 @@ func (p *planner) stopInstances(chosen func(sandboxID string) bool, why Why) boo
 		}
 	}
 	for _, instance := range live {
-		needed := slices.ContainsFunc(live, func(other *Instance) bool { return p.stopOrder(other) < p.stopOrder(instance) })
+		needed := slices.ContainsFunc(live, func(other *Instance) bool { return p.serves(instance.Name, other.Name) })
 		p.stop(instance, why, p.stopBy(instance, p.podGrace()), !needed)
 	}
 	return len(live) == 0 && !pending
 }
 
-func (p *planner) stopOrder(instance *Instance) int {
-	i := slices.IndexFunc(p.containers, func(c container) bool { return c.Name == instance.Name })
-	if i < 0 || p.containers[i].role != podspec.Sidecar {
-		return 0
-	}
-	return len(p.containers) - i
+// serves reports whether the first container is a sidecar that should outlast the second. It does not wait for an
+// init or a debug container, which would use up its grace period by ignoring the signal.
+func (p *planner) serves(sidecar, other string) bool {
+	i := slices.IndexFunc(p.containers, func(c container) bool { return c.Name == sidecar && c.role == podspec.Sidecar })
+	return i >= 0 && slices.ContainsFunc(p.containers[i+1:], func(c container) bool { return c.Name == other && c.isLongRunning() })
 }
 
 // stop runs the preStop hook and then, in its turn, signals the instance. Both spend the same grace period.

@@ -104,7 +104,7 @@ func (p *planner) reviewReplacements() {
 
 // noteHook records that the postStart hook has succeeded.
 func (p *planner) noteHook(c *container) {
-	if c.live() && p.hookPending(c) && p.progress(c.key(PostStart)).Done != nil {
+	if p.inHook(c) && p.progress(c.key(PostStart)).Done != nil {
 		c.marks.Hooked = markOf(c.last)
 		p.mark(c)
 	}
@@ -121,6 +121,8 @@ func postStart(c *container) *v1.LifecycleHandler {
 func (p *planner) hookPending(c *container) bool {
 	return postStart(c) != nil && c.lastIs(c.marks.Started) && c.marks.Hooked != c.marks.Started
 }
+
+func (p *planner) inHook(c *container) bool { return c.live() && p.hookPending(c) }
 
 // started reports whether last runs, with its hook and its startup probe behind it.
 func (p *planner) started(c *container) bool {

@@ -31,6 +31,7 @@ type world struct {
 	mounted []DiskVolume
 	crowded bool // other pods have every turn at making a sandbox
 	plan    Plan
+	events  []Event
 }
 
 var epoch = time.Unix(1_000_000, 0)
@@ -79,6 +80,9 @@ func (w *world) apply(command string) {
 		w.edit(args[0]).Image = args[1]
 	case "memory": // CONTAINER LIMIT
 		w.edit(args[0]).Resources.Limits[v1.ResourceMemory] = resource.MustParse(args[1])
+	case "pod-memory": // LIMIT
+		w.edit("")
+		w.pod.Spec.Resources.Limits[v1.ResourceMemory] = resource.MustParse(args[0])
 	case "delete": // GRACE
 		w.pod.DeletionTimestamp, w.pod.DeletionGracePeriodSeconds = &metav1.Time{Time: w.now}, new(w.number(args[0]))
 	case "withdraw":
@@ -100,6 +104,14 @@ func (w *world) apply(command string) {
 		instance := runtime.Newest(args[0])
 		w.exit(instance, int32(w.number(args[1])))
 		instance.FinishedAt = w.now.Add(-seconds(w.number(args[2])))
+	case "unknown": // CONTAINER
+		runtime.Newest(args[0]).State = Unknown
+	case "addresses": // [IP...]
+		runtime.Sandboxes[0].IPs = strings.Fields(rest)
+	case "node-addresses": // IP...
+		w.seen.Node.IPs = strings.Fields(rest)
+	case "most-back-off": // SECONDS
+		w.seen.Node.MaxBackOff = seconds(w.number(args[0]))
 	case "lose-sandbox":
 		runtime.Sandboxes[0].Ready = false
 	case "inherit-sandbox": // MANIFEST
@@ -121,7 +133,7 @@ func (w *world) apply(command string) {
 	case "staging": // VOLUME waiting|failed|ready
 		phase := map[string]VolumePhase{"waiting": VolumeWaiting, "failed": VolumeFailed}[args[1]]
 		w.seen.Staging = map[string]VolumeState{args[0]: {Phase: phase, Since: w.now}}
-	case "debug": // CONTAINER VOLUME
+	case "debug": // CONTAINER [VOLUME]
 		w.pod = w.pod.DeepCopy()
 		w.pod.Spec.EphemeralContainers = append(w.pod.Spec.EphemeralContainers, v1.EphemeralContainer{
 			EphemeralContainerCommon: v1.EphemeralContainerCommon{Name: args[0], VolumeMounts: []v1.VolumeMount{{Name: args[1]}}},
@@ -250,6 +262,7 @@ func (w *world) settle() {
 			w.t.Fatal("Next changed its input")
 		}
 		w.seen.Memory = w.plan.Memory
+		w.events = append(w.events, w.plan.Events...)
 		for _, event := range w.plan.Events {
 			fmt.Fprintf(&w.out, "  event: %s\n", event.Reason)
 		}
@@ -288,8 +301,8 @@ func (w *world) describe(step Step) string {
 	text := strings.TrimSpace(fmt.Sprint(step.Kind, " ", cmp.Or(step.ID, step.Container, step.Volume)))
 	switch args := step.Args.(type) {
 	case StopArgs:
-		if args.NoGrace {
-			return text + " at once"
+		if args.KillAt.IsZero() {
+			return fmt.Sprintf("%s within %ds", text, args.Timeout(w.now))
 		}
 		text += fmt.Sprintf(" within %s (%s)", args.KillAt.Sub(w.now), step.Why)
 	case ProbeArgs:
@@ -317,12 +330,7 @@ func (w *world) summarize() {
 		}
 	}
 	for _, c := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses) {
-		state := "running"
-		if c.State.Waiting != nil {
-			state = c.State.Waiting.Reason
-		} else if ended := c.State.Terminated; ended != nil {
-			state = fmt.Sprint(ended.Reason, " ", ended.ExitCode)
-		}
+		state := stateWords(c.State)
 		if c.RestartCount > 0 {
 			state += fmt.Sprint(" after ", c.RestartCount, " restarts")
 		}
@@ -338,4 +346,14 @@ func (w *world) summarize() {
 		words = append(words, fmt.Sprint("looks again in ", w.plan.WakeAt.Sub(w.now)))
 	}
 	fmt.Fprintf(&w.out, "  = %s\n", strings.ReplaceAll(strings.Join(words, "; "), "  ", " "))
+}
+
+func stateWords(state v1.ContainerState) string {
+	switch {
+	case state.Waiting != nil:
+		return state.Waiting.Reason
+	case state.Terminated != nil:
+		return fmt.Sprint(state.Terminated.Reason, " ", state.Terminated.ExitCode)
+	}
+	return "running"
 }

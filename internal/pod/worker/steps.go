@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -254,14 +252,8 @@ func (j *job) resizeContainer(ctx context.Context) error {
 	return err
 }
 
-// leastGrace is what a container gets between the signal and the kill, even when its hook used up the grace period.
-const leastGrace = 2 * time.Second
-
 func (j *job) stopContainer(ctx context.Context, args plan.StopArgs) error {
-	request := &runtimeapi.StopContainerRequest{ContainerId: j.ID}
-	if !args.NoGrace {
-		request.Timeout = int64(math.Round(max(args.KillAt.Sub(j.Scheduler.Now()), leastGrace).Seconds()))
-	}
+	request := &runtimeapi.StopContainerRequest{ContainerId: j.ID, Timeout: args.Timeout(j.Scheduler.Now())}
 	j.called = true
 	_, err := j.Runtime.StopContainer(ctx, request)
 	return err
