@@ -152,11 +152,12 @@ func (a *agent) mayReject(story *story, reason string) bool {
 	}
 }
 
-// mayPreempt reports whether a protected pod that has yet to be let in lacks something that the victim holds.
+// mayPreempt reports whether a protected pod that has yet to be let in, or to grow, lacks something that the victim holds.
 func (a *agent) mayPreempt(victim *story) bool {
 	return slices.ContainsFunc(a.rivalsOf(victim), func(rival *story) bool {
-		return rival.protected && a.booked[rival.pod.UID] == nil &&
-			slices.ContainsFunc(counted, func(name v1.ResourceName) bool { return rival.largest[name] > 0 && a.crowded(victim, name) })
+		held := a.booked[rival.pod.UID]
+		return rival.protected &&
+			slices.ContainsFunc(counted, func(name v1.ResourceName) bool { return rival.largest[name] > held[name] && a.crowded(victim, name) })
 	})
 }
 

@@ -49,6 +49,18 @@ func TestFit(t *testing.T) {
 	}
 }
 
+func TestWhatADriverSuppliesIsNotCounted(t *testing.T) {
+	const spec = "spec: {containers: [{name: c, resources: {requests: {a.b/gpu: 1}}}]}"
+	allocatable := *decode[v1.ResourceList](t, "{pods: 1, a.b/gpu: 0}")
+	for status, fits := range map[string]bool{
+		"{}": false, "{extendedResourceClaimStatus: {requestMappings: [{containerName: c, resourceName: a.b/gpu}]}}": true,
+	} {
+		if got := Fit(ClaimOf(decode[v1.Pod](t, "{"+spec+", status: "+status+"}")), &Usage{}, allocatable); (got == nil) != fits {
+			t.Errorf("%s: got %v", status, got)
+		}
+	}
+}
+
 func sized(cpu, memory int64) Claim {
 	return Claim{Requests: v1.ResourceList{
 		v1.ResourceCPU: *resource.NewQuantity(cpu, resource.DecimalSI), v1.ResourceMemory: *resource.NewQuantity(memory, resource.BinarySI),

@@ -44,6 +44,18 @@ func CheckResize(allocated, wanted *v1.Pod, node NodeInfo) *podspec.Rejection {
 	return nil
 }
 
+// GrowthTo gives the requests that a resize raises: what each comes to, and by how much it rises.
+func (c Claim) GrowthTo(wanted Claim) (grown, added Claim) {
+	grown.Requests, added.Requests = v1.ResourceList{}, v1.ResourceList{}
+	for name, quantity := range wanted.Requests {
+		more := quantity.DeepCopy()
+		if more.Sub(c.Requests[name]); more.Sign() > 0 {
+			grown.Requests[name], added.Requests[name] = quantity, more
+		}
+	}
+	return grown, added
+}
+
 // swaps reports whether LimitedSwap gives the container any. Its share follows from its memory request.
 func swaps(pod *v1.Pod, c *v1.Container) bool {
 	request := c.Resources.Requests.Memory()

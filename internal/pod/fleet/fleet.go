@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/base/sched"
+	"cleat/internal/pod/admit"
 	"cleat/internal/pod/ledger"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
@@ -164,7 +165,7 @@ func (f *Fleet) replace(source string, pods []*v1.Pod) {
 }
 
 // putAll books the pods that are on the node already, and then admits the others, oldest first.
-// Resizes come last, by priority, so that none takes the room of a pod which is bound to the node.
+// Resizes come last, so that none takes the room of a pod which is bound to the node.
 func (f *Fleet) putAll(source string, pods []*v1.Pod) {
 	pods = slices.SortedFunc(slices.Values(pods), func(a, b *v1.Pod) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
@@ -187,13 +188,26 @@ func (f *Fleet) putAll(source string, pods []*v1.Pod) {
 			f.put(pod)
 		}
 	}
-	slices.SortStableFunc(resized, func(a, b *v1.Pod) int { return cmp.Compare(podspec.Priority(b), podspec.Priority(a)) })
+	slices.SortStableFunc(resized, f.resizeOrder)
 	if len(resized) > 0 {
 		f.takeStock()
 	}
 	for _, pod := range resized {
 		f.put(pod)
 	}
+}
+
+// resizeOrder has first the resizes that only make room, and then goes by priority and class.
+func (f *Fleet) resizeOrder(a, b *v1.Pod) int {
+	shrinks := func(pod *v1.Pod) bool {
+		grown, _ := f.ledger.Grant(pod.UID).Allocation.Claim.GrowthTo(admit.ClaimOf(pod))
+		return len(grown.Requests) == 0
+	}
+	return cmp.Or(
+		podspec.TrueFirst(shrinks(a), shrinks(b)),
+		cmp.Compare(podspec.Priority(b), podspec.Priority(a)),
+		podspec.TrueFirst(podspec.QOS(a) == v1.PodQOSGuaranteed, podspec.QOS(b) == v1.PodQOSGuaranteed),
+	)
 }
 
 // stamp marks an API pod with its source, whatever its own annotations claim.

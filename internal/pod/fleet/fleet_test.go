@@ -144,3 +144,16 @@ func TestTakingOverGrantsNoResizeThatLacksRoom(t *testing.T) {
 		})
 	}
 }
+
+func TestResizesFromBeforeTheStartAreTakenInOrder(t *testing.T) {
+	urgent, guaranteed := asking("z-wins", 6), asking("z-wins", 6)
+	urgent.Spec.Priority, guaranteed.Status.QOSClass = new(int32(1)), v1.PodQOSGuaranteed
+	for name, winner := range map[string]*v1.Pod{"by priority": urgent, "by class": guaranteed} {
+		// Two CPUs are free, and two more once "shrinks" has had its turn.
+		f := newFleet(nil, map[types.UID]int64{"grows": 2, "shrinks": 4, "z-wins": 2})
+		f.SetPods(podspec.SourceAPI, []*v1.Pod{asking("grows", 4), asking("shrinks", 2), winner})
+		if holdup := f.ledger.Grant("z-wins").Holdup; holdup.Kind != 0 {
+			t.Errorf("%s: %v", name, holdup)
+		}
+	}
+}

@@ -125,6 +125,64 @@ func TestResize(t *testing.T) {
 	expect(t, l, map[types.UID]string{"a": "7", "b": "3"})
 }
 
+func TestDeferredResizesGoByPriorityThenClassThenAge(t *testing.T) {
+	l := newLedger(Options{})
+	edits := map[string]func(*v1.Pod){
+		"old": func(*v1.Pod) {}, "young": func(*v1.Pod) {},
+		"guaranteed": func(p *v1.Pod) { p.Status.QOSClass = v1.PodQOSGuaranteed },
+		"urgent":     func(p *v1.Pod) { p.Spec.Priority = new(int32(1)) },
+	}
+	l.Update(pod("large", 6))
+	for _, size := range []int64{1, 2} {
+		for _, name := range []string{"old", "young", "guaranteed", "urgent"} {
+			l.Update(pod(name, size, edits[name]))
+		}
+	}
+	for i, next := range []types.UID{"urgent", "guaranteed", "old", "young"} {
+		expect(t, l, map[types.UID]string{next: "1Deferred"})
+		l.Update(pod("large", int64(5-i)))
+		expect(t, l, map[types.UID]string{next: "2"})
+	}
+}
+
+func TestAProtectedPodPreemptsInOrderToGrow(t *testing.T) {
+	l := newLedger(Options{})
+	critical := func(p *v1.Pod) { p.Spec.PriorityClassName = podspec.NodeCriticalClass }
+	l.Update(pod("dns", 2, critical))
+	l.Update(pod("big", 4))
+	l.Update(pod("small", 2))
+	l.Update(pod("dns", 8, critical))
+	l.Update(pod("sneak", 2))
+	expect(t, l, map[types.UID]string{"dns": "2Deferred", "big": "Preempting", "small": "2", "sneak": "OutOfcpu"})
+	l.Release("big")
+	expect(t, l, map[types.UID]string{"dns": "8", "small": "2"})
+}
+
+func TestAResizeThatIsTakenBackStopsWaiting(t *testing.T) {
+	l := newLedger(Options{})
+	l.Update(pod("a", 4))
+	l.Update(pod("b", 4))
+	l.Update(pod("a", 7))
+	l.Update(pod("a", 4))
+	l.Release("b")
+	expect(t, l, map[types.UID]string{"a": "4"})
+}
+
+func TestEditsOfAStaticPodStartOneAtATime(t *testing.T) {
+	l := newLedger(Options{})
+	named := func(p *v1.Pod) { p.Name = "web" }
+	for _, uid := range []string{"v1", "v2", "v3", "v4"} {
+		l.Update(pod(uid, 1, static, named))
+	}
+	l.Update(pod("of-the-api", 1, named))
+	expect(t, l, map[types.UID]string{"v1": "1", "v2": "waiting", "v3": "waiting", "of-the-api": "1"})
+	l.End("v2")
+	l.End("v1")
+	expect(t, l, map[types.UID]string{"v3": "waiting"})
+	l.Release("v1")
+	expect(t, l, map[types.UID]string{"v2": "waiting", "v3": "1", "v4": "waiting"})
+}
+
 func TestNodeIsReadAgainBeforeRejectingOnLabels(t *testing.T) {
 	var answers []func()
 	l := newLedger(Options{Refresh: func(done func()) { answers = append(answers, done) }})

@@ -16,7 +16,9 @@ import (
 // settle answers every waiting pod that can be answered, the most important first.
 // A grant that shrinks a pod makes room, so it goes round until nothing moves.
 func (l *Ledger) settle() {
-	slices.SortStableFunc(l.waiting, func(a, b *entry) int { return cmp.Compare(rank(b.pod), rank(a.pod)) })
+	slices.SortStableFunc(l.waiting, func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(rank(b.pod), rank(a.pod)), podspec.TrueFirst(a.resizesFirst(), b.resizesFirst()))
+	})
 	for waited := -1; len(l.waiting) > 0 && waited != len(l.waiting); {
 		waited = len(l.waiting)
 		var promised []admit.Claim // to protected pods that wait for their victims
@@ -25,7 +27,7 @@ func (l *Ledger) settle() {
 			case e.ending:
 				return true
 			case e.booked:
-				return l.resize(e, promised)
+				return l.resize(e, &promised)
 			}
 			return l.admit(e, &promised)
 		})
@@ -38,6 +40,8 @@ func rank(pod *v1.Pod) int64 {
 	}
 	return int64(podspec.Priority(pod))
 }
+
+func (e *entry) resizesFirst() bool { return e.booked && podspec.QOS(e.pod) == v1.PodQOSGuaranteed }
 
 // usedWith is the present usage and the given claims.
 func (l *Ledger) usedWith(claims []admit.Claim) *admit.Usage {
@@ -69,21 +73,27 @@ func (l *Ledger) admit(e *entry, promised *[]admit.Claim) bool {
 		return true
 	}
 
-	for _, other := range l.leaving {
-		used.Remove(other.grant.Allocation.Claim)
+	if still := l.makeRoom(e, allocation.Claim, used); still != nil {
+		return l.refuse(e, still)
 	}
-	protected := podspec.IsProtected(e.pod)
-	if still := admit.Fit(allocation.Claim, used, l.allocatable()); still != nil {
-		mayPreempt := protected && still.Shortage.Resource != "" // never for a port
-		if !mayPreempt || !l.preempt(e, allocation.Claim, used, still.Shortage) {
-			return l.refuse(e, still)
-		}
-	}
-	if protected {
+	if podspec.IsProtected(e.pod) {
 		*promised = append(*promised, allocation.Claim)
 	}
 	l.setGrant(e, plan.Grant{Holdup: plan.Holdup{Kind: plan.BehindLeavingPods, Rejection: *short}})
 	return false
+}
+
+// makeRoom returns nil if the claim will fit once the pods that are leaving have gone. A protected pod adds to those.
+func (l *Ledger) makeRoom(e *entry, claim admit.Claim, used *admit.Usage) *podspec.Rejection {
+	for _, other := range l.leaving {
+		used.Remove(other.grant.Allocation.Claim)
+	}
+	still := admit.Fit(claim, used, l.allocatable())
+	mayPreempt := still != nil && podspec.IsProtected(e.pod) && still.Shortage.Resource != "" // never for a port
+	if mayPreempt && l.preempt(e, claim, used, still.Shortage) {
+		return nil
+	}
+	return still
 }
 
 // refuse rejects a pod, and reports whether that is final. A static pod has no other node to go to, so it waits.
@@ -96,7 +106,6 @@ func (l *Ledger) refuse(e *entry, rejection *podspec.Rejection) bool {
 			l.after = append(l.after, func() { l.options.Refresh(func() { l.step(func() { e.refresh = true }) }) })
 		}
 	default:
-		metrics.AdmissionRejections.WithLabelValues(rejection.Reason).Inc()
 		if pod := e.pod; l.options.Rejected != nil {
 			l.after = append(l.after, func() { l.options.Rejected(pod, rejection.Shortage.Resource) })
 		}
@@ -130,7 +139,7 @@ func (l *Ledger) preempt(e *entry, claim admit.Claim, used *admit.Usage, short p
 }
 
 // resize reports whether the pod has what its spec asks for.
-func (l *Ledger) resize(e *entry, promised []admit.Claim) bool {
+func (l *Ledger) resize(e *entry, promised *[]admit.Claim) bool {
 	held := e.grant.Allocation
 	if held.Matches(e.pod) {
 		l.setGrant(e, plan.Grant{Allocation: held})
@@ -138,21 +147,18 @@ func (l *Ledger) resize(e *entry, promised []admit.Claim) bool {
 	}
 	wanted := plan.Allocate(e.pod, held.UserIDs)
 	// Only what grows has to fit: a pod may always give something back.
-	growth := admit.Claim{Requests: v1.ResourceList{}}
-	for name, quantity := range wanted.Claim.Requests {
-		if quantity.Cmp(held.Claim.Requests[name]) > 0 {
-			growth.Requests[name] = quantity
-		}
-	}
-	others := l.usedWith(promised)
+	grown, added := held.Claim.GrowthTo(wanted.Claim)
+	others := l.usedWith(*promised)
 	others.Remove(held.Claim)
-
 	kind := plan.ResizeInfeasible
-	rejection := cmp.Or(admit.CheckResize(held.Apply(e.pod), e.pod, l.node), admit.Fit(growth, &admit.Usage{}, l.allocatable()))
-	if rejection == nil && len(growth.Requests) > 0 {
-		kind, rejection = plan.ResizeDeferred, admit.Fit(growth, others, l.allocatable())
-		if rejection == nil && l.uncounted {
-			rejection = &podspec.Rejection{Detail: "Node has yet to count the pods that already run on it"}
+	rejection := cmp.Or(admit.CheckResize(held.Apply(e.pod), e.pod, l.node), admit.Fit(grown, &admit.Usage{}, l.allocatable()))
+	if rejection == nil && len(grown.Requests) > 0 {
+		kind, rejection = plan.ResizeDeferred, admit.Fit(grown, others, l.allocatable())
+		switch {
+		case l.uncounted:
+			rejection = cmp.Or(rejection, &podspec.Rejection{Detail: "Node has yet to count the pods that already run on it"})
+		case rejection != nil && podspec.IsProtected(e.pod) && l.makeRoom(e, grown, others) == nil:
+			*promised = append(*promised, added)
 		}
 	}
 	if rejection != nil {
