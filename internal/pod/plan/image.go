@@ -12,7 +12,10 @@ import (
 const (
 	// ReasonPullError is a pull that failed, and is retried with back-off.
 	ReasonPullError = "ErrImagePull"
-	// ReasonPullBackOff takes its place while the pull waits to be tried again.
+	// ReasonNoRegistry and ReasonBadSignature are such pulls too. Some runtimes name them.
+	ReasonNoRegistry   = "RegistryUnavailable"
+	ReasonBadSignature = "SignatureValidationFailed"
+	// ReasonPullBackOff takes their place while the pull waits to be tried again.
 	ReasonPullBackOff = "ImagePullBackOff"
 	// ReasonCreateError is a failure of the runtime to create an instance, for example because its image has gone.
 	ReasonCreateError = "CreateContainerError"
@@ -22,6 +25,11 @@ const (
 	// lookPeriod is how often the node is searched for an image whose pull backs off. Runtimes announce no images.
 	lookPeriod = 10 * time.Second
 )
+
+// IsPullFailure is false for the reasons of an image that no registry was asked for.
+func IsPullFailure(reason string) bool {
+	return reason == ReasonPullError || reason == ReasonNoRegistry || reason == ReasonBadSignature
+}
 
 func (p *planner) pullStep(c *container) Step {
 	return Step{
@@ -80,7 +88,7 @@ func (p *planner) pullCauseChanged(failed *Failure) bool {
 
 func (p *planner) pullTrouble(c *container, failed *Failure) *podspec.Problem {
 	switch {
-	case failed.Reason != ReasonPullError:
+	case !IsPullFailure(failed.Reason):
 		return &failed.Problem
 	case p.within(failed.At, errorShown):
 		p.wakeAt(failed.At.Add(errorShown))

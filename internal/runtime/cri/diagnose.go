@@ -37,6 +37,11 @@ func Diagnose(kind plan.Kind, err error) *podspec.Problem {
 	if problem.Cause == "" {
 		problem.Cause = causeOf(kind, err)
 	}
+	for _, reason := range []string{plan.ReasonNoRegistry, plan.ReasonBadSignature} {
+		if kind == plan.PullImage && strings.HasPrefix(problem.Message, reason) { // CRI has no codes for these
+			problem.Reason = reason
+		}
+	}
 	return problem
 }
 

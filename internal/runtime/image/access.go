@@ -67,12 +67,12 @@ func openAccess(options Options) (*access, error) {
 
 // allows looks for the pod's credentials only if the answer depends on them.
 func (a *access) allows(image *runtimeapi.Image, n name, credentials func() []credential.Credential) bool {
-	if a.policy == v1beta1.NeverVerify {
+	if a.policy == v1beta1.NeverVerify || a.policy == v1beta1.NeverVerifyAllowlistedImages && a.allowlisted(n) {
 		return true
 	}
 	known, preloaded := a.lookUp(image)
 	if preloaded {
-		return a.policy == v1beta1.NeverVerifyPreloadedImages || a.policy == v1beta1.NeverVerifyAllowlistedImages && a.allowlisted(n)
+		return a.policy == v1beta1.NeverVerifyPreloadedImages
 	}
 	var shown []v1beta1.ImagePullCredentials
 	for short, proof := range known {
@@ -107,12 +107,13 @@ func (a *access) lookUp(image *runtimeapi.Image) (known proofs, preloaded bool) 
 	return nil, true
 }
 
+// allowlisted goes by the name as it is written: only the runtime knows which registry a short one means.
 func (a *access) allowlisted(n name) bool {
 	return slices.ContainsFunc(a.allowlist, func(pattern string) bool {
 		if prefix, isGlob := strings.CutSuffix(pattern, "*"); isGlob {
-			return strings.HasPrefix(n.short, prefix) || strings.HasPrefix(n.repository, prefix)
+			return strings.HasPrefix(n.short, prefix)
 		}
-		return pattern == n.short || pattern == n.repository
+		return pattern == n.short
 	})
 }
 

@@ -28,6 +28,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // node stands for all that is around a Manager. In its registry, images named "private" want the password "right",
 // and those named "slow" wait for release. A pull of one named "buggy" brings it, and then panics.
+// One named "unsigned" is refused, and one named "damaged" cannot be inspected until it has been pulled.
 // Every image takes 10 bytes of a disk of 100.
 type node struct {
 	runtimeapi.ImageServiceClient
@@ -111,6 +112,9 @@ func (n *node) ImageStatus(_ context.Context, r *runtimeapi.ImageStatusRequest, 
 			return &runtimeapi.ImageStatusResponse{Image: image}, nil
 		}
 	}
+	if parsed.short == "damaged" {
+		return nil, status.Error(codes.Unknown, "a blob is missing")
+	}
 	return &runtimeapi.ImageStatusResponse{}, nil
 }
 
@@ -126,6 +130,9 @@ func (n *node) PullImage(ctx context.Context, r *runtimeapi.PullImageRequest, _ 
 	}
 	if strings.Contains(r.Image.Image, "private") && r.Auth.GetPassword() != "right" {
 		return nil, status.Error(codes.Unknown, "401 Unauthorized")
+	}
+	if strings.Contains(r.Image.Image, "unsigned") {
+		return nil, status.Error(codes.Unknown, "SignatureValidationFailed: no signature")
 	}
 	if strings.Contains(r.Image.Image, "slow") {
 		select {

@@ -2,6 +2,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	_ "crypto/sha256" // the digests that an image name may have
 	_ "crypto/sha512"
@@ -157,14 +158,15 @@ func (m *Manager) ensure(ctx context.Context, r request, given string, policy v1
 		})
 	}
 	present, err := m.status(ctx, r.spec(r.tagged))
-	if err != nil {
+	if err != nil && policy != v1.PullAlways { // a pull may mend an image that is damaged
 		return nil, m.fail(ctx, &r, "InspectFailed", failure("ImageInspectError", "inspect", given, err))
 	}
 	find := sync.OnceValue(func() credential.Found { return m.credentials.Find(ctx, r.pod, r.repository) })
 	credentials := func() []credential.Credential { return find().Credentials }
 	if present != nil && policy != v1.PullAlways && m.access.allows(present, r.name, credentials) {
 		m.use(present.GetId(), time.Now())
-		m.events.Pod(r.pod, r.container, v1.EventTypeNormal, "Pulled", fmt.Sprintf("Container image %q already present on machine", given))
+		m.events.Pod(r.pod, r.container, v1.EventTypeNormal, "Pulled",
+			fmt.Sprintf("Container image %q already present on machine and can be accessed by the pod", given))
 		return present, nil
 	}
 	if policy == v1.PullNever {
@@ -206,7 +208,7 @@ func (m *Manager) use(id string, now time.Time) {
 // failure describes an error of the runtime's image service.
 func failure(reason, doing, image string, err error) *podspec.Problem {
 	problem := cri.Diagnose(plan.PullImage, err)
-	problem.Reason, problem.Message = reason, fmt.Sprintf("Failed to %s image %q: %s", doing, image, problem.Message)
+	problem.Reason, problem.Message = cmp.Or(problem.Reason, reason), fmt.Sprintf("Failed to %s image %q: %s", doing, image, problem.Message)
 	return problem
 }
 

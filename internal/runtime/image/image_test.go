@@ -12,11 +12,13 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/kubelet/config/v1beta1"
 
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
+	"cleat/internal/runtime/image/credential"
 )
 
 func expect[T comparable](t *testing.T, what string, got, want T) {
@@ -40,6 +42,9 @@ func TestPolicies(t *testing.T) {
 		{"new", v1.PullNever, "ErrImageNeverPull", "ErrImageNeverPull Failed", 1},
 		{"private", v1.PullAlways, "ErrImagePull", "Pulling Failed Failed", 2},
 		{"Not A Name", v1.PullAlways, "InvalidImageName", "InspectFailed Failed", 0},
+		{"damaged", v1.PullIfNotPresent, "ImageInspectError", "InspectFailed Failed", 1},
+		{"damaged", v1.PullAlways, "", "Pulling Pulled", 3},
+		{"unsigned", v1.PullAlways, "SignatureValidationFailed", "Pulling Failed Failed", 2},
 	} {
 		n := newNode(t)
 		n.add("here")
@@ -174,6 +179,64 @@ func TestPreloadedImagesByPolicy(t *testing.T) {
 		}
 		expect(t, string(policy), n.pulls, want)
 	}
+}
+
+func TestAnAllowlistOpensWhatItNames(t *testing.T) {
+	for pattern, want := range map[string]string{"private": "", "docker.io/library/private": "ErrImageNeverPull", "docker.io/*": "ErrImageNeverPull"} {
+		n := newNode(t)
+		n.options.ImagePullCredentialsVerificationPolicy, n.options.PreloadedImagesVerificationAllowlist = v1beta1.NeverVerifyAllowlistedImages, []string{pattern}
+		n.add("private")
+		m := n.start(t)
+		expect(t, pattern+", preloaded", m.try(t.Context(), "private:latest", v1.PullNever), want)
+		expect(t, "another pod's pull", m.try(t.Context(), "private", v1.PullAlways, "right"), "")
+		expect(t, pattern+", pulled", m.try(t.Context(), "private:latest", v1.PullNever), want)
+	}
+}
+
+func TestAnAllowlistNamesOnlyRepositories(t *testing.T) {
+	for pattern, valid := range map[string]bool{
+		"r.example/a": true, "r.example:5000/a/*": true, "a": true,
+		"": false, "*": false, "/*": false, "r.example/": false, "r.example/a*": false, "r.example/*/a": false,
+		"r.example/a:1": false, "r.example/a ": false, "r.example/a@sha256:" + strings.Repeat("a", 64): false,
+	} {
+		_, err := openAccess(Options{Root: t.TempDir(), PreloadedImagesVerificationAllowlist: []string{pattern}})
+		expect(t, pattern, err == nil, valid)
+	}
+}
+
+func TestWhatProvesAccess(t *testing.T) {
+	secret := func(uid types.UID, password string) credential.Credential {
+		return credential.Credential{Login: credential.Login{Password: password}, Secret: &credential.Owner{UID: uid, Namespace: "ns", Name: "s"}}
+	}
+	account := func(uid types.UID) credential.Credential {
+		return credential.Credential{Account: &credential.Owner{UID: uid, Namespace: "ns", Name: "a"}}
+	}
+	for what, c := range map[string]struct {
+		pulledWith, has credential.Credential
+		want            bool
+	}{
+		"a Secret that was rotated":      {secret("1", "old"), secret("1", "new"), true},
+		"another Secret of that name":    {secret("1", "old"), secret("2", "new"), false},
+		"the same account":               {account("1"), account("1"), true},
+		"another account of that name":   {account("1"), account("2"), false},
+		"an account, and not the Secret": {secret("1", "old"), account("1"), false},
+		"an image that all may pull":     {credential.Credential{}, secret("1", "any"), true},
+	} {
+		n := newNode(t)
+		image, m := n.add("private"), n.start(t)
+		private, _ := parseName("private")
+		expect(t, what, m.access.grant(image.GetId(), private, c.pulledWith), nil)
+		expect(t, what, m.access.allows(image, private, func() []credential.Credential { return []credential.Credential{c.has} }), c.want)
+	}
+}
+
+func TestTooLittleToCollectIsAnEvent(t *testing.T) {
+	n := newNode(t)
+	for i := range 9 {
+		n.add(fmt.Sprint("pinned", i)).Pinned = true
+	}
+	expect(t, "collecting", n.start(t).collect(t.Context()), nil)
+	expect(t, "events", strings.Join(n.events, " "), "FreeDiskSpaceFailed")
 }
 
 func TestCollectionTakesTheLeastRecentlyUsedAndNothingNeeded(t *testing.T) {

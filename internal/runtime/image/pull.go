@@ -86,6 +86,7 @@ func (m *Manager) tryEach(ctx context.Context, r *request, credentials []credent
 	}
 	var failures []string
 	var cause podspec.Cause
+	var reason string
 	for _, c := range credentials {
 		call := &runtimeapi.PullImageRequest{Image: r.spec(r.tagged), SandboxConfig: r.sandbox.GetConfig()}
 		if c.Login != (credential.Login{}) {
@@ -94,6 +95,7 @@ func (m *Manager) tryEach(ctx context.Context, r *request, credentials []credent
 		reply, err := m.images.PullImage(ctx, call)
 		if err != nil {
 			problem := cri.Diagnose(plan.PullImage, err)
+			reason = cmp.Or(reason, problem.Reason)
 			if !slices.Contains(failures, problem.Message) {
 				failures = append(failures, problem.Message)
 			}
@@ -109,7 +111,7 @@ func (m *Manager) tryEach(ctx context.Context, r *request, credentials []credent
 		}
 		return image, c, err
 	}
-	return nil, credential.Credential{}, &podspec.Problem{Cause: cause, Message: strings.Join(failures, "; ")}
+	return nil, credential.Credential{}, &podspec.Problem{Reason: reason, Cause: cause, Message: strings.Join(failures, "; ")}
 }
 
 // restrictLeftover closes to all pods an image that a failed or interrupted pull may have brought all the same.
