@@ -99,6 +99,16 @@ func (r Rejection) String() string {
 	return r.Detail
 }
 
+// Label is the reason as metrics have it. Anyone can name a resource, so those that are not built in share one.
+func (r Rejection) Label() string {
+	switch r.Shortage.Resource {
+	case "", v1.ResourceCPU, v1.ResourceMemory, v1.ResourceEphemeralStorage, v1.ResourcePods:
+		return r.Reason
+	default:
+		return "OutOfExtendedResources"
+	}
+}
+
 // Verdict makes the rejection final.
 func (r Rejection) Verdict() *Verdict {
 	return &Verdict{Reason: r.Reason, Message: "Pod was rejected: " + r.String(), Rejection: &r}

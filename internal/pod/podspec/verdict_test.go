@@ -32,3 +32,15 @@ func TestAStoredVerdictKeepsItsKindAndFigures(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyBuiltInResourcesHaveTheirOwnLabel(t *testing.T) {
+	for want, rejection := range map[string]Rejection{
+		"NodePorts":              {Reason: "NodePorts"},
+		"OutOfcpu":               {Reason: "OutOfcpu", Shortage: Shortage{Resource: "cpu"}},
+		"OutOfExtendedResources": {Reason: "OutOfa.b/gpu", Shortage: Shortage{Resource: "a.b/gpu"}},
+	} {
+		if got := rejection.Label(); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}

@@ -245,7 +245,7 @@ func (j *job) resizeContainer(ctx context.Context) error {
 	// The kernel would enforce a limit below the usage by killing.
 	if limit := resources.MemoryLimitInBytes; limit > 0 {
 		if used, err := j.Cgroups.ContainerMemory(j.pod.Pod, j.ID); err == nil && used > limit {
-			return fmt.Errorf("cannot set the memory limit of container %s to %d bytes while it uses %d", j.Container, limit, used)
+			return fmt.Errorf("attempting to set container %q memory limit (%d) below current usage (%d)", j.Container, limit, used)
 		}
 	}
 	_, err := j.Runtime.UpdateContainerResources(ctx, &runtimeapi.UpdateContainerResourcesRequest{ContainerId: j.ID, Linux: resources})
@@ -256,13 +256,21 @@ func (j *job) stopContainer(ctx context.Context, args plan.StopArgs) error {
 	request := &runtimeapi.StopContainerRequest{ContainerId: j.ID, Timeout: args.Timeout(j.Scheduler.Now())}
 	j.called = true
 	_, err := j.Runtime.StopContainer(ctx, request)
+	return unlessGone(err)
+}
+
+// unlessGone is for a stop: what the runtime no longer has does not run.
+func unlessGone(err error) error {
+	if cri.FaultOf(err) == cri.NotFound {
+		return nil
+	}
 	return err
 }
 
 func (j *job) stopSandbox(ctx context.Context) error {
 	j.called = true
 	_, err := j.Runtime.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: j.ID})
-	return err
+	return unlessGone(err)
 }
 
 func (j *job) removeCgroup(ctx context.Context) error { return j.Cgroups.RemovePod(ctx, j.pod.UID) }

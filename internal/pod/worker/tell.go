@@ -63,9 +63,10 @@ func (w *Worker) tellWait(wait plan.Wait) {
 		w.event("", v1.EventTypeWarning, wait.Problem.Reason, wait.Message())
 	case wait.Cause == plan.WaitAdmission && wait.Message() != "":
 		w.event("", v1.EventTypeNormal, "WaitingForAdmission", wait.Message())
-	case wait.Problem.Reason == plan.ReasonPullError:
+	case plan.IsPullFailure(wait.Problem.Reason):
 		c, _ := podspec.Container(w.pod, wait.Container)
 		w.event(wait.Container, v1.EventTypeNormal, "BackOff", fmt.Sprintf("Back-off pulling image %q", c.Image))
+		w.event(wait.Container, v1.EventTypeWarning, "Failed", "Error: "+plan.ReasonPullBackOff)
 	}
 }
 
@@ -96,7 +97,14 @@ func (w *Worker) tellFailed(failure *plan.Failure) {
 	case plan.PullImage:
 		return // the pull tells its own story
 	case plan.RunSandbox:
+		if w.plan.Stage != plan.Alive {
+			return // network plugins refuse a pod that has been deleted
+		}
 		message = "Failed to create pod sandbox: " + message
+	case plan.SetCgroup:
+		if failure.Why.Motive == plan.PodResized {
+			reason = kinds[plan.ResizeContainer].reason
+		}
 	case plan.CreateContainer, plan.StartContainer:
 		message = "Error: " + message
 	default:

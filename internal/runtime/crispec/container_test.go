@@ -49,7 +49,9 @@ func TestContainerSecurity(t *testing.T) {
 		{image: Images{Username: "www"}, want: "run_as_user: null, run_as_username: www"},
 		{image: Images{Username: "www"}, pod: "runAsUser: 1, runAsGroup: 2", container: "runAsUser: 3", want: "run_as_user: {value: 3}, run_as_group: {value: 2}, run_as_username: null"},
 		{pod: "runAsNonRoot: true", want: "!image will run as root"},
-		{pod: "runAsNonRoot: true", image: Images{Username: "www"}, want: "!non-numeric user"},
+		{pod: "runAsNonRoot: true", image: Images{Username: "www"}, want: "!non-numeric user (www)"},
+		{pod: "runAsNonRoot: true", image: Images{UID: new(int64(-1))}, want: "!invalid user id"},
+		{pod: "runAsNonRoot: true", image: Images{UID: new(int64(math.MaxInt32))}, want: "run_as_user: {value: 2147483647}"},
 		{pod: "runAsNonRoot: true", image: Images{UID: new(int64(1 << 32))}, want: "!invalid user id"},
 		{pod: "runAsNonRoot: true", image: Images{UID: new(int64(9))}, container: "runAsUser: 0", want: "!breaks non-root policy"},
 		{pod: "runAsNonRoot: true", container: "runAsNonRoot: false", want: "run_as_user: {}"},
@@ -190,6 +192,21 @@ func TestResources(t *testing.T) {
 		"v2":                   {spec: burstable, node: v2, want: `unified: {memory.oom.group: "1", memory.swap.max: "0"}`},
 		"v2 tuned":             {spec: burstable, node: tuned, want: `unified: {memory.swap.max: "500", memory.low: "104857600", memory.high: "157286400"}`},
 		"v2 tuned, guaranteed": {spec: guaranteed, node: tuned, want: `unified: {memory.swap.max: "0", memory.min: "104857600", memory.high: max}`},
+		"critical pods do not swap": {
+			spec: "priorityClassName: system-cluster-critical, " + burstable, node: tuned,
+			want: `unified: {memory.swap.max: "0", memory.low: "104857600", memory.high: "157286400"}`,
+		},
+		"throttled by the node's size": {node: tuned, want: `unified: {memory.swap.max: "0", memory.low: "0", memory.high: "524288000"}`},
+		"throttled by its pod": {
+			spec: "resources: {limits: {memory: 500Mi}}", node: tuned, want: `unified: {memory.swap.max: "0", memory.low: "0", memory.high: max}`,
+		},
+		"huge pages of the pod": {
+			spec: "resources: {limits: {hugepages-2Mi: 8Mi, hugepages-1Gi: 1Gi}}, containers: [{name: app, resources: {limits: {hugepages-2Mi: 4Mi}}}]",
+			node: func(n *NodeSettings) {
+				n.Capacity["hugepages-2Mi"], n.Capacity["hugepages-1Gi"] = resource.MustParse("1Gi"), resource.MustParse("1Gi")
+			},
+			want: "hugepage_limits: [{page_size: 2MB, limit: 4194304}, {page_size: 1GB, limit: 1073741824}]",
+		},
 		"huge pages": {
 			spec: "containers: [{name: app, resources: {limits: {hugepages-2Mi: 4Mi}}}]",
 			node: func(n *NodeSettings) {

@@ -39,6 +39,14 @@ func TestSandbox(t *testing.T) {
 	}
 }
 
+func TestAResizeTellsTheRuntimeTheOverheadApart(t *testing.T) {
+	pod := testPod(t, `overhead: {cpu: 100m, memory: 1Ki}, initContainers: [{name: side, restartPolicy: Always, resources: {limits: {cpu: 1, memory: 2Ki}}}],
+		containers: [{name: app, resources: {requests: {cpu: 500m}, limits: {cpu: 1, memory: 2Ki}}}]`)
+	hasFields(t, SandboxResources(testNode(), pod.Pod, podspec.EnvelopeOf(pod.Pod)), `
+		resources: {cpu_period: 100000, cpu_quota: 200000, cpu_shares: 512, memory_limit_in_bytes: 4096},
+		overhead: {cpu_period: 100000, cpu_quota: 10000, cpu_shares: 102, memory_limit_in_bytes: 1024}`)
+}
+
 func TestSecurityThatTheRuntimeWouldDropRefusesThePod(t *testing.T) {
 	for _, spec := range []string{
 		"hostUsers: false",
@@ -100,6 +108,11 @@ func TestHostsFile(t *testing.T) {
 	}
 	if WantsHostsFile(testPod(t, ""), &v1.Container{VolumeMounts: []v1.VolumeMount{{MountPath: "/etc//hosts"}}}) {
 		t.Error("a container's own /etc/hosts would be hidden")
+	}
+	for spec, want := range map[string]bool{"": false, "hostNetwork: true": true} {
+		if got := WantsHostsFile(Pod{Pod: testPod(t, spec).Pod}, &v1.Container{}); got != want {
+			t.Errorf("%q without an address gets a file: %t", spec, got)
+		}
 	}
 }
 

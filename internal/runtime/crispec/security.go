@@ -105,7 +105,7 @@ func containerSecurity(node *NodeSettings, pod Pod, instance Instance) (*runtime
 func checkNonRoot(security *runtimeapi.LinuxContainerSecurityContext, userFromSpec bool) error {
 	switch uid := security.RunAsUser.GetValue(); {
 	case security.RunAsUser == nil:
-		return misconfigured("container has runAsNonRoot and image has non-numeric user (%q), cannot verify user is non-root", security.RunAsUsername)
+		return misconfigured("container has runAsNonRoot and image has non-numeric user (%s), cannot verify user is non-root", security.RunAsUsername)
 	case uid == 0 && userFromSpec:
 		return misconfigured("container's runAsUser breaks non-root policy")
 	case uid == 0:
