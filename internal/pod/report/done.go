@@ -135,7 +135,8 @@ func (r *Pod) patched(now time.Time, q *Request, object *v1.Pod) {
 	}
 	r.written, r.writtenAt, r.echo = q.status, now, nil
 	// Any difference is a field that this server does not keep; only the phase is ever left out of a patch unchecked.
-	if !same(q.status, &object.Status) && q.status.Phase == object.Status.Phase {
+	// The phase's own patch checks nothing else, so its reply may show what others wrote.
+	if q.Verb == Patch && !same(q.status, &object.Status) && q.status.Phase == object.Status.Phase {
 		r.echo = &object.Status
 	}
 }

@@ -136,6 +136,20 @@ func TestConflicts(t *testing.T) {
 			w.must("not Ready", w.condition(v1.PodReady).Status == v1.ConditionFalse)
 		})
 	}
+	t.Run("drift just before the phase's own patch is repaired", func(t *testing.T) {
+		w := apiWorld(t)
+		w.deaf = true
+		w.before = func(verb report.Verb) error {
+			if meddle(w); verb == report.Phase {
+				w.before = nil
+				w.edit(setCondition(v1.PodCondition{Type: v1.PodReady, Status: v1.ConditionUnknown}))
+			}
+			return nil
+		}
+		w.want(running())
+		w.run(time.Minute)
+		w.must("Ready", w.condition(v1.PodReady).Status == v1.ConditionTrue)
+	})
 	t.Run("a newer watched copy saves the GET", func(t *testing.T) {
 		w := apiWorld(t)
 		w.before = func(report.Verb) error { w.before = nil; meddle(w); w.watch(); return nil }
