@@ -1,6 +1,10 @@
 package plan
 
-import "cleat/internal/pod/podspec"
+import (
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/pod/podspec"
+)
 
 // state is where a container stands.
 type state uint8
@@ -41,7 +45,7 @@ func (p *planner) stateOf(c *container, due bool) state {
 		return live
 	case p.needsNoRun(c):
 		return finished
-	case !due:
+	case !due, c.role == podspec.Sidecar && p.lastMainIsStopping():
 		return notDue
 	case c.startable:
 		return needsStart
@@ -66,6 +70,17 @@ func (p *planner) needsNoRun(c *container) bool {
 	default:
 		return false
 	}
+}
+
+// lastMainIsStopping reports whether the pod will have finished once the stops under way are over. As in a pod that is
+// deleted, no sidecar is then started again.
+func (p *planner) lastMainIsStopping() bool {
+	stopsForGood := func(c *container) bool {
+		stopping := c.live() && (p.begun(c.key(PreStop)) || p.begun(c.key(StopContainer)))
+		return stopping && c.role == podspec.Main && p.policy(c) == v1.RestartPolicyNever && !c.replaced()
+	}
+	goesOn := func(c *container) bool { return c.role == podspec.Main && !p.finished(c) && !stopsForGood(c) }
+	return p.anyContainer(stopsForGood) && !p.anyContainer(goesOn)
 }
 
 // furthestReached is the index of the last container that has had its turn in this sandbox, or -1. That proves that

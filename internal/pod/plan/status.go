@@ -83,10 +83,20 @@ func (p *planner) phase() v1.PodPhase {
 		return v1.PodSucceeded
 	case p.Stage >= Released:
 		return v1.PodFailed
+	case p.isInitializing():
+		return v1.PodPending
 	case allRan || p.seen.Memory.Status.Phase == v1.PodRunning:
 		return v1.PodRunning
 	}
 	return v1.PodPending
+}
+
+// isInitializing takes a pod back to Pending when an init container runs again, as after a reboot, until the last has passed.
+func (p *planner) isInitializing() bool {
+	if p.seen.Memory.Status.Phase == v1.PodPending {
+		return p.anyContainer(func(c *container) bool { return c.role == podspec.Init && !c.passed }) && !p.initialized
+	}
+	return p.anyContainer(func(c *container) bool { return c.role == podspec.Init && (c.live() || c.startable) })
 }
 
 func (p *planner) describeResources(status *v1.PodStatus) {
