@@ -2,7 +2,7 @@
 
 AGENT ?= $(CURDIR)/bin/cleat
 
-.PHONY: test unit-test cluster-test checks conformance conformance-sample bench soak lint
+.PHONY: test unit-test cluster-test checks conformance conformance-sample test-node test-node-sample bench soak lint
 test: build ## Run the unit tests, then the cluster tests
 	@test/harness/setup
 	@$(MAKE) unit-test
@@ -27,6 +27,14 @@ conformance: build ## Run Kubernetes' own tests; FOCUS=pattern picks some
 conformance-sample: build ## Run a minute's worth of them
 	@test/harness/setup runtime cluster suite
 	LIST=test/conformance-sample.txt test/harness/conform $(AGENT)
+
+test-node: build ## Run the kubelet's own test suite; FOCUS=pattern picks some
+	@test/harness/setup runtime cluster node
+	test/harness/nodesuite $(AGENT) '$(value FOCUS)'
+
+test-node-sample: build ## Run a minute's worth of it
+	@test/harness/setup runtime cluster node
+	LIST=test/node-suite-sample.txt BOXES=1 test/harness/nodesuite $(AGENT)
 
 bench: build ## Measure speed and footprint beside the upstream kubelet; BENCH='idle start' picks steps
 	@test/harness/setup

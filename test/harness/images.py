@@ -16,6 +16,13 @@ int main(void) { signal(SIGTERM, quit); signal(SIGINT, quit); signal(SIGCHLD, SI
 EUID_C = """#include <stdio.h>
 #include <unistd.h>
 int main(void) { printf("Effective uid: %d\\n", geteuid()); }"""
+NMETER_C = """#include <stdio.h>
+#include <time.h>
+int main(void) {
+  struct timespec now; char text[9];
+  clock_gettime(CLOCK_REALTIME, &now); strftime(text, sizeof text, "%T", gmtime(&now.tv_sec));
+  printf("%s.%03ld\\n", text, now.tv_nsec / 1000000);
+}"""
 
 
 def output(*argv, **kw):
@@ -41,7 +48,10 @@ def programs(*names):
 
 def blob(store, data):
     digest = "sha256:" + hashlib.sha256(data).hexdigest()
-    open(f"{store}/blobs/{digest}", "wb").write(data)
+    with tempfile.NamedTemporaryFile(dir=store, delete=False) as file:  # a registry may be serving the old copy
+        file.write(data)
+    os.chmod(file.name, 0o644)
+    os.replace(file.name, f"{store}/blobs/{digest}")
     return {"digest": digest, "size": len(data)}
 
 
@@ -125,8 +135,11 @@ def build(store, agnhost_path="/bin/busybox", plugin_path=None):
     web = layer(store, {"usr/share/nginx/html/index.html": text("<h1>Welcome to nginx!</h1>\n")})
 
     e2e = "e2e-test-images/"
-    image(f"{e2e}busybox:1.37.0-2 library/busybox:latest", [base], Cmd=["sh"])
-    image(f"{e2e}agnhost:2.66.1 {e2e}agnhost:2.55", [base, tools, agnhost], Entrypoint=["/agnhost"], Cmd=["pause"])
+    # The node tests read the time from `nmeter -d0 %3t`, which Debian's busybox lacks.
+    clock = layer(store, {"bin/nmeter": (0o755, compile_c(NMETER_C))})
+    image("library/busybox:latest", [base], Cmd=["sh"])
+    image(f"{e2e}busybox:1.37.0-2 {e2e}busybox:1.36.1-1", [base, clock], Cmd=["sh"])
+    image(f"{e2e}agnhost:2.66.1 {e2e}agnhost:2.55", [base, tools, agnhost, clock], Entrypoint=["/agnhost"], Cmd=["pause"])
     image(f"{e2e}glibc-dns-testing:2.1.1 {e2e}ipc-utils:1.4", [base, tools], Cmd=["sh"])
     image(f"{e2e}nginx:1.27.0-2 {e2e}nginx:1.28.0-2", [base, tools, web],
           Cmd=["sh", "-c", "trap exit TERM; httpd -f -h /usr/share/nginx/html & wait"])
