@@ -32,3 +32,10 @@ func (w *Worker) countFailed(kind plan.Kind) {
 		metrics.UserNamespacedPodStartErrors.Inc()
 	}
 }
+
+// countRejection counts here, and not in the ledger, because a pod can also be rejected for its devices or volumes.
+func (w *Worker) countRejection() {
+	if verdict := w.plan.Memory.Record.Verdict; verdict != w.seen.Memory.Record.Verdict && verdict.Rejection != nil {
+		metrics.AdmissionRejections.WithLabelValues(verdict.Rejection.Label()).Inc()
+	}
+}

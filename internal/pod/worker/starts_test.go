@@ -7,6 +7,7 @@ import (
 
 	"cleat/internal/base/metrics/metricstest"
 	"cleat/internal/pod/plan"
+	"cleat/internal/pod/podspec"
 )
 
 func TestAStartWithOwnUsersFailsOnce(t *testing.T) {
@@ -22,5 +23,18 @@ func TestAStartWithOwnUsersFailsOnce(t *testing.T) {
 		if all() != 1 || own() != want || failed() != want {
 			t.Errorf("hostUsers: %t: %v starts, %v with own users, %v of those failed", hostUsers, all(), own(), failed())
 		}
+	}
+}
+
+func TestARejectionCountsOnce(t *testing.T) {
+	w, counted := &Worker{}, metricstest.Growth("kubelet_admission_rejections_total")
+	rejected := podspec.Rejection{Reason: "TopologyAffinityError"}.Verdict()
+	for _, verdict := range []*podspec.Verdict{nil, rejected, rejected} {
+		w.plan.Memory.Record.Verdict = verdict
+		w.countRejection()
+		w.seen.Memory = w.plan.Memory
+	}
+	if got := counted(); got != 1 {
+		t.Errorf("it counts %v times", got)
 	}
 }

@@ -212,9 +212,7 @@ func (w *Worker) planAndAct() (wakeAt time.Time, done bool) {
 		w.seen.Changes.Add(podspec.Dependency{Kind: podspec.OnPod}) // downward API volumes show resources
 		w.Wake()
 	}
-	if verdict := w.plan.Memory.Record.Verdict; verdict != w.seen.Memory.Record.Verdict && verdict.Rejection != nil {
-		metrics.AdmissionRejections.WithLabelValues(verdict.Rejection.Label()).Inc()
-	}
+	w.countRejection()
 	w.seen.Memory = w.plan.Memory
 
 	w.advance(&before)
