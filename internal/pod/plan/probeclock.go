@@ -16,7 +16,8 @@ const readinessPhase = 1250 * time.Millisecond
 func (p *planner) startupArgs(c *container) ProbeArgs {
 	probe := c.StartupProbe
 	from := p.endOfDelay(c, probe)
-	allowed := seconds(int64(probe.InitialDelaySeconds) + int64(probe.FailureThreshold)*int64(max(probe.PeriodSeconds, 1)))
+	delay := max(seconds(probe.InitialDelaySeconds), p.hookedSince(c).Sub(c.last.StartedAt))
+	allowed := delay + seconds(int64(probe.FailureThreshold)*int64(max(probe.PeriodSeconds, 1)))
 	args := ProbeArgs{EarlyFrom: from, First: tickFrom(from, p.Memory.Record.StartedAt, probe)}
 	if p.within(c.last.StartedAt, allowed) {
 		args.SpareUntil = c.last.StartedAt.Add(allowed)
@@ -26,8 +27,10 @@ func (p *planner) startupArgs(c *container) ProbeArgs {
 
 func (p *planner) readinessArgs(c *container, ready bool) ProbeArgs {
 	probe := c.ReadinessProbe
-	if done := p.progress(c.key(ProbeReadiness)).Done; done != nil {
-		return ProbeArgs{Passing: ready, First: done.At.Add(periodOf(probe))}
+	if done := p.progress(c.key(ProbeReadiness)).Done; done != nil && ready {
+		return ProbeArgs{Passing: true, First: done.At.Add(periodOf(probe))}
+	} else if done != nil { // upstream tries again at once, so a blip costs no period
+		return ProbeArgs{First: done.At}
 	}
 	// The instance's own rhythm also keeps a restarted agent from probing everything at once.
 	from := p.endOfDelay(c, probe)
@@ -48,9 +51,17 @@ func (p *planner) livenessArgs(c *container) ProbeArgs {
 	return ProbeArgs{Passing: true, First: tickFrom(p.endOfDelay(c, probe).Add(time.Nanosecond), origin, probe)}
 }
 
-// startedSince is when the instance passed its startup probe or, failing that, began to run.
+// startedSince is when the instance passed its startup probe or, failing that, could first be probed.
 func (p *planner) startedSince(c *container) time.Time {
 	if done := p.progress(c.key(ProbeStartup)).Done; done != nil {
+		return done.At
+	}
+	return p.hookedSince(c)
+}
+
+// hookedSince is when the instance's postStart hook ended or, failing that, when it began to run.
+func (p *planner) hookedSince(c *container) time.Time {
+	if done := p.progress(c.key(PostStart)).Done; done != nil {
 		return done.At
 	}
 	return c.last.StartedAt

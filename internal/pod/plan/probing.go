@@ -61,9 +61,10 @@ func (r *Probing) Steady() bool { return r.passing && r.passes > 0 }
 
 // Passed notes an attempt, and reports whether that ends the step with a yes.
 func (r *Probing) Passed(began time.Duration) (done bool) {
-	// A threshold asks for passes that are a period apart.
+	// A threshold asks for passes that are well apart, so the first early attempts end here.
 	r.counted, r.early = began+periodOf(r.probe), nil
 	r.passes, r.failures = min(r.passes+1, max(r.probe.SuccessThreshold, 1)), 0
+	r.hurryUnready(began)
 	return r.passes >= r.probe.SuccessThreshold && !r.passing
 }
 
@@ -91,8 +92,12 @@ func (r *Probing) Skipped(began, ended time.Duration) {
 		r.counted = began + periodOf(r.probe)
 	}
 	r.early = slices.DeleteFunc(r.early, func(at time.Duration) bool { return at <= ended })
+	r.hurryUnready(ended)
+}
+
+func (r *Probing) hurryUnready(latest time.Duration) {
 	unready := r.kind == ProbeReadiness && !r.passing
-	if unready && len(r.early) == 0 && r.counted > ended+longestUnready {
-		r.early = append(r.early, ended+longestUnready)
+	if unready && len(r.early) == 0 && r.counted > latest+longestUnready {
+		r.early = append(r.early, latest+longestUnready)
 	}
 }

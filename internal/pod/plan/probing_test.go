@@ -9,22 +9,26 @@ import (
 )
 
 // probeUntilAnswer plans a container that started so long after its pod was admitted, and passes its probe from
-// healthyAt on. It returns the probe's answer, and how long after the container's start that came.
-func probeUntilAnswer(kind Kind, probe *v1.Probe, latency, healthyAt time.Duration) (answer bool, after time.Duration) {
-	now := epoch.Add(latency)
+// healthyAt on. Its postStart hook takes hook, if that is not zero. It returns the probe's answer,
+// and how long after the container's start that came.
+func probeUntilAnswer(kind Kind, probe *v1.Probe, latency, hook, healthyAt time.Duration) (answer bool, after time.Duration) {
+	now := epoch.Add(latency + hook)
 	p := &planner{seen: &Observed{}, now: now}
 	p.Memory.Record.StartedAt = epoch
 	c := &container{
 		Container: &v1.Container{StartupProbe: probe, ReadinessProbe: probe, LivenessProbe: probe},
-		last:      &Instance{StartedAt: now}, shown: &neverShown,
+		last:      &Instance{StartedAt: now.Add(-hook)}, shown: &neverShown,
+	}
+	if hook > 0 {
+		p.seen.Steps = map[Key]*Progress{c.key(PostStart): {Done: &Success{At: now}}}
 	}
 	args := map[Kind]ProbeArgs{ProbeStartup: p.startupArgs(c), ProbeReadiness: p.readinessArgs(c, false), ProbeLiveness: p.livenessArgs(c)}
 	for probing := args[kind].Begin(kind, probe, now); ; {
 		switch at, _ := probing.Next(); {
-		case at >= healthyAt && probing.Passed(at):
-			return true, at
-		case at < healthyAt && probing.Failed(at, at):
-			return false, at
+		case hook+at >= healthyAt && probing.Passed(at):
+			return true, hook + at
+		case hook+at < healthyAt && probing.Failed(at, at):
+			return false, hook + at
 		}
 	}
 }
@@ -55,9 +59,10 @@ func firstTick(probe *v1.Probe, phase, notBefore time.Duration) time.Duration {
 func TestNoProbeKillsSoonerThanUpstreamInAnyPhase(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		probe, latency := someProbe(t), upTo(t, time.Minute, "latency")
-		upstream := firstTick(probe, -latency, 0) + time.Duration(probe.FailureThreshold-1)*periodOf(probe)
+		hook := rapid.SampledFrom([]time.Duration{0, upTo(t, time.Minute, "hook")}).Draw(t, "hook or none")
+		upstream := firstTick(probe, -latency, hook) + time.Duration(probe.FailureThreshold-1)*periodOf(probe)
 		for _, kind := range []Kind{ProbeStartup, ProbeLiveness} {
-			if answer, after := probeUntilAnswer(kind, probe, latency, time.Hour); answer || after < upstream || after > upstream+periodOf(probe) {
+			if answer, after := probeUntilAnswer(kind, probe, latency, hook, time.Hour); answer || after < upstream || after > upstream+periodOf(probe) {
 				t.Errorf("%s answers %t after %v, and upstream after %v", kind, answer, after, upstream)
 			}
 		}
@@ -69,7 +74,7 @@ func TestNoProbePassesLaterThanUpstream(t *testing.T) {
 		probe, latency, healthyAt := someProbe(t), upTo(t, time.Minute, "latency"), upTo(t, 3*time.Minute, "healthy")
 		probe.FailureThreshold = 1000
 		for kind, phase := range map[Kind]time.Duration{ProbeStartup: -latency, ProbeReadiness: readinessPhase} {
-			answer, after := probeUntilAnswer(kind, probe, latency, healthyAt)
+			answer, after := probeUntilAnswer(kind, probe, latency, 0, healthyAt)
 			if upstream := firstTick(probe, phase, healthyAt); !answer || after > upstream || after < seconds(probe.InitialDelaySeconds) {
 				t.Errorf("%s answers %t after %v, and upstream after %v", kind, answer, after, upstream)
 			}
@@ -87,10 +92,10 @@ func TestANearMissCostsNoPeriod(t *testing.T) {
 		{ProbeReadiness, 1, 300 * time.Millisecond, 500 * time.Millisecond},
 		{ProbeStartup, 1, 3 * time.Second, 4 * time.Second},
 		{ProbeReadiness, 1, 10 * time.Second, 64 * time.Second},
-		{ProbeReadiness, 2, 0, 300 * time.Second},
+		{ProbeReadiness, 2, 0, time.Minute},
 	} {
 		probe := &v1.Probe{PeriodSeconds: 300, SuccessThreshold: test.passes, FailureThreshold: 1}
-		if answer, after := probeUntilAnswer(test.kind, probe, time.Second, test.healthyAt); !answer || after != test.want {
+		if answer, after := probeUntilAnswer(test.kind, probe, time.Second, 0, test.healthyAt); !answer || after != test.want {
 			t.Errorf("%+v: %t after %v", test, answer, after)
 		}
 	}

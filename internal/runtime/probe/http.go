@@ -56,7 +56,8 @@ func newRequest(ctx context.Context, target podspec.Target, action *v1.HTTPGetAc
 	// The path may bring a query, but never a host or a user.
 	location := url.URL{Scheme: cmp.Or(strings.ToLower(string(action.Scheme)), "http"), Host: host, Path: action.Path}
 	if given, err := url.Parse(action.Path); err == nil && given.Opaque == "" {
-		location.Path, location.RawPath, location.RawQuery = given.Path, given.RawPath, given.RawQuery
+		location.Path, location.RawPath = given.Path, given.RawPath
+		location.RawQuery, location.ForceQuery = given.RawQuery, given.ForceQuery
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, location.String(), nil)
 	if err != nil {
@@ -104,11 +105,11 @@ func (p *Prober) httpProbe(ctx context.Context, target podspec.Target, action *v
 	switch status, body, err := p.get(request, action); {
 	case status == 0:
 		return Result{Outcome: Failed, Complaint: complaintOf(request, err)}
+	case err != nil: // whatever the status: upstream kills no container for a response that it could not read
+		return Result{Outcome: Impossible, Complaint: complaintOf(request, err).After("reading the response")}
 	case status < http.StatusOK || status >= http.StatusBadRequest:
 		// The body stays out of the event: the host may be one that only the node can reach.
 		return said(Failed, fmt.Sprintf("HTTP probe failed with statuscode: %d", status))
-	case err != nil:
-		return Result{Outcome: Impossible, Complaint: complaintOf(request, err).After("reading the response")}
 	case status >= http.StatusMultipleChoices:
 		return Result{Outcome: Warned, Complaint: podspec.Complaint{Words: "Probe terminated redirects, Response body", Output: text(body)}}
 	}

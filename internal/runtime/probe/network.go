@@ -9,9 +9,12 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
@@ -73,7 +76,10 @@ func tcpProbe(ctx context.Context, target podspec.Target, action *v1.TCPSocketAc
 	return Result{Outcome: Passed}
 }
 
-func grpcProbe(ctx context.Context, target podspec.Target, action *v1.GRPCAction) Result {
+// redial is how a gRPC probe goes on connecting. It has its whole timeout for that, as under upstream.
+var redial = backoff.Config{BaseDelay: 125 * time.Millisecond, Multiplier: 2, MaxDelay: time.Second}
+
+func grpcProbe(ctx context.Context, target podspec.Target, action *v1.GRPCAction, timeout time.Duration) Result {
 	to, err := address(target, "", intstr.FromInt32(action.Port))
 	if err != nil {
 		return said(Impossible, err.Error())
@@ -85,6 +91,7 @@ func grpcProbe(ctx context.Context, target podspec.Target, action *v1.GRPCAction
 	conn, err := grpc.NewClient("passthrough:///"+to,
 		grpc.WithTransportCredentials(security), grpc.WithUserAgent(probeAgent), grpc.WithNoProxy(),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx, "tcp", to) }),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: timeout}),
 		grpc.WithReadBufferSize(0), grpc.WithWriteBufferSize(0),
 		grpc.WithMaxHeaderListSize(maxOutput), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxOutput)))
 	if err != nil {
@@ -96,12 +103,19 @@ func grpcProbe(ctx context.Context, target podspec.Target, action *v1.GRPCAction
 	if action.Service != nil {
 		request.Service = *action.Service
 	}
-	reply, err := grpc_health_v1.NewHealthClient(conn).Check(ctx, request)
-	switch message := text([]byte(status.Convert(err).Message())); {
-	case status.Code(err) == codes.Unimplemented:
-		return Result{Outcome: Failed, Complaint: podspec.Complaint{Words: "this server does not implement the grpc health protocol (grpc.health.v1.Health)", Output: message}}
+	reply, err := grpc_health_v1.NewHealthClient(conn).Check(ctx, request, grpc.WaitForReady(true))
+	failed := func(words string) Result {
+		return Result{Outcome: Failed, Complaint: podspec.Complaint{Words: words, Output: text([]byte(status.Convert(err).Message()))}}
+	}
+	switch code := status.Code(err); {
+	case code == codes.Unimplemented:
+		return failed("error: this server does not implement the grpc health protocol (grpc.health.v1.Health)")
+	case code == codes.DeadlineExceeded && conn.GetState() != connectivity.Ready:
+		return failed(fmt.Sprintf("timeout: failed to connect service %q within %s", to, timeout))
+	case code == codes.DeadlineExceeded:
+		return said(Failed, fmt.Sprintf("timeout: health rpc did not complete within %s", timeout))
 	case err != nil:
-		return Result{Outcome: Failed, Complaint: podspec.Complaint{Words: fmt.Sprintf("health rpc to %s failed with %s", to, status.Code(err)), Output: message}}
+		return failed("error: health rpc probe failed with " + code.String())
 	case reply.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING:
 		return said(Failed, fmt.Sprintf("service unhealthy (responded with %q)", reply.GetStatus()))
 	}

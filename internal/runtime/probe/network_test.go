@@ -40,6 +40,13 @@ func site(t testing.TB, start func(*httptest.Server)) intstr.IntOrString {
 			conn, _, _ := http.NewResponseController(w).Hijack()
 			defer conn.Close()
 			fmt.Fprint(conn, map[string]string{"/garbage": "sesame", "/length": "HTTP/1.1 200 OK\r\nContent-Length: sesame"}[r.URL.Path], "\r\n\r\n")
+		case "/echo-elsewhere":
+			http.Redirect(w, r, "/echo", http.StatusFound)
+		case "/other-port":
+			http.Redirect(w, r, "http://127.0.0.1:"+r.URL.RawQuery+"/broken", http.StatusFound)
+		case "/cut":
+			w.Header().Set("Content-Length", "100")
+			w.WriteHeader(http.StatusInternalServerError)
 		case "/loop":
 			http.Redirect(w, r, "/loop", http.StatusFound)
 		case "/endless":
@@ -77,6 +84,16 @@ func TestNetworkProbes(t *testing.T) {
 	go func() { _ = rpc.Serve(listener) }()
 	defer rpc.Stop()
 	closed := site(t, func(s *httptest.Server) { s.Close() })
+	late, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	go func() {
+		if first, err := late.Accept(); err == nil {
+			first.Close()
+		}
+		_ = rpc.Serve(late)
+	}()
 
 	get := func(path string, headers ...v1.HTTPHeader) v1.ProbeHandler {
 		return v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Path: path, Port: intstr.FromString("web"), HTTPHeaders: headers}}
@@ -84,7 +101,7 @@ func TestNetworkProbes(t *testing.T) {
 	for name, c := range map[string]struct {
 		handler v1.ProbeHandler
 		outcome Outcome
-		ending  string
+		says    string
 	}{
 		"ok":            {get("ok"), Passed, ""},
 		"unknown CA":    {v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Path: "/ok", Port: secure, Scheme: v1.URISchemeHTTPS}}, Passed, ""},
@@ -101,25 +118,36 @@ func TestNetworkProbes(t *testing.T) {
 		"no host or user from the path": {get("//me:pw@localhost:1/echo"), Warned, "127.0.0.1 map[Accept:[*/*] Connection:[close] User-Agent:[kube-probe/1.37]]"},
 		"no header from a value":        {get("/ok", v1.HTTPHeader{Name: "A", Value: "b\r\nC: d"}), Failed, `invalid header field value for "A"`},
 		"no user from the host":         {v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Host: "me@127.0.0.1", Port: plain}}, Impossible, `"%40"`},
-		"local redirect":                {get("/local"), Failed, "500"},
-		"redirect to another host":      {get("/away"), Warned, "Probe terminated redirects, Response body: moved"},
-		"redirect loop":                 {get("/loop"), Failed, "stopped after 10 redirects"},
-		"endless body":                  {get("/endless"), Passed, ""},
-		"no answer":                     {get("/hang"), Failed, "deadline exceeded"},
-		"upgrade":                       {get("/upgrade"), Failed, "101"},
-		"tcp":                           {v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: plain}}, Passed, ""},
-		"tcp refused":                   {v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: closed}}, Failed, "connection refused"},
-		"unknown port":                  {v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: intstr.FromString("db")}}, Impossible, `no port named "db"`},
-		"grpc":                          {v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: portOf(listener).IntVal}}, Passed, ""},
-		"grpc sick":                     {v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: portOf(listener).IntVal, Service: new("sick")}}, Failed, `"NOT_SERVING")`},
-		"grpc refused":                  {v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: closed.IntVal}}, Failed, `connection refused"`},
+		"empty query":                   {get("/echo?"), Warned, "/echo? 127.0.0.1 map[Accept:[*/*] Connection:[close] User-Agent:[kube-probe/1.37]]"},
+		"no fragment":                   {get("/echo#part"), Warned, " /echo 127.0.0.1 map[Accept:[*/*] Connection:[close] User-Agent:[kube-probe/1.37]]"},
+		"repeated header, and no agent": {
+			get("/echo", v1.HTTPHeader{Name: "x-a", Value: "1"}, v1.HTTPHeader{Name: "X-A", Value: "2"}, v1.HTTPHeader{Name: "User-Agent"}),
+			Warned, "map[Accept:[*/*] Connection:[close] X-A:[1 2]]",
+		},
+		"host outlives a redirect": {get("/echo-elsewhere", v1.HTTPHeader{Name: "Host", Value: "shop"}), Warned, "/echo shop map["},
+		"redirect to another port": {get("/other-port?" + new(site(t, (*httptest.Server).Start)).String()), Failed, "500"},
+		"body cut short":           {get("/cut"), Impossible, "unexpected EOF"},
+		"local redirect":           {get("/local"), Failed, "500"},
+		"redirect to another host": {get("/away"), Warned, "Probe terminated redirects, Response body: moved"},
+		"redirect loop":            {get("/loop"), Failed, "stopped after 10 redirects"},
+		"endless body":             {get("/endless"), Passed, ""},
+		"no answer":                {get("/hang"), Failed, "deadline exceeded"},
+		"upgrade":                  {get("/upgrade"), Failed, "101"},
+		"tcp":                      {v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: plain}}, Passed, ""},
+		"tcp refused":              {v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: closed}}, Failed, "connection refused"},
+		"unknown port":             {v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: intstr.FromString("db")}}, Impossible, `no port named "db"`},
+		"grpc":                     {v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: portOf(listener).IntVal}}, Passed, ""},
+		"grpc sick":                {v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: portOf(listener).IntVal, Service: new("sick")}}, Failed, `"NOT_SERVING")`},
+		"grpc refused":             {v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: closed.IntVal}}, Failed, "timeout: failed to connect service"},
+		"grpc comes up in time":    {v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: portOf(late).IntVal}}, Passed, ""},
+		"grpc unknown service":     {v1.ProbeHandler{GRPC: &v1.GRPCAction{Port: portOf(listener).IntVal, Service: new("other")}}, Failed, "NotFound: unknown service"},
 	} {
 		target, spec := targetWith(t, nil), &v1.Probe{ProbeHandler: c.handler, TimeoutSeconds: 60}
 		target.Container.Ports = []v1.ContainerPort{{Name: "web", ContainerPort: plain.IntVal}}
-		if name == "no answer" {
+		if name == "no answer" || name == "grpc refused" {
 			spec.TimeoutSeconds = 1
 		}
-		if got := New(nil, nil).attempt(t.Context(), target, spec); got.Outcome != c.outcome || !strings.HasSuffix(got.Complaint.String(), c.ending) {
+		if got := New(nil, nil).attempt(t.Context(), target, spec); got.Outcome != c.outcome || !strings.Contains(got.Complaint.String(), c.says) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

@@ -65,7 +65,7 @@ func (p *Prober) Watch(ctx context.Context, target podspec.Target, kind plan.Kin
 			return args.Passing, ctx.Err()
 		}
 		began := time.Since(origin)
-		attempt := p.attempt(ctx, target, spec)
+		attempt := p.persist(ctx, target, spec)
 		if ctx.Err() != nil {
 			return args.Passing, ctx.Err()
 		}
@@ -119,6 +119,16 @@ func nameOf(kind plan.Kind) string {
 	}
 }
 
+// persist tries again at once if the probe could not be run, so that a passing fault costs no period and makes no event.
+func (p *Prober) persist(ctx context.Context, target podspec.Target, spec *v1.Probe) Result {
+	const most = 3
+	for tries := 1; ; tries++ {
+		if result := p.attempt(ctx, target, spec); result.Outcome != Impossible || tries == most || ctx.Err() != nil {
+			return result
+		}
+	}
+}
+
 func (p *Prober) attempt(ctx context.Context, target podspec.Target, spec *v1.Probe) Result {
 	timeout := seconds(spec.TimeoutSeconds)
 	if spec.Exec != nil {
@@ -132,7 +142,7 @@ func (p *Prober) attempt(ctx context.Context, target podspec.Target, spec *v1.Pr
 	case spec.TCPSocket != nil:
 		return tcpProbe(ctx, target, spec.TCPSocket)
 	case spec.GRPC != nil:
-		return grpcProbe(ctx, target, spec.GRPC)
+		return grpcProbe(ctx, target, spec.GRPC, timeout)
 	}
 	return said(Impossible, "the probe has no handler that this node knows")
 }

@@ -113,6 +113,7 @@ func TestWatchFollowsTheThresholds(t *testing.T) {
 		"a dead runtime kills nothing":      {plan.ProbeLiveness, true, "d", true, never, ""},
 		"a hung runtime kills nothing":      {plan.ProbeLiveness, true, "h", true, never, ""},
 		"an outage does not reset failures": {plan.ProbeLiveness, true, "ffddf", false, 5, "Unhealthy: Liveness probe failed: not well"},
+		"a passing fault is no news":        {plan.ProbeReadiness, false, "mmpp", true, 4, ""},
 		"a missing command kills nothing": {
 			plan.ProbeLiveness, true, "m", true, never,
 			"Unhealthy: Liveness probe errored and resulted in unknown state: executable file not found",
@@ -133,7 +134,7 @@ func TestWatchFollowsTheThresholds(t *testing.T) {
 				if answer != c.answer || (err != nil) != (c.attempts == never) || err == nil && len(runtime.calls) != c.attempts {
 					t.Errorf("got %t, %v after %d attempts", answer, err, len(runtime.calls))
 				}
-				for i, at := range runtime.calls {
+				for i, at := range slices.CompactFunc(runtime.calls, time.Time.Equal) {
 					if want := first.Add(time.Duration(i) * 30 * time.Second); !at.Equal(want) {
 						t.Errorf("attempt %d is off by %s", i, at.Sub(want))
 					}
