@@ -50,12 +50,16 @@ func (m *Meter) scanPod(ctx context.Context, view *podview.Pod) pressure.Storage
 		}
 	}
 	storage.Other, _ = measure(paths.HostsFile(pod.UID))
+	if found := m.runtimeDirs.Load(); found != nil {
+		storage.LayersApart = !sameDisk(found.images, paths.Root)
+	}
 	layers := m.layers(ctx, view)
 	for c := range podspec.Containers(pod) {
 		logs, _ := measure(filepath.Join(paths.PodLog(pod.Namespace, pod.Name, pod.UID), c.Name))
 		messages, _ := measure(paths.Container(pod.UID, c.Name))
 		container := layers[c.Name]
-		container.Logs = logs
+		newest := view.Runtime.Newest(c.Name)
+		container.Logs, container.Ended = logs, newest != nil && newest.State == plan.Exited
 		storage.Containers[c.Name], storage.Other = container, storage.Other.Plus(messages)
 	}
 	return storage

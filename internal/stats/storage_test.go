@@ -86,6 +86,27 @@ func TestEveryFileThatAPodCanWriteCounts(t *testing.T) {
 	}
 }
 
+type noLayers struct {
+	runtimeapi.RuntimeServiceClient
+}
+
+func (noLayers) ListContainerStats(context.Context, *runtimeapi.ListContainerStatsRequest, ...grpc.CallOption) (*runtimeapi.ListContainerStatsResponse, error) {
+	return &runtimeapi.ListContainerStatsResponse{}, nil
+}
+
+func TestAnEndedContainerFillsTheDiskButNotItsPodsLimit(t *testing.T) {
+	layout := paths.Layout{Root: t.TempDir(), PodLogs: t.TempDir()}
+	writeMebibyte(t, layout.PodLog("default", "a", "a")+"/main/0.log")
+	m, pod := NewMeter(Options{Layout: layout}, nil, nil, noLayers{}, nil), podtest.Active("a", 0)
+	for state, want := range map[plan.State]int64{plan.Running: 1, plan.Exited: 0} {
+		pod.Runtime.Instances = []plan.Instance{{Name: "main", State: state}}
+		charged, used := m.Storage(t.Context(), pod).Charged().Bytes>>20, m.Use(t.Context(), pod, pressure.NodeFSAvailable).Total>>20
+		if charged != want || used != 1 {
+			t.Errorf("%v: %d MiB are charged, and %d used", state, charged, used)
+		}
+	}
+}
+
 func TestAMeasurementThatHangsIsNotRepeated(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := cache[string, int32]{lifetime: time.Minute}

@@ -31,7 +31,7 @@ func (r *reporter) addDisks(ctx context.Context, summary *statsapi.Summary, meas
 	for i := range summary.Pods {
 		pod := &summary.Pods[i]
 		if storage, ok := scans[i].await(ctx); ok && root != nil {
-			pod.EphemeralStorage = share(root, storage.Total())
+			pod.EphemeralStorage = share(root, storage.Charged())
 			for j := range pod.Containers {
 				c := &pod.Containers[j]
 				c.Rootfs, c.Logs = share(layers, storage.Containers[c.Name].Layer), share(logs, storage.Containers[c.Name].Logs)

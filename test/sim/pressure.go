@@ -173,7 +173,7 @@ func (m *meter) Use(ctx context.Context, pod *podview.Pod, signal pressure.Signa
 	if signal == pressure.MemoryAvailable {
 		return pressure.Use{Total: m.w.memoryOfPod(pod.Pod.UID)}
 	}
-	return pressure.Use{Total: m.Storage(ctx, pod).Total().Bytes}
+	return pressure.Use{Total: m.Storage(ctx, pod).Charged().Bytes}
 }
 
 func (m *meter) Storage(ctx context.Context, pod *podview.Pod) pressure.Storage {

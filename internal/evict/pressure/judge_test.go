@@ -54,7 +54,12 @@ func TestRank(t *testing.T) {
 			[]Candidate{pod("within", -5, 90, 90), pod("important", 9, 99, 1), pod("big", 0, 50, 45), pod("greedy", 0, 20, 1)},
 			"greedy big important within",
 		},
-		PIDAvailable: {[]Candidate{pod("important", 9, 99, 0), pod("few", 0, 1, 0), pod("many", 0, 5, 0), pod("low", -1, 0, 0)}, "low many few important"},
+		NodeFSAvailable: {
+			[]Candidate{pod("within", -5, 90, 90), pod("important", 9, 99, 1), pod("big", 0, 50, 45), pod("greedy", 0, 20, 1)},
+			"greedy big important within",
+		},
+		NodeFSInodesFree: {[]Candidate{pod("important", 9, 99, 0), pod("few", 0, 1, 0), pod("many", 0, 5, 0)}, "many few important"},
+		PIDAvailable:     {[]Candidate{pod("important", 9, 99, 0), pod("few", 0, 1, 0), pod("many", 0, 5, 0), pod("low", -1, 0, 0)}, "low many few important"},
 	} {
 		Rank(test.pods, signal)
 		var names []string
@@ -78,6 +83,56 @@ func TestTheVerdictSaysWhy(t *testing.T) {
 	annotations := map[string]string{"starved_resource": "memory", "offending_containers": "main", "offending_containers_usage": "1Gi"}
 	if got := c.Verdict(g, -1).Annotations; !maps.Equal(got, annotations) {
 		t.Errorf("annotations: %v", got)
+	}
+}
+
+func TestWhomTheVerdictBlames(t *testing.T) {
+	asks := v1.ResourceRequirements{Requests: v1.ResourceList{v1.ResourceMemory: resource.MustParse("10")}}
+	for name, test := range map[string]struct {
+		signal Signal
+		own    *v1.ResourceRequirements
+		uses   map[string]int64
+		want   string
+	}{
+		"nobody":          {MemoryAvailable, nil, map[string]int64{"main": 10}, ""},
+		"init container":  {MemoryAvailable, nil, map[string]int64{"init": 11}, "Container init was using 11, request is 10, has larger consumption of memory. "},
+		"the pod itself":  {MemoryAvailable, &asks, nil, "Pod a was using 20, request is 10, has larger consumption of memory. "},
+		"not requestable": {PIDAvailable, &asks, map[string]int64{"main": 11}, ""},
+	} {
+		pod := podtest.Active("a", 0).Pod
+		pod.Spec = v1.PodSpec{
+			Resources: test.own, InitContainers: []v1.Container{{Name: "init", Resources: asks}}, Containers: []v1.Container{{Name: "main", Resources: asks}},
+		}
+		verdict := Candidate{Pod: pod, Use: Use{Total: 20, Containers: test.uses}}.Verdict(Gauge{Threshold: Threshold{Signal: test.signal}}, -1)
+		if _, got, _ := strings.Cut(verdict.Message, "available: 0. "); got != test.want {
+			t.Errorf("%s: %q", name, verdict.Message)
+		}
+	}
+}
+
+func TestWhatCountsAgainstALimit(t *testing.T) {
+	limits := v1.ResourceRequirements{Limits: v1.ResourceList{v1.ResourceEphemeralStorage: resource.MustParse("10")}}
+	pod := &v1.Pod{Spec: v1.PodSpec{
+		InitContainers: []v1.Container{{Name: "init", Resources: limits}, {Name: "sidecar", Resources: limits, RestartPolicy: new(v1.ContainerRestartPolicyAlways)}},
+		Containers:     []v1.Container{{Name: "main", Resources: limits}},
+	}}
+	layer := func(n int64) ContainerStorage { return ContainerStorage{Layer: Size{Bytes: n}} }
+	type uses = map[string]ContainerStorage
+	for name, test := range map[string]struct {
+		storage Storage
+		want    string
+	}{
+		"a sidecar has its own limit":        {Storage{Containers: uses{"sidecar": layer(11)}}, "ephemeralcontainerfs.limit"},
+		"an init container has the pod's":    {Storage{Containers: uses{"init": layer(20)}}, ""},
+		"and no more":                        {Storage{Containers: uses{"init": layer(21)}}, "ephemeralpodfs.limit"},
+		"what has ended counts for nothing":  {Storage{Containers: uses{"main": {Layer: Size{Bytes: 21}, Logs: Size{Bytes: 21}, Ended: true}}}, ""},
+		"a layer on a disk of its own":       {Storage{Containers: uses{"main": layer(20)}, LayersApart: true}, ""},
+		"counts for the pod all the same":    {Storage{Containers: uses{"main": layer(21)}, LayersApart: true}, "ephemeralpodfs.limit"},
+		"and logs still count for their own": {Storage{Containers: uses{"main": {Logs: Size{Bytes: 11}}}, LayersApart: true}, "ephemeralcontainerfs.limit"},
+	} {
+		if got, _ := Excess(pod, test.storage); got != test.want {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
 	}
 }
 

@@ -56,12 +56,12 @@ func Excess(pod *v1.Pod, storage Storage) (signal string, verdict *podspec.Verdi
 				volume.Name, MaxDepth)
 		}
 	}
-	if podLimit.Sign() > 0 && storage.Total().Bytes > podLimit.Value() {
+	if podLimit.Sign() > 0 && storage.Charged().Bytes > podLimit.Value() {
 		return "ephemeralpodfs.limit", overLimit("Pod ephemeral local storage usage exceeds the total limit of containers %s. ", &podLimit)
 	}
-	for c := range podspec.Containers(pod) {
-		limit, used := c.Resources.Limits[v1.ResourceEphemeralStorage], storage.Containers[c.Name]
-		if limit.Sign() > 0 && used.Layer.Bytes+used.Logs.Bytes > limit.Value() {
+	for c, role := range podspec.Containers(pod) {
+		limit := c.Resources.Limits[v1.ResourceEphemeralStorage]
+		if limit.Sign() > 0 && role != podspec.Init && storage.chargedTo(c.Name) > limit.Value() {
 			return "ephemeralcontainerfs.limit", overLimit("Container %s exceeded its local ephemeral storage limit %q. ", c.Name, &limit)
 		}
 	}

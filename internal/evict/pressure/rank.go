@@ -32,9 +32,8 @@ func NewCandidate(pod *v1.Pod, use Use, signal Signal) Candidate {
 // Rank sorts pods as Kubernetes documents: those that use more than they requested come first, then those of lower
 // priority, then those further beyond their request. Inodes and process IDs cannot be requested, so priority leads there.
 func Rank(candidates []Candidate, signal Signal) {
-	requestable := kinds[signal] == memory || kinds[signal] == bytes
 	within := func(c Candidate) int {
-		if requestable && c.Use.Total <= c.Request {
+		if signal.InBytes() && c.Use.Total <= c.Request {
 			return 1
 		}
 		return 0
@@ -55,20 +54,21 @@ func (c Candidate) Verdict(g Gauge, softGrace int64) podspec.Verdict {
 	var message strings.Builder
 	fmt.Fprintf(&message, "The node was low on resource: %s. Threshold quantity: %s, available: %s. ",
 		name, quantity(g.Limit(), name), quantity(g.Available, name))
+	annotations := map[string]string{"starved_resource": string(name)}
+	if own := c.Pod.Spec.Resources; own != nil && name == memory.resource && !own.Requests.Memory().IsZero() {
+		use := quantity(c.Use.Total, name)
+		fmt.Fprintf(&message, "Pod %s was using %s, request is %s, has larger consumption of %s. ", c.Pod.Name, use, own.Requests.Memory(), name)
+		annotations["offending_pod"], annotations["offending_pod_usage"] = c.Pod.Name, use.String()
+	}
 	var offenders, usages []string
 	for container := range podspec.Containers(c.Pod) {
-		if use, request := c.Use.Containers[container.Name], container.Resources.Requests[name]; use > request.Value() {
+		if use, request := c.Use.Containers[container.Name], container.Resources.Requests[name]; g.Signal.InBytes() && use > request.Value() {
 			fmt.Fprintf(&message, "Container %s was using %s, request is %s, has larger consumption of %s. ",
 				container.Name, quantity(use, name), &request, name)
 			offenders, usages = append(offenders, container.Name), append(usages, quantity(use, name).String())
 		}
 	}
-	annotations := map[string]string{
-		"starved_resource": string(name), "offending_containers": strings.Join(offenders, ","), "offending_containers_usage": strings.Join(usages, ","),
-	}
-	if own := c.Pod.Spec.Resources; own != nil && name == memory.resource && !own.Requests.Memory().IsZero() {
-		annotations["offending_pod"], annotations["offending_pod_usage"] = c.Pod.Name, quantity(c.Use.Total, name).String()
-	}
+	annotations["offending_containers"], annotations["offending_containers_usage"] = strings.Join(offenders, ","), strings.Join(usages, ",")
 	verdict := podspec.Verdict{Reason: podspec.ReasonEvicted, Message: message.String(), Disruption: true, Annotations: annotations}
 	if g.Hard {
 		verdict.Grace = new(int64(0))

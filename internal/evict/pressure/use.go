@@ -27,6 +27,8 @@ type Storage struct {
 	Other Size
 	// TooDeep names the volumes whose folders are nested beyond MaxDepth. Their sizes are too low.
 	TooDeep []string
+	// LayersApart means that the runtime keeps its images on another file system than the pods' folders.
+	LayersApart bool
 }
 
 // ContainerStorage is a container's part of Storage.
@@ -34,15 +36,31 @@ type ContainerStorage struct {
 	Layer, Logs Size
 	// LayerAsOf is when the runtime measured the layer. It is zero for one that no longer changes.
 	LayerAsOf time.Time
+	// Ended means that the container has run, and does not now. It can no longer delete its files.
+	Ended bool
 }
 
-// Total sums all parts.
-func (s Storage) Total() Size {
+// Charged is what counts against the pod's limit.
+func (s Storage) Charged() Size {
 	total := s.InPodDir()
 	for _, container := range s.Containers {
-		total = total.Plus(container.Layer).Plus(container.Logs)
+		if !container.Ended {
+			total = total.Plus(container.Layer).Plus(container.Logs)
+		}
 	}
 	return total
+}
+
+// chargedTo is the bytes that count against a container's own limit.
+func (s Storage) chargedTo(name string) int64 {
+	switch container := s.Containers[name]; {
+	case container.Ended:
+		return 0
+	case s.LayersApart:
+		return container.Logs.Bytes
+	default:
+		return container.Layer.Bytes + container.Logs.Bytes
+	}
 }
 
 // InPodDir sums the parts that lie in the pod's folder.
