@@ -47,31 +47,32 @@ type agent struct {
 	lockCheck singleflight.Group
 	routes    map[string]http.Handler // for the kubelet API
 
-	machine   *machine.Info
-	api       api
-	identity  *certs.Client // nil outside a cluster, like client
-	client    *kube.Client
-	offline   *offline.Keeper // nil without offline recovery
-	runtime   runtimeapi.RuntimeServiceClient
-	imageAPI  runtimeapi.ImageServiceClient
-	pods      *fleet.Index
-	ledger    *ledger.Ledger
-	facts     facts
-	node      *node.Manager
-	reporter  *node.Reporter // nil outside a cluster
-	hardware  *hardware.Manager
-	cgroups   *cgroup.Manager
-	drivers   *csi.Drivers
-	volumes   *volume.Manager
-	logs      *logs.Manager
-	images    *image.Manager
-	static    *staticpod.Static
-	scheduler *sched.Real
-	fleet     *fleet.Fleet
-	meter     *stats.Meter
-	evictor   *evict.Evictor
-	serving   *certs.Serving // nil unless the kubelet API has a secure port
-	server    atomic.Pointer[server.Server]
+	machine      *machine.Info
+	api          api
+	identity     *certs.Client // nil outside a cluster, like client
+	client       *kube.Client
+	offline      *offline.Keeper // nil without offline recovery
+	runtime      runtimeapi.RuntimeServiceClient
+	imageAPI     runtimeapi.ImageServiceClient
+	pods         *fleet.Index
+	ledger       *ledger.Ledger
+	facts        facts
+	node         *node.Manager
+	reporter     *node.Reporter // nil outside a cluster
+	hardware     *hardware.Manager
+	cgroups      *cgroup.Manager
+	cgroupDriver string // the runtime's, which wins over the setting
+	drivers      *csi.Drivers
+	volumes      *volume.Manager
+	logs         *logs.Manager
+	images       *image.Manager
+	static       *staticpod.Static
+	scheduler    *sched.Real
+	fleet        *fleet.Fleet
+	meter        *stats.Meter
+	evictor      *evict.Evictor
+	serving      *certs.Serving // nil unless the kubelet API has a secure port
+	server       atomic.Pointer[server.Server]
 }
 
 func newAgent(ctx context.Context, cfg *config.Config) *agent {

@@ -37,12 +37,11 @@ func (a *agent) connectRuntime() error {
 	return nil
 }
 
-func (a *agent) prepareCgroups() error {
-	driver, err := a.awaitCgroupDriver()
-	if err != nil {
+func (a *agent) prepareCgroups() (err error) {
+	if a.cgroupDriver, err = a.awaitCgroupDriver(); err != nil {
 		return err
 	}
-	if a.cgroups, err = cgroup.New(a.ctx, CgroupOptions(a.cfg), a.machine, driver); err != nil {
+	if a.cgroups, err = cgroup.New(a.ctx, CgroupOptions(a.cfg), a.machine, a.cgroupDriver); err != nil {
 		return err
 	}
 	a.atExit(a.cgroups.Close)

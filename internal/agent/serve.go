@@ -32,7 +32,10 @@ func (a *agent) buildServer() error {
 	if a.serving != nil {
 		parts.GetCertificate, parts.ClientCAs = a.serving.GetCertificate, a.serving.ClientCAs
 	}
-	built, err := server.New(ServerOptions(a.cfg), parts)
+	options := ServerOptions(a.cfg)
+	options.Configz = new(*options.Configz)
+	options.Configz.CgroupDriver = a.cgroupDriver
+	built, err := server.New(options, parts)
 	a.server.Store(built)
 	return err
 }

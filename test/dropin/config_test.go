@@ -36,7 +36,8 @@ func TestBothAgentsReadOneConfigurationAlike(t *testing.T) {
 	configz := func(agent string) (fields map[string]any) {
 		n.SwapAgent(t, agent, "--anonymous-auth", "--config-dir=/run/conf.d", "--kube-reserved=cpu=10m", "--kube-reserved=pid=5",
 			"--eviction-soft=memory.available<1Mi", "--eviction-soft-grace-period=memory.available=1m", "--register-with-taints=a=b:NoSchedule",
-			"--feature-gates=ContainerCheckpoint=false", "--healthz-port=0", "--serialize-image-pulls=false")
+			"--feature-gates=ContainerCheckpoint=false", "--healthz-port=0", "--serialize-image-pulls=false",
+			"--cgroup-driver=systemd") // the runtime names the other one
 		cluster.Eventually(t, "/configz answers", func() bool {
 			reply, err := n.HTTP().Get("https://" + n.IP + ":10250/configz")
 			if err != nil {

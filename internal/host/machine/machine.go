@@ -99,7 +99,7 @@ func read(options Options, root fs.FS, diskBytes int64) (*Info, error) {
 		info.System.Swap = &v1.NodeSwapStatus{Capacity: &found.swap}
 	}
 	if options.LocalStorageCapacityIsolation {
-		info.Capacity[v1.ResourceEphemeralStorage] = *resource.NewQuantity(diskBytes, resource.BinarySI)
+		info.Capacity[v1.ResourceEphemeralStorage] = *resource.NewQuantity(diskBytes, resource.DecimalSI)
 	}
 	for size, total := range found.hugePages {
 		info.Capacity[HugePageResource(size)] = *resource.NewQuantity(total, resource.BinarySI)

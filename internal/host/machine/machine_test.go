@@ -68,16 +68,25 @@ func TestRead(t *testing.T) {
 			files:   pairs{"sys/fs/cgroup/memory/memory.limit_in_bytes": "9223372036854771712\n", "sys/fs/cgroup/pids/pids.max": "max\n"},
 			forPods: pairs{"memory": "8Gi", "pid": "32768"},
 		},
-		"pods per core":      {edit: func(c *Options) { c.PodsPerCore = 10 }, allocatable: pairs{"pods": "40"}},
-		"swap, allowed":      {files: swapOn, edit: func(c *Options) { c.FailSwapOn = false }},
-		"swap":               {files: swapOn, refusal: "failSwapOn"},
-		"too much reserved":  {edit: func(c *Options) { c.KubeReserved = pairs{"memory": "8Gi"} }, refusal: "100Mi more memory"},
-		"unknown resource":   {edit: func(c *Options) { c.KubeReserved = pairs{"gpu": "1"} }, refusal: `kubeReserved: "gpu"`},
-		"negative":           {edit: func(c *Options) { c.SystemReserved = pairs{"cpu": "-1"} }, refusal: "systemReserved: cpu"},
-		"offline CPU":        {edit: func(c *Options) { c.ReservedSystemCPUs = "2" }, refusal: "not among"},
-		"unknown signal":     {edit: func(c *Options) { c.EvictionHard = pairs{"memory": "1"} }, refusal: `evictionHard: "memory"`},
-		"endless amount":     {edit: func(c *Options) { c.EvictionHard = pairs{"pid.available": "1e-999999999"} }, refusal: "pid.available"},
-		"share above 100":    {edit: func(c *Options) { c.EvictionHard = pairs{"pid.available": "101%"} }, refusal: "pid.available"},
+		"pods per core":     {edit: func(c *Options) { c.PodsPerCore = 10 }, allocatable: pairs{"pods": "40"}},
+		"swap, allowed":     {files: swapOn, edit: func(c *Options) { c.FailSwapOn = false }},
+		"swap":              {files: swapOn, refusal: "failSwapOn"},
+		"too much reserved": {edit: func(c *Options) { c.KubeReserved = pairs{"memory": "8Gi"} }, refusal: "100Mi more memory"},
+		"unknown resource":  {edit: func(c *Options) { c.KubeReserved = pairs{"gpu": "1"} }, refusal: `kubeReserved: "gpu"`},
+		"negative":          {edit: func(c *Options) { c.SystemReserved = pairs{"cpu": "-1"} }, refusal: "systemReserved: cpu"},
+		"offline CPU":       {edit: func(c *Options) { c.ReservedSystemCPUs = "2" }, refusal: "not among"},
+		"unknown signal":    {edit: func(c *Options) { c.EvictionHard = pairs{"memory": "1"} }, refusal: `evictionHard: "memory"`},
+		"endless amount":    {edit: func(c *Options) { c.EvictionHard = pairs{"pid.available": "1e-999999999"} }, refusal: "pid.available"},
+		"share above 100":   {edit: func(c *Options) { c.EvictionHard = pairs{"pid.available": "101%"} }, refusal: "pid.available"},
+		"negative share":    {edit: func(c *Options) { c.EvictionHard = pairs{"pid.available": "-1%"} }, refusal: "pid.available"},
+		"empty amount":      {edit: func(c *Options) { c.EvictionHard = pairs{"pid.available": ""} }, refusal: "pid.available"},
+		"negative reclaim":  {edit: func(c *Options) { c.EvictionMinimumReclaim = pairs{"pid.available": "-1"} }, refusal: "evictionMinimumReclaim"},
+		"negative grace": {
+			edit: func(c *Options) {
+				c.EvictionSoft, c.EvictionSoftGracePeriod = pairs{"pid.available": "5"}, pairs{"pid.available": "-1s"}
+			},
+			refusal: "evictionSoftGracePeriod",
+		},
 		"soft without grace": {edit: func(c *Options) { c.EvictionSoft = pairs{"pid.available": "5"} }, refusal: "evictionSoftGracePeriod"},
 	}
 	for name, test := range tests {
@@ -111,6 +120,9 @@ func TestSystemInfo(t *testing.T) {
 	info, err := read(defaults(), fourCores(nil), 1<<30)
 	if err != nil {
 		t.Fatal(err)
+	}
+	if disk := info.Capacity.StorageEphemeral().String(); disk != "1073741824" {
+		t.Errorf("the disk's size is spelled %s", disk)
 	}
 	if _, shown := info.Allocatable[PIDs]; shown || info.System.OSImage != "Debian GNU/Linux 12" || info.BootTime.Unix() != 1700000000 {
 		t.Errorf("got %+v", info)
