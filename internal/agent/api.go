@@ -33,12 +33,17 @@ type objects interface {
 	credential.Objects
 }
 
+type recorder interface {
+	worker.Events
+	persistent.Recorder
+}
+
 // api is all that other parts have of the API server. connectAPI fills it in, or else doWithoutAPI.
 type api struct {
 	objects       objects
 	bundles       projection.Bundles
 	certificates  projection.Certificates
-	events        worker.Events
+	events        recorder
 	pods          report.API // never called without a server, which alone can show a pod or the Node
 	storage       persistent.API
 	driverObjects csi.FollowObject
@@ -69,6 +74,7 @@ func (a *agent) connectAPI() (err error) {
 		}})
 	}
 	events := report.NewEvents(a.client, a.cfg.NodeName, float32(*a.cfg.EventRecordQPS), int(a.cfg.EventBurst))
+	events.NodeUID = func() types.UID { return a.node.Current().UID }
 	issued := func(uid types.UID) { a.pods.DependencyChanged(uid, podspec.Dependency{Kind: podspec.OnCredentials}) }
 	bundles, certificates := pki.NewBundles(a.client, issued), pki.NewCertificates(a.client, a.cfg.NodeName, events, issued)
 	a.atExit(bundles.Close)

@@ -78,12 +78,59 @@ func TestAcquireSaysWhatIsWrong(t *testing.T) {
 		`"../p" must not contain '..'`:                    secret("object", v1.KeyToPath{Key: "key", Path: "../p"}),
 		"/dev/null is not a block device":                 hostPath("/dev/null", v1.HostPathBlockDev),
 		"/absent is not a directory":                      hostPath(n.layout.Root+"/absent", v1.HostPathDirectory),
+		"/dev/null is not a socket file":                  hostPath("/dev/null", v1.HostPathSocket),
+		"/ is not a character device":                     hostPath("/", v1.HostPathCharDev),
 		"is not a file":                                   hostPath(n.layout.Root, v1.HostPathFileOrCreate),
 		"must not contain '..'":                           hostPath("/tmp/../etc", ""),
 		"does not support":                                {GitRepo: &v1.GitRepoVolumeSource{}},
 	} {
 		_, err := n.setUp(podWith(sources{"v": source}))
 		wantProblem(t, err, want)
+	}
+}
+
+func TestWhichFilesAnObjectGives(t *testing.T) {
+	key := func(key, path string) v1.KeyToPath { return v1.KeyToPath{Key: key, Path: path} }
+	from := func(name string, items ...v1.KeyToPath) v1.VolumeProjection {
+		return v1.VolumeProjection{ConfigMap: &v1.ConfigMapProjection{LocalObjectReference: v1.LocalObjectReference{Name: name}, Items: items, Optional: new(true)}}
+	}
+	for name, test := range map[string]struct {
+		sources []v1.VolumeProjection
+		want    map[string]string
+	}{
+		"a missing optional key":    {[]v1.VolumeProjection{from("one", key("absent", "x"), key("a", "y"))}, map[string]string{"y": "1"}},
+		"a missing optional object": {[]v1.VolumeProjection{from("absent", key("a", "x"))}, nil},
+		"one key twice":             {[]v1.VolumeProjection{from("one", key("a", "x/y//z"), key("a", ".w"))}, map[string]string{"x/y/z": "1", ".w": "1"}},
+		"the later source wins":     {[]v1.VolumeProjection{from("one"), from("two")}, map[string]string{"a": "2", "b": "1"}},
+	} {
+		n := newNode(t)
+		n.data["one"], n.data["two"] = map[string]string{"a": "1", "b": "1"}, map[string]string{"a": "2"}
+		pod := podWith(sources{"v": {Projected: &v1.ProjectedVolumeSource{Sources: test.sources, DefaultMode: new(int32(0o750))}}})
+		n.start(pod)
+		dir := n.path(pod, "v", "")
+		if entries, _ := os.ReadDir(dir + "/..data"); len(entries) != len(test.want) {
+			t.Errorf("%s: %v", name, entries)
+		}
+		for path, content := range test.want {
+			mt.Holds(t, filepath.Join(dir, path), content)
+			mt.Owned(t, filepath.Join(dir, path), 0o750, 0, 0)
+		}
+	}
+}
+
+func TestATokenIsItsUsersOnlyIfAllContainersHaveThatUser(t *testing.T) {
+	as := func(user int64) *v1.SecurityContext { return &v1.SecurityContext{RunAsUser: &user} }
+	for _, test := range []struct {
+		init       *v1.SecurityContext
+		mode, user uint32
+	}{{as(5), 0o600, 5}, {as(6), 0o644, 0}, {nil, 0o644, 0}} {
+		n := newNode(t)
+		pod := podWith(sources{"v": {Projected: &v1.ProjectedVolumeSource{Sources: []v1.VolumeProjection{
+			{ServiceAccountToken: &v1.ServiceAccountTokenProjection{Path: "token"}},
+		}}}})
+		pod.Spec.Containers[0].SecurityContext, pod.Spec.InitContainers = as(5), []v1.Container{{Name: "init", SecurityContext: test.init}}
+		n.start(pod)
+		mt.Owned(t, n.path(pod, "v", "")+"/token", test.mode, test.user, 0)
 	}
 }
 
@@ -261,6 +308,15 @@ func TestHugePageSize(t *testing.T) {
 		pod.Spec.Containers[0].Resources.Requests = requests
 		if got, err := hugePageSize(pod, test.medium); got != test.want || (err == nil) != (test.want > 0) {
 			t.Errorf("%+v: got %d, %v", test, got, err)
+		}
+	}
+}
+
+func TestHugePagesMayBeRequestedByAnyPartOfThePod(t *testing.T) {
+	pages := v1.ResourceRequirements{Requests: v1.ResourceList{"hugepages-2Mi": resource.MustParse("4Mi")}}
+	for _, spec := range []v1.PodSpec{{Resources: &pages}, {InitContainers: []v1.Container{{Resources: pages}}}} {
+		if got, err := hugePageSize(&v1.Pod{Spec: spec}, v1.StorageMediumHugePages); got != 2<<20 {
+			t.Errorf("%+v: got %d, %v", spec, got, err)
 		}
 	}
 }

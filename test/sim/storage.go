@@ -166,6 +166,11 @@ type agentStorage struct {
 	writing           bool
 }
 
+// storageEvents drops what is said of claims, which no modelled driver expands.
+type storageEvents struct{ worker.Events }
+
+func (storageEvents) Claim(*v1.PersistentVolumeClaim, string, string, string) {}
+
 // openStorage puts the real Manager before the modelled volumes and launcher, as package volume does.
 func (a *agent) openStorage(env *worker.Env) {
 	w, registration := a.w, a.w.Between(0, 2*time.Second)
@@ -174,7 +179,7 @@ func (a *agent) openStorage(env *worker.Env) {
 	w.rates = nil // an agent that dies before it has begun is one that starts later
 	manager, err := persistent.New(a.Context, persistent.Options{
 		Layout: layout, NodeName: nodeName, Scheduler: a.Process, Disk: diskPort{a, w.storage.files}, API: storageAPI{a},
-		Node: nodePort{a}, Drivers: driverLink{agent: a}, Recorder: env.Events, Pods: a.index,
+		Node: nodePort{a}, Drivers: driverLink{agent: a}, Recorder: storageEvents{env.Events}, Pods: a.index,
 	})
 	if w.rates = rates; err != nil {
 		w.broke(NoPanic, "the agent cannot start: %v", err)

@@ -89,9 +89,16 @@ func (d diskPort) List(dir string) ([]string, error) { return d.list(dir), nil }
 func (d diskPort) Exists(name string) (bool, error)  { return d.files[name] != nil, nil }
 func (d diskPort) IsMount(name string) (bool, error) { return d.mountAt(name) != "", nil }
 
-func (d diskPort) HasMountsBelow(dir string) (bool, error) {
-	return slices.ContainsFunc(d.mounts(""), func(name string) bool { return strings.HasPrefix(name, dir+"/") }), nil
+func (d diskPort) MountsBelow(dir string) (below []string, err error) {
+	for _, name := range d.mounts("") {
+		if name, isBelow := strings.CutPrefix(name, dir+"/"); isBelow {
+			below = append(below, name)
+		}
+	}
+	return below, nil
 }
+
+func (diskPort) OtherMounts(string) ([]string, error) { return nil, nil }
 
 func (d diskPort) ReadFile(name string) ([]byte, error) {
 	if d.files[name] == nil {

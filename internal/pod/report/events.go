@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/maphash"
@@ -37,6 +38,9 @@ const (
 
 // EventLog is a podspec.Recorder that only logs, for a node without an API server.
 type EventLog struct {
+	// NodeUID may be replaced before the first event. It is empty while the Node is not known.
+	NodeUID func() types.UID
+
 	nodeName string
 	seed     maphash.Seed
 	routine  slog.Level // of events that are not warnings
@@ -89,6 +93,7 @@ type series struct {
 func NewEventLog(nodeName string) *EventLog {
 	return &EventLog{
 		nodeName: nodeName, seed: maphash.MakeSeed(), routine: slog.LevelInfo, forward: func(*series, string) {}, topics: lru.New(maxTopics),
+		NodeUID: func() types.UID { return "" },
 	}
 }
 
@@ -114,9 +119,14 @@ func (e *EventLog) Annotated(pod *v1.Pod, annotations map[string]string, eventTy
 	e.record(subject{"Pod", pod.Namespace, pod.Name, pod.UID, "", eventType, reason}, message, annotations)
 }
 
-// Node records an event about the node. By convention its name stands for its UID, which it may not have yet.
+// Claim records an event about a PersistentVolumeClaim.
+func (e *EventLog) Claim(claim *v1.PersistentVolumeClaim, eventType, reason, message string) {
+	e.record(subject{"PersistentVolumeClaim", claim.Namespace, claim.Name, claim.UID, "", eventType, reason}, message, nil)
+}
+
+// Node records an event about the node. By convention its name stands for its UID until it has one.
 func (e *EventLog) Node(eventType, reason, message string) {
-	e.record(subject{"Node", "", e.nodeName, types.UID(e.nodeName), "", eventType, reason}, message, nil)
+	e.record(subject{"Node", "", e.nodeName, cmp.Or(e.NodeUID(), types.UID(e.nodeName)), "", eventType, reason}, message, nil)
 }
 
 func (e *EventLog) record(about subject, message string, annotations map[string]string) {

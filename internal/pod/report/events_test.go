@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"cleat/internal/kube/kubetest"
@@ -139,6 +140,17 @@ func TestARefusedOrOutsizedEventHoldsNothingUp(t *testing.T) {
 		all := stored()
 		if len(all) != 1 || len(all[0].Message) > 5000 || !utf8.ValidString(all[0].Message) || validation.IsDNS1123Subdomain(all[0].Name) != nil {
 			t.Errorf("stored %v", all)
+		}
+	})
+}
+
+func TestANodesEventsCarryItsUIDOnceItHasOne(t *testing.T) {
+	withEvents(t, func(t *testing.T, _ *kubetest.Server, events *report.Events, stored func() []*v1.Event) {
+		events.Node(v1.EventTypeNormal, "Starting", "")
+		events.NodeUID = func() types.UID { return "uid" }
+		events.Node(v1.EventTypeNormal, "NodeReady", "")
+		if all := stored(); len(all) != 2 || all[0].InvolvedObject.UID != "node" || all[1].InvolvedObject.UID != "uid" {
+			t.Errorf("got %v", all)
 		}
 	})
 }

@@ -26,7 +26,7 @@ func mounter() *mountutils.SafeFormatAndMount {
 	return mountutils.NewSafeFormatAndMount(mountutils.NewWithoutSystemd(""), exec.New())
 }
 
-// setUpBuiltIn sets up a local or NFS volume. It reports whether that has a file system which can grow.
+// setUpBuiltIn sets up a local or NFS volume. It reports whether its claim can grow.
 func (m *Manager) setUpBuiltIn(ctx context.Context, t *turn, volume *Volume, phase mountPhase) (repeats bool, err error) {
 	at := volume.place()
 	if phase != complete {
@@ -35,16 +35,16 @@ func (m *Manager) setUpBuiltIn(ctx context.Context, t *turn, volume *Volume, pha
 		}
 		t.Published = staging.Done
 	}
-	if at.kind == kindNFS || at.block {
+	if at.kind == kindNFS {
 		return false, nil
 	}
-	if phase == notSetUp {
+	if phase == notSetUp && !at.block {
 		if err := m.setLocalGroup(ctx, t, volume); err != nil {
 			return false, err
 		}
 	}
-	if formatted, err := m.Disk.IsMount(t.Volume.Path); !formatted || !volume.canGrow() {
-		return false, err
+	if !volume.canGrow() {
+		return false, nil
 	}
 	m.expandLocal(ctx, t, volume)
 	return true, nil
@@ -76,9 +76,13 @@ func (m *Manager) mountBuiltIn(t *turn, volume *Volume) error {
 	return nil
 }
 
-func mountOptions(spec staging.Spec) []string {
-	options := slices.Clone(spec.PV.Spec.MountOptions)
-	if spec.ReadOnly {
+// mountOptions lets the annotation that came before the field win over it.
+func mountOptions(pv *v1.PersistentVolume, readOnly bool) []string {
+	options := slices.Clone(pv.Spec.MountOptions)
+	if list, annotated := pv.Annotations[v1.MountOptionAnnotation]; annotated {
+		options = strings.Split(list, ",")
+	}
+	if options = slices.DeleteFunc(options, func(option string) bool { return option == "" }); readOnly {
 		options = append(options, "ro")
 	}
 	return options
@@ -93,7 +97,7 @@ func mountNFS(t *turn, volume *Volume, target string) error {
 		server = "[" + server + "]"
 	}
 	t.begin("waiting for NFS server %s", server)
-	return mounter().Mount(server+":"+export, target, "nfs", mountOptions(volume.spec()))
+	return mounter().Mount(server+":"+export, target, "nfs", mountOptions(volume.PV, volume.mountReadOnly))
 }
 
 // localSource is a local volume's folder or device.
@@ -117,7 +121,7 @@ func (m *Manager) mountLocal(t *turn, volume *Volume, target string) error {
 	if err != nil {
 		return err
 	}
-	options := mountOptions(volume.spec())
+	options := mountOptions(volume.PV, volume.mountReadOnly)
 	if isDevice {
 		if staged, err := m.Disk.IsMount(t.Volume.Path); err != nil {
 			return err
@@ -155,7 +159,7 @@ func (m *Manager) stageLocal(call staging.Call) error {
 	if err := m.Disk.MkdirAll(path); err != nil {
 		return err
 	}
-	return mounter().FormatAndMount(device, path, ptr.Deref(pv.Spec.Local.FSType, "ext4"), mountOptions(call.Spec))
+	return mounter().FormatAndMount(device, path, ptr.Deref(pv.Spec.Local.FSType, "ext4"), mountOptions(pv, call.Spec.ReadOnly))
 }
 
 func (m *Manager) unstageLocal(volume staging.Volume) error {

@@ -1,21 +1,27 @@
 package persistent
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
+	"cleat/internal/volume/csi"
 	mt "cleat/internal/volume/mounttest"
 	"cleat/internal/volume/safefs"
 )
@@ -114,7 +120,89 @@ func TestResolve(t *testing.T) {
 	wantError(t, err, "was not created for pod")
 }
 
+func (w *world) resolveClaimOfPod(readOnly bool) *Volume {
+	w.t.Helper()
+	pod := claimed("a").pod
+	pod.Spec.Volumes = []v1.Volume{{Name: "data", VolumeSource: v1.VolumeSource{
+		PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: "claim", ReadOnly: readOnly},
+	}}}
+	volume, err := w.resolve(w.t.Context(), pod, &pod.Spec.Volumes[0])
+	mt.Must(w.t, err)
+	return volume
+}
+
+func TestADeletedClaimThatIsKeptForItsPodIsMounted(t *testing.T) {
+	w := newWorld(t)
+	w.bindClaim(func(claim *v1.PersistentVolumeClaim, _ *v1.PersistentVolume) {
+		claim.DeletionTimestamp, claim.Finalizers = new(metav1.Now()), []string{"kubernetes.io/pvc-protection"}
+	})
+	w.mount(w.resolveClaimOfPod(false))
+}
+
+func TestOnlyThePodMakesAClaimedCSIVolumeReadOnly(t *testing.T) {
+	w := newWorld(t)
+	w.bindClaim(func(_ *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) { pv.Spec.CSI.ReadOnly = true })
+	for _, want := range []bool{true, false} {
+		if volume := w.resolveClaimOfPod(want); volume.ReadOnly != want || volume.spec().ReadOnly != want {
+			t.Errorf("read-only should be %t: %+v", want, volume)
+		}
+	}
+}
+
+func TestAPersistentVolumeMayNameAGroup(t *testing.T) {
+	for text, want := range map[string]int64{"777": 777, "": 0, "seven": 0, "-1": 0} {
+		group := claimed("a", func(v *Volume) { v.PV.Annotations = map[string]string{"pv.beta.kubernetes.io/gid": text} }).Group()
+		if (group != nil) != (want != 0) || group != nil && *group != want {
+			t.Errorf("%q gives %v", text, group)
+		}
+	}
+}
+
+func grownByHand(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) {
+	claim.Spec.Resources.Requests, pv.Spec.Capacity = storage("4Gi"), storage("4Gi")
+}
+
+func TestWhatIsNotExpanded(t *testing.T) {
+	for name, edit := range map[string]func(*v1.PersistentVolumeClaim, *v1.PersistentVolume){
+		"only asked for": func(claim *v1.PersistentVolumeClaim, _ *v1.PersistentVolume) {
+			claim.Spec.Resources.Requests = storage("4Gi")
+		},
+		"the controller's": func(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) {
+			grownByHand(claim, pv)
+			claim.Status.AllocatedResources = storage("4Gi")
+		},
+		"infeasible": func(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) {
+			awaitingNode(claim, pv)
+			claim.Status.AllocatedResourceStatuses[v1.ResourceStorage] = v1.PersistentVolumeClaimNodeResizeInfeasible
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.bindClaim(edit)
+			w.mount(claimed("a"))
+			w.wantCalls("Stage Publish")
+		})
+	}
+}
+
+func TestALocalFoldersClaimFollowsItsVolumesSize(t *testing.T) {
+	w := newWorld(t)
+	w.bindClaim(grownByHand)
+	w.mount(claimed("a", func(v *Volume) {
+		v.PV.Spec.PersistentVolumeSource = v1.PersistentVolumeSource{Local: &v1.LocalVolumeSource{Path: w.data}}
+	}))
+	if got := w.claimStatus(); got != "4Gi" {
+		t.Errorf("the claim has %q", got)
+	}
+}
+
 func TestExpansion(t *testing.T) {
+	failedOnce := func(request string) func(*v1.PersistentVolumeClaim, *v1.PersistentVolume) {
+		return func(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) {
+			awaitingNode(claim, pv)
+			claim.Spec.Resources.Requests, claim.Status.Conditions[0].Type = storage(request), v1.PersistentVolumeClaimNodeResizeError
+		}
+	}
 	oldResizer := func(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) {
 		claim.Status.Conditions = []v1.PersistentVolumeClaimCondition{{Type: v1.PersistentVolumeClaimFileSystemResizePending, Status: v1.ConditionTrue}}
 		pv.Spec.Capacity = storage("3Gi")
@@ -123,7 +211,10 @@ func TestExpansion(t *testing.T) {
 		edit func(*v1.PersistentVolumeClaim, *v1.PersistentVolume)
 		code codes.Code
 	}{
-		"2Gi Foreign":                      {awaitingNode, codes.OK},
+		"2Gi Foreign": {awaitingNode, codes.OK},
+		"4Gi":         {grownByHand, codes.OK},
+		"1Gi NodeResizeInProgress NodeResizeError": {failedOnce("2Gi"), codes.Internal},
+		"1Gi NodeResizeInfeasible NodeResizeError": {failedOnce("1500Mi"), codes.Internal},
 		"3Gi":                              {oldResizer, codes.OK},
 		"1Gi NodeResizeInProgress Foreign": {awaitingNode, codes.Unavailable},
 		"1Gi NodeResizeInProgress NodeResizeError Foreign": {awaitingNode, codes.Internal},
@@ -136,6 +227,18 @@ func TestExpansion(t *testing.T) {
 		w.wantCalls("Stage Publish Expand")
 		if got := w.claimStatus(); got != want {
 			t.Errorf("the claim has %q, want %q", got, want)
+		}
+		reasons := []string{"VolumeResizeFailed"}
+		if test.code == codes.OK {
+			reasons = []string{"FileSystemResizeSuccessful", "FileSystemResizeSuccessful of the claim"}
+		}
+		var told []string
+		for len(w.events) > 0 {
+			reason, _, _ := strings.Cut(<-w.events, ":")
+			told = append(told, reason)
+		}
+		if !slices.Equal(told, reasons) {
+			t.Errorf("%s: the events are %q", want, told)
 		}
 	}
 }
@@ -174,6 +277,11 @@ func TestRawDevices(t *testing.T) {
 		w.release("a")
 		if info, err := os.Stat(mounted.Path); err != nil || info.Mode().Type() != os.ModeDevice {
 			t.Errorf("%s is no block device: %v", mounted.Path, err)
+		}
+		if source.Local != nil {
+			if disk, err := mounted.Measure(t.Context()); disk.Capacity != 16<<20 {
+				t.Errorf("its size is %+v, %v", disk, err)
+			}
 		}
 		w.release("b")
 
@@ -221,4 +329,39 @@ func TestALocalDeviceIsFormattedOnceAndGrown(t *testing.T) {
 			t.Errorf("%d bytes became %d: %s", before.Capacity, after.Capacity, event)
 		}
 	})
+}
+
+// issuer gives every Secret one key, and every audience a token that ends at second 123.
+type issuer struct{}
+
+func (issuer) Secret(_ context.Context, _, name string) (*v1.Secret, error) {
+	return &v1.Secret{Data: map[string][]byte{"key": []byte(name)}}, nil
+}
+
+func (issuer) Token(context.Context, *v1.Pod, string, *int64) (string, time.Time, error) {
+	return "e30.eyJleHAiOjEyM30.x", time.Time{}, nil
+}
+
+func TestWhatADriverIsToldOfThePod(t *testing.T) {
+	const tokens = `serviceAccount.tokens:{"":{"token":"e30.eyJleHAiOjEyM30.x","expirationTimestamp":"1970-01-01T00:02:03Z"}}`
+	asks := []storagev1.TokenRequest{{}}
+	for _, test := range []struct {
+		spec                storagev1.CSIDriverSpec
+		attributes, secrets string
+	}{
+		{storagev1.CSIDriverSpec{}, "map[pod.uid:forged own:1]", "map[key:login]"},
+		{
+			storagev1.CSIDriverSpec{PodInfoOnMount: new(true)},
+			"map[ephemeral:false pod.name: pod.namespace:space pod.uid:a serviceAccount.name: own:1]", "map[key:login]",
+		},
+		{storagev1.CSIDriverSpec{TokenRequests: asks}, "map[pod.uid:forged " + tokens + " own:1]", "map[key:login]"},
+		{storagev1.CSIDriverSpec{TokenRequests: asks, ServiceAccountTokenInSecrets: new(true)}, "map[pod.uid:forged own:1]", "map[" + tokens + " key:login]"},
+	} {
+		volume := claimed("a", func(v *Volume) { v.PV.Spec.CSI.NodePublishSecretRef = &v1.SecretReference{Name: "login"} })
+		described := &csi.Volume{Attributes: map[string]string{"own": "1", factPrefix + "pod.uid": "forged"}}
+		secrets, err := (&Manager{Options: Options{Objects: issuer{}}}).addPodFacts(t.Context(), described, volume, &csi.Driver{Spec: test.spec})
+		if got := strings.ReplaceAll(fmt.Sprint(described.Attributes, secrets), factPrefix, ""); err != nil || got != test.attributes+" "+test.secrets {
+			t.Errorf("got %s, %v", got, err)
+		}
+	}
 }

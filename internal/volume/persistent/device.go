@@ -3,12 +3,14 @@ package persistent
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"cleat/internal/host/machine"
 	"cleat/internal/volume/safefs"
 )
 
@@ -69,6 +71,17 @@ func (NodeDisk) UnmapDevice(path string) error {
 		}
 	}
 	return safefs.Release(path)
+}
+
+// statDevice can tell only a raw device's size.
+func statDevice(path string) (machine.Disk, error) {
+	device, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return machine.Disk{}, err
+	}
+	defer device.Close()
+	size, err := device.Seek(0, io.SeekEnd)
+	return machine.Disk{Capacity: size}, err
 }
 
 func controlLoop(path string, request uint, argument int) error {

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/moby/sys/mountinfo"
 
@@ -27,14 +28,43 @@ func (NodeDisk) Exists(path string) (bool, error) { return safefs.Exists(path) }
 // IsMount implements Disk.
 func (NodeDisk) IsMount(path string) (bool, error) { return safefs.IsMount(path) }
 
-// HasMountsBelow implements Disk.
-func (NodeDisk) HasMountsBelow(dir string) (bool, error) {
-	parent, err := filepath.EvalSymlinks(filepath.Dir(dir))
-	if err != nil {
-		return false, safefs.IgnoreMissing(err)
+// MountsBelow implements Disk.
+func (NodeDisk) MountsBelow(dir string) (below []string, err error) {
+	if dir, err = asMounted(dir); err != nil {
+		return nil, safefs.IgnoreMissing(err)
 	}
-	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(filepath.Join(parent, filepath.Base(dir))))
-	return len(mounts) > 0, err
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+	for _, mount := range mounts {
+		if path, isBelow := strings.CutPrefix(mount.Mountpoint, dir+"/"); isBelow {
+			below = append(below, path)
+		}
+	}
+	return below, err
+}
+
+// OtherMounts implements Disk. A file system without a disk has none: nothing is lost if it stays mounted.
+func (NodeDisk) OtherMounts(path string) (others []string, err error) {
+	if path, err = asMounted(path); err != nil {
+		return nil, err
+	}
+	mounts, err := mountinfo.GetMounts(nil)
+	i := slices.IndexFunc(mounts, func(mount *mountinfo.Info) bool { return mount.Mountpoint == path })
+	if i < 0 || mounts[i].Major == 0 {
+		return nil, err
+	}
+	for _, mount := range mounts {
+		sameDisk := mount.Major == mounts[i].Major && mount.Minor == mounts[i].Minor
+		if sameDisk && mount.Root == mounts[i].Root && mount.Mountpoint != path {
+			others = append(others, mount.Mountpoint)
+		}
+	}
+	return others, err
+}
+
+// asMounted spells a path as the mount table does, without touching what is mounted there.
+func asMounted(path string) (string, error) {
+	parent, err := filepath.EvalSymlinks(filepath.Dir(path))
+	return filepath.Join(parent, filepath.Base(path)), err
 }
 
 // ReadFile implements Disk.

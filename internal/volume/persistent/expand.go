@@ -16,7 +16,10 @@ import (
 	"cleat/internal/volume/csi"
 )
 
-const expansionNotRequired = "volume.kubernetes.io/node-expansion-not-required"
+const (
+	expansionNotRequired = "volume.kubernetes.io/node-expansion-not-required"
+	reasonResized        = "FileSystemResizeSuccessful"
+)
 
 func (m *Manager) expandCSI(ctx context.Context, t *turn, volume *Volume, driver *csi.Driver) {
 	m.expand(ctx, t, volume, func(size resource.Quantity) error {
@@ -31,6 +34,9 @@ func (m *Manager) expandCSI(ctx context.Context, t *turn, volume *Volume, driver
 
 func (m *Manager) expandLocal(ctx context.Context, t *turn, volume *Volume) {
 	m.expand(ctx, t, volume, func(resource.Quantity) error {
+		if formatted, err := m.Disk.IsMount(t.Volume.Path); !formatted { // a folder or a raw device has its size already
+			return err
+		}
 		t.begin("growing the volume's file system")
 		_, err := mountutils.NewResizeFs(exec.New()).Resize(volume.PV.Spec.Local.Path, t.Volume.Path)
 		return err
@@ -57,24 +63,39 @@ func (m *Manager) expand(ctx context.Context, t *turn, volume *Volume, grow func
 		if claim, err = m.patchClaim(ctx, claim, kube.Patch{"allocatedResourceStatuses": stepPatch(v1.PersistentVolumeClaimNodeResizeInProgress)}); err == nil {
 			err = m.growAndReport(ctx, claim, size, grow)
 		}
-	case step == "" && slices.ContainsFunc(claim.Status.Conditions, awaitsNode): // from a controller that tracks no steps
-		var pv *v1.PersistentVolume
-		if pv, err = m.API.PersistentVolume(ctx, volume.PV.Name); err == nil {
-			size = *pv.Spec.Capacity.Storage()
-			err = m.growAndReport(ctx, claim, size, grow)
-		}
 	case step == "" && grownElsewhere && !metav1.HasAnnotation(claim.ObjectMeta, expansionNotRequired):
 		err = grow(size) // another node has done its part and closed the resize
+	case step == "":
+		if size = m.untrackedSize(ctx, claim, volume); size.IsZero() {
+			return
+		}
+		err = m.growAndReport(ctx, claim, size, grow)
 	default:
 		return
 	}
 	if err != nil {
-		m.warn(volume, "FileSystemResizeFailed", "MountVolume.NodeExpandVolume failed for volume %q : %v", volume.PV.Name, err)
+		m.warn(volume, "VolumeResizeFailed", "MountVolume.NodeExpandVolume failed for volume %q : %v", volume.PV.Name, err)
 		return
 	}
 	t.Size = size.Value()
-	m.Recorder.Pod(volume.pod, "", v1.EventTypeNormal, "FileSystemResizeSuccessful",
-		fmt.Sprintf("MountVolume.NodeExpandVolume succeeded for volume %q %s", volume.PV.Name, m.NodeName))
+	message := fmt.Sprintf("MountVolume.NodeExpandVolume succeeded for volume %q %s", volume.PV.Name, m.NodeName)
+	m.Recorder.Pod(volume.pod, "", v1.EventTypeNormal, reasonResized, message)
+	m.Recorder.Claim(claim, v1.EventTypeNormal, reasonResized, message)
+}
+
+// untrackedSize is what to grow to in a resize whose steps nobody tracks, or zero. An old controller marks the claim for
+// the node. An administrator only gives the PersistentVolume its new size, as is the way with local volumes.
+func (m *Manager) untrackedSize(ctx context.Context, claim *v1.PersistentVolumeClaim, volume *Volume) (size resource.Quantity) {
+	exceeds := func(sizes v1.ResourceList) bool { return sizes.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0 }
+	marked := slices.ContainsFunc(claim.Status.Conditions, awaitsNode)
+	mayHaveGrown := exceeds(claim.Spec.Resources.Requests) || exceeds(volume.PV.Spec.Capacity)
+	if byHand := claim.Status.AllocatedResources == nil && mayHaveGrown; !marked && !byHand {
+		return size
+	}
+	if pv, err := m.API.PersistentVolume(ctx, volume.PV.Name); err == nil && (marked || exceeds(pv.Spec.Capacity)) {
+		size = *pv.Spec.Capacity.Storage()
+	}
+	return size
 }
 
 func awaitsNode(condition v1.PersistentVolumeClaimCondition) bool {
@@ -112,12 +133,22 @@ func (m *Manager) growAndReport(ctx context.Context, claim *v1.PersistentVolumeC
 			Type: v1.PersistentVolumeClaimNodeResizeError, Status: v1.ConditionTrue, LastTransitionTime: metav1.Now(), Message: failure.Error(),
 		}}}
 		// This lets the claim's owner ask for less.
-		if code := csi.Code(failure); code == codes.InvalidArgument || code == codes.OutOfRange || code == codes.NotFound {
+		hopeless := slices.Contains([]codes.Code{codes.InvalidArgument, codes.OutOfRange, codes.NotFound}, csi.Code(failure))
+		if hopeless || wasGivenUp(claim, size) {
 			status["allocatedResourceStatuses"] = stepPatch(v1.PersistentVolumeClaimNodeResizeInfeasible)
 		}
 		_, _ = m.patchClaim(ctx, claim, status) // the next attempt says it again
 	}
 	return failure
+}
+
+// wasGivenUp reports whether the claim's owner has asked for another size since this one failed. Its controller waits
+// until the node lets go of the old one.
+func wasGivenUp(claim *v1.PersistentVolumeClaim, size resource.Quantity) bool {
+	hasFailed := slices.ContainsFunc(claim.Status.Conditions, func(c v1.PersistentVolumeClaimCondition) bool {
+		return c.Type == v1.PersistentVolumeClaimNodeResizeError
+	})
+	return hasFailed && claim.Status.AllocatedResources != nil && !claim.Spec.Resources.Requests.Storage().Equal(size)
 }
 
 // patchClaim fails if the claim has changed since it was read: its controller may have begun another resize.

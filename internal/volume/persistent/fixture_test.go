@@ -58,6 +58,7 @@ type world struct {
 	data   string
 	client *kube.Client
 	crash  func()
+	disk   Disk // of the next agent
 
 	mu     sync.Mutex
 	listed []v1.UniqueVolumeName
@@ -70,7 +71,7 @@ type world struct {
 
 func newWorld(t *testing.T) *world {
 	dir := mt.Dir(t)
-	w := &world{t: t, root: dir + "/root", data: dir + "/data", events: make(chan string, 100)}
+	w := &world{t: t, root: dir + "/root", data: dir + "/data", disk: NodeDisk{}, events: make(chan string, 100)}
 	mt.Write(t, w.data+"/file", "precious")
 
 	api := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
@@ -119,7 +120,7 @@ func (w *world) restart() {
 	}
 	var err error
 	w.Manager, err = New(ctx, Options{
-		Layout: paths.Layout{Root: w.root}, NodeName: "node", Scheduler: scheduler, Disk: NodeDisk{}, API: Server{w.client},
+		Layout: paths.Layout{Root: w.root}, NodeName: "node", Scheduler: scheduler, Disk: w.disk, API: Server{w.client},
 		Node: nodeOf{w}, Drivers: drivers, Recorder: recorder(w.events), Pods: noWorkers{},
 	})
 	mt.Must(w.t, err)
@@ -133,7 +134,10 @@ func (noWorkers) DependencyChanged(types.UID, podspec.Dependency) {}
 type recorder chan string
 
 func (r recorder) Pod(_ *v1.Pod, _, _, reason, message string) { r <- reason + ": " + message }
-func (recorder) Node(_, _, _ string)                           {}
+func (r recorder) Claim(_ *v1.PersistentVolumeClaim, _, reason, _ string) {
+	r <- reason + " of the claim"
+}
+func (recorder) Node(_, _, _ string) {}
 
 // nodeOf is a Node that is written at once, and always has the volume attached.
 type nodeOf struct{ *world }

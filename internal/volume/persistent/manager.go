@@ -9,6 +9,7 @@
 package persistent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -20,7 +21,6 @@ import (
 	"cleat/internal/base/paths"
 	"cleat/internal/base/sched"
 	"cleat/internal/pod/plan"
-	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/staging"
 )
 
@@ -34,7 +34,7 @@ type Options struct {
 	Node      NodeStatus
 	Drivers   Drivers
 	Objects   Objects
-	Recorder  podspec.Recorder
+	Recorder  Recorder
 	Pods      Pods
 }
 
@@ -158,7 +158,7 @@ func (m *Manager) tellOfDelay(delay staging.Delay) {
 	}
 	m.mu.Unlock()
 	at, _ := placeOf(delay.Pod, delay.Entry)
-	reason := "FailedMount"
+	reason := cmp.Or(delay.Reason, "FailedMount")
 	if delay.Purpose == staging.Unpublish {
 		reason = "FailedUnmount"
 	}

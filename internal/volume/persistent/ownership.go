@@ -27,7 +27,7 @@ func (m *Manager) setGroup(ctx context.Context, t *turn, volume *Volume) error {
 	if exists, err := m.Disk.Exists(path); !exists {
 		return err
 	}
-	t.begin("giving the volume's files to fsGroup %d, which fsGroupChangePolicy OnRootMismatch does only once", *security.FSGroup)
+	t.beginAs("VolumePermissionChangeInProgress", "giving the volume's files to fsGroup %d, which fsGroupChangePolicy OnRootMismatch does only once", *security.FSGroup)
 	if ptr.Deref(security.FSGroupChangePolicy, "") == v1.FSGroupChangeOnRootMismatch && safefs.HasGroup(path, *security.FSGroup) {
 		return nil
 	}
@@ -75,6 +75,8 @@ func labelOptions(volume *Volume) (v1.SELinuxOptions, error) {
 		}
 	}
 	switch wanted = slices.Compact(wanted); {
+	case volume.Claim == "": // an inline volume is the pod's alone, and is labelled file by file
+		return v1.SELinuxOptions{}, nil
 	case len(wanted) == 0 || ptr.Deref(security.SELinuxChangePolicy, "") == v1.SELinuxChangePolicyRecursive:
 		return v1.SELinuxOptions{}, nil
 	case len(wanted) > 1:

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -275,6 +276,65 @@ func TestStrayFilesDoNotKeepTheAgentFromStarting(t *testing.T) {
 	w.wantNothingLeft()
 }
 
+// brokenDisk cannot list a folder, nor those below it.
+type brokenDisk struct {
+	NodeDisk
+	dir string
+}
+
+func (d brokenDisk) List(dir string) ([]string, error) {
+	if strings.HasPrefix(dir+"/", d.dir+"/") {
+		return nil, syscall.EIO
+	}
+	return d.NodeDisk.List(dir)
+}
+
+func TestAFolderThatCannotBeReadCostsNoOtherPod(t *testing.T) {
+	for _, dir := range []string{"pods", "pods/a", "pods/a/volumes/kubernetes.io~csi", "pods/idle", "plugins"} {
+		t.Run(dir, func(t *testing.T) {
+			w := newWorld(t)
+			w.mount(claimed("a"))
+			w.mount(claimed("b"))
+			mt.Write(t, w.root+"/pods/idle/etc-hosts", "")
+			before, err := w.recover()
+			mt.Must(t, err)
+			w.disk = brokenDisk{dir: filepath.Join(w.root, dir)}
+			w.restart()
+			if after, err := w.recover(); err != nil || !slices.Equal(after.Uses, before.Uses) {
+				t.Errorf("found %+v, %v; want %+v", after, err, before)
+			}
+			w.mount(claimed("c"))
+		})
+	}
+}
+
+func TestARawDeviceOfAPodWhoseFolderCannotBeReadStaysStaged(t *testing.T) {
+	device, _ := mt.LoopDevice(t)
+	w := newWorld(t)
+	_, err := w.setUp(claimed("a", func(v *Volume) {
+		v.PV.Spec.VolumeMode, v.PV.Spec.CSI.VolumeAttributes = new(v1.PersistentVolumeBlock), map[string]string{"device": device}
+	}))
+	mt.Must(t, err)
+	w.disk = brokenDisk{dir: w.root + "/pods/a"}
+	w.restart()
+	w.release("a")
+	w.wantNothingLeft()
+	w.wantCalls("Stage Publish Unpublish Unstage")
+}
+
+func TestADiskThatSomeoneElseHasMountedStaysStaged(t *testing.T) {
+	device, _ := mt.LoopDevice(t)
+	w := newWorld(t)
+	mt.Must(t, mounter().FormatAndMount(device, w.data, "ext4", nil))
+	mt.Write(t, w.data+"/file", "precious")
+	w.mount(claimed("a"))
+	wantError(t, w.unstageCSI(t.Context(), staging.Call{Volume: w.use(claimed("a")).Volume, Staged: staging.Done}), "also mounted at "+w.data)
+	w.wantCalls("Stage Publish")
+	mt.Must(t, safefs.Unmount(w.data))
+	w.release("a")
+	w.wantNothingLeft()
+}
+
 func TestADeviceThatUpstreamPublishedButNeverLinkedIsUnpublished(t *testing.T) {
 	device, _ := mt.LoopDevice(t)
 	w := newWorld(t)
@@ -318,8 +378,14 @@ func TestLocalFolder(t *testing.T) {
 	if os.Remove(readOnly+"/file") == nil {
 		t.Error("a read-only volume is writable")
 	}
+	annotated := w.mount(claimed("d", local, func(v *Volume) {
+		v.PV.Spec.MountOptions, v.PV.Annotations = []string{"rw"}, map[string]string{v1.MountOptionAnnotation: "noexec,,ro"}
+	}))
+	if os.WriteFile(annotated+"/new", nil, 0o600) == nil {
+		t.Error("the annotation's mount options were ignored")
+	}
 	w.restart()
-	for _, uid := range []types.UID{"a", "b", "c"} {
+	for _, uid := range []types.UID{"a", "b", "c", "d"} {
 		w.release(uid)
 	}
 	w.wantNothingLeft()
@@ -364,6 +430,7 @@ func TestWhoSetsTheGroup(t *testing.T) {
 		"default":              {csi.Driver{}, claimed("a"), true},
 		"default, many nodes":  {csi.Driver{}, claimed("a", many), false},
 		"default, no fsType":   {csi.Driver{}, claimed("a", func(v *Volume) { v.PV.Spec.CSI.FSType = "" }), false},
+		"default, one pod":     {csi.Driver{}, claimed("a", func(v *Volume) { v.PV.Spec.AccessModes[0] = v1.ReadWriteOncePod }), true},
 		"File":                 {policy(storagev1.FileFSGroupPolicy), claimed("a", many), true},
 		"None":                 {policy(storagev1.NoneFSGroupPolicy), claimed("a"), false},
 		"the driver does that": {csi.Driver{SetsGroup: true}, claimed("a"), false},
@@ -379,13 +446,18 @@ func TestLabelOptions(t *testing.T) {
 		levels        []string
 		policy        v1.PodSELinuxChangePolicy
 		want, wantErr string
+		inline        bool
 	}{
+		{levels: []string{"s0:c1"}, inline: true},
 		{levels: []string{"s0:c1,c2", "s0:c1,c2"}, want: "s0:c1,c2"},
 		{levels: []string{"s0:c1", "s0:c2"}, wantErr: "different SELinux labels"},
 		{levels: []string{"s0:c1", "s0:c2"}, policy: v1.SELinuxChangePolicyRecursive},
 		{levels: []string{`s0",suid,x="`}, wantErr: "no label may have"},
 	} {
 		volume := claimed("a")
+		if test.inline {
+			volume.Claim = ""
+		}
 		volume.pod.Spec.SecurityContext = &v1.PodSecurityContext{SELinuxChangePolicy: &test.policy}
 		for _, level := range test.levels {
 			volume.pod.Spec.Containers = append(volume.pod.Spec.Containers, v1.Container{

@@ -22,7 +22,10 @@ type Disk interface {
 	List(dir string) ([]string, error)
 	Exists(path string) (bool, error)
 	IsMount(path string) (bool, error)
-	HasMountsBelow(dir string) (bool, error)
+	// MountsBelow lists the mount points below a folder, relative to it. It does not read the folder.
+	MountsBelow(dir string) ([]string, error)
+	// OtherMounts lists where else the disk is mounted that is mounted at path.
+	OtherMounts(path string) ([]string, error)
 	ReadFile(path string) ([]byte, error)
 
 	MkdirAll(dir string) error
@@ -70,6 +73,12 @@ type Drivers interface {
 type Objects interface {
 	Secret(ctx context.Context, namespace, name string) (*v1.Secret, error)
 	Token(ctx context.Context, pod *v1.Pod, audience string, expirationSeconds *int64) (string, time.Time, error)
+}
+
+// Recorder also takes events about claims.
+type Recorder interface {
+	podspec.Recorder
+	Claim(claim *v1.PersistentVolumeClaim, eventType, reason, message string)
 }
 
 // Pods reaches pods' workers. Neither method blocks.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	storagev1 "k8s.io/api/storage/v1"
@@ -35,17 +36,42 @@ func (m *Manager) recover() (staging.Found, error) {
 		s.staged(m.builtInVolume(place{kind: kindLocal, name: name}), "")
 	}
 	for _, kind := range s.list(m.plugin("")) {
-		if kind != kindCSI && kind != kindLocal && mayBe(m.Disk.HasMountsBelow(m.plugin(kind))) {
+		if kind == kindCSI || kind == kindLocal {
+			continue
+		}
+		if below, err := m.Disk.MountsBelow(m.plugin(kind)); mayBe(len(below) > 0, err) {
 			s.Strays = append(s.Strays, staging.Stray{Marker: "kubernetes.io/" + kind + "/"})
 		}
 	}
 	return s.Found, s.err
 }
 
+// list goes by the mount table if a folder cannot be read, so that this costs only the pod or volume that it belongs to.
+// What is not mounted can wait until its owner's steps read the folder again.
 func (s *survey) list(dir string) []string {
 	names, err := s.Disk.List(dir)
+	if err == nil {
+		return names
+	}
+	slog.Warn("Cannot read a folder of volumes, so only what is mounted there is known", "error", err)
+	top, _, _ := strings.Cut(strings.TrimPrefix(dir, s.Layout.Root+"/"), "/")
+	top = filepath.Join(s.Layout.Root, top) // the way to it leads through no folder of a pod or a driver
+	mounts, err := s.Disk.MountsBelow(top)
 	s.err = errors.Join(s.err, err)
-	return names
+	for _, mount := range mounts {
+		if path, inside := strings.CutPrefix(filepath.Join(top, mount), dir+"/"); inside {
+			name, _, _ := strings.Cut(path, "/")
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (s *survey) used(found staging.FoundUse) {
+	if !slices.Contains(s.Uses, found) {
+		s.Uses = append(s.Uses, found)
+	}
 }
 
 // mayBe takes what cannot be looked at to be there. One unreadable mount must not keep the agent from starting.
@@ -82,7 +108,7 @@ func (s *survey) podVolume(at place) {
 		}
 		slog.Warn("The record of a mounted CSI volume is damaged", "uid", at.uid, "volume", at.name, "error", err)
 	}
-	s.Uses = append(s.Uses, found)
+	s.used(found)
 }
 
 // useAt says which volume is at a place. With the error of a record that cannot be read, it names no volume.
@@ -129,15 +155,15 @@ func (s *survey) stagedDevices() {
 			continue
 		}
 		s.staged(found.Volume, "")
-		// The upstream kubelet links a device into the pod's folder only after it is published.
 		for _, uid := range s.list(s.blockTargets(name)) {
-			if at.uid = types.UID(uid); mayBe(s.Disk.Exists(s.trace(at))) {
+			at.uid, found.Pod = types.UID(uid), types.UID(uid)
+			s.used(found) // the pod's folder has only a link, which no mount table shows
+			// The upstream kubelet makes that link only after the device is published.
+			if mayBe(s.Disk.Exists(s.trace(at))) {
 				continue
 			}
 			if err := s.link(s.target(at), s.trace(at)); err != nil {
 				slog.Warn("Cannot link a published device into its pod's folder, so it stays staged", "uid", uid, "volume", name, "error", err)
-				found.Pod = at.uid
-				s.Uses = append(s.Uses, found)
 			}
 		}
 	}

@@ -158,7 +158,7 @@ func (m *Manager) meter(volume *Volume) func(context.Context) (machine.Disk, err
 			return driver.Stats(ctx, source.VolumeHandle, target)
 		}
 	case volume.Block():
-		return nil
+		return func(context.Context) (machine.Disk, error) { return statDevice(target) }
 	}
 	return func(context.Context) (machine.Disk, error) { return machine.StatDisk(target) }
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"k8s.io/utils/ptr"
@@ -123,6 +124,11 @@ func (m *Manager) unstageCSI(ctx context.Context, call staging.Call) error {
 	if err != nil {
 		return err
 	}
+	if there == mountPoint && !volume.Block {
+		if err := m.checkUnused(volume.Path); err != nil {
+			return err
+		}
+	}
 	if mayBeStaged := there == plain && call.Staged != staging.Undone; there == mountPoint || mayBeStaged {
 		driver, err := m.Drivers.Get(ctx, volume.Driver)
 		if err == nil && driver.Stages {
@@ -146,4 +152,15 @@ func (m *Manager) unstageCSI(ctx context.Context, call staging.Call) error {
 		return err
 	}
 	return m.removeEmpty(m.plugin(kindCSI, devicesFolder, name))
+}
+
+// checkUnused keeps a disk from being detached under someone else's mount of it.
+func (m *Manager) checkUnused(path string) error {
+	others, err := m.Disk.OtherMounts(path)
+	// A root folder that is a bind mount shows each of its mounts twice.
+	belowRoot := strings.TrimPrefix(path, m.Layout.Root)
+	if others = slices.DeleteFunc(others, func(other string) bool { return strings.HasSuffix(other, belowRoot) }); len(others) > 0 {
+		return fmt.Errorf("the volume's disk is also mounted at %s", strings.Join(others, ", "))
+	}
+	return err
 }

@@ -150,7 +150,10 @@ func (s *stager) inTurn(ctx context.Context, use staging.Use, purpose staging.Pu
 }
 
 // begin notes what the turn is doing, for the pod's owner to be told if that takes long.
-func (t *turn) begin(format string, args ...any) {
+func (t *turn) begin(format string, args ...any) { t.beginAs("", format, args...) }
+
+// beginAs is begin for work whose slowness has an event reason of its own.
+func (t *turn) beginAs(reason, format string, args ...any) {
 	ticket, doing := t.Ticket, fmt.Sprintf(format, args...)
-	t.stager.send(func(machine *staging.Machine) { machine.Doing(ticket, doing) })
+	t.stager.send(func(machine *staging.Machine) { machine.Doing(ticket, reason, doing) })
 }

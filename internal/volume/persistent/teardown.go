@@ -83,7 +83,7 @@ func (m *Manager) removeTarget(at place) error {
 	if !isNotEmpty(err) {
 		return err
 	}
-	if below, belowErr := m.Disk.HasMountsBelow(target); below || belowErr != nil {
+	if below, belowErr := m.Disk.MountsBelow(target); len(below) > 0 || belowErr != nil {
 		return errors.Join(fmt.Errorf("something is still mounted below %s", target), belowErr)
 	}
 	kept := filepath.Join(m.Layout.State(), "leftovers", fmt.Sprintf("%s_%s_%d", at.uid, at.name, m.Scheduler.Now().Unix()))

@@ -22,7 +22,10 @@ import (
 	"cleat/internal/volume/staging"
 )
 
-const groupAnnotation = "pv.beta.kubernetes.io/gid"
+const (
+	groupAnnotation = "pv.beta.kubernetes.io/gid"
+	claimProtection = "kubernetes.io/pvc-protection"
+)
 
 // Volume is one of a pod's volumes, looked up.
 type Volume struct {
@@ -59,7 +62,8 @@ func (m *Manager) resolve(ctx context.Context, pod *v1.Pod, source *v1.Volume) (
 		return nil, err
 	}
 	spec := &volume.PV.Spec
-	if spec.CSI != nil && spec.CSI.ReadOnly || spec.NFS != nil && spec.NFS.ReadOnly {
+	// A PersistentVolume's csi.readOnly is for the driver's controller alone.
+	if source.CSI != nil && spec.CSI.ReadOnly || spec.NFS != nil && spec.NFS.ReadOnly {
 		volume.ReadOnly, volume.mountReadOnly = true, true
 	}
 	switch {
@@ -72,7 +76,7 @@ func (m *Manager) resolve(ctx context.Context, pod *v1.Pod, source *v1.Volume) (
 		return nil, fmt.Errorf("PersistentVolume %q is of kind %s, which cleat does not support; use a CSI driver", volume.PV.Name, kindName(spec))
 	case volume.Block():
 		return nil, fmt.Errorf("PersistentVolume %q is of kind %s, which cannot have volumeMode Block", volume.PV.Name, kindName(spec))
-	case spec.HostPath != nil && len(spec.MountOptions) > 0:
+	case spec.HostPath != nil && len(mountOptions(volume.PV, false)) > 0:
 		return nil, fmt.Errorf("PersistentVolume %q is a hostPath, which cannot have mountOptions", volume.PV.Name)
 	}
 	return volume, checkMode(pod, source.Name, volume.Block())
@@ -109,7 +113,7 @@ func (m *Manager) resolveClaim(ctx context.Context, volume *Volume, source *v1.V
 	switch {
 	case err != nil:
 		return err
-	case claim.DeletionTimestamp != nil && !podspec.HasStarted(pod):
+	case isLeaving(claim) && !podspec.HasStarted(pod):
 		return fmt.Errorf("PersistentVolumeClaim %q is being deleted", claim.Name)
 	case claim.Status.Phase != v1.ClaimBound || claim.Spec.VolumeName == "":
 		return fmt.Errorf("PersistentVolumeClaim %q is not bound", claim.Name)
@@ -145,6 +149,11 @@ func (m *Manager) resolveClaim(ctx context.Context, volume *Volume, source *v1.V
 		}
 	}
 	return nil
+}
+
+// isLeaving is false for a deleted claim that is kept for its pods. Refusing one of those would leave both stuck.
+func isLeaving(claim *v1.PersistentVolumeClaim) bool {
+	return claim.DeletionTimestamp != nil && !slices.Contains(claim.Finalizers, claimProtection)
 }
 
 func (m *Manager) claim(ctx context.Context, volume *Volume) (*v1.PersistentVolumeClaim, error) {

@@ -70,7 +70,7 @@ func (h *Handle) Bind(target string) error {
 	if unix.Lstat(target, &current) == nil && current.Dev == h.stat.Dev && current.Ino == h.stat.Ino {
 		return nil
 	}
-	if err := Release(target); err != nil {
+	if err := releaseStale(target); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(filepath.Dir(target), 0o750); err != nil {
@@ -86,6 +86,15 @@ func (h *Handle) Bind(target string) error {
 		return err
 	}
 	return pathError("bind", target, unix.Mount(procPath(h.fd), target, "", unix.MS_BIND, ""))
+}
+
+// releaseStale lets a process that still has the old mount open keep it, rather than keep a container from starting.
+func releaseStale(target string) error {
+	err := Release(target)
+	if errors.Is(err, unix.EBUSY) && unix.Unmount(target, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil {
+		return Release(target)
+	}
+	return err
 }
 
 // Bind is Handle.Bind for a source that no pod controls.

@@ -92,6 +92,11 @@ func Open(volume, path string) (*Handle, error) {
 	fd, err := openAt(root, path, unix.O_PATH, unix.RESOLVE_BENEATH|unix.RESOLVE_NO_MAGICLINKS)
 	if errors.Is(err, unix.EXDEV) {
 		fd, err = openByHostPath(root, volume, path)
+	} else if errors.Is(err, unix.EACCES) {
+		// With fs.protected_symlinks not even root follows another user's link in a sticky folder, as a tmpfs's root is.
+		if found, otherErr := openByHostPath(root, volume, path); otherErr == nil {
+			fd, err = found, nil
+		}
 	}
 	if err != nil {
 		return nil, pathError("open", path, err)

@@ -62,6 +62,21 @@ func TestLinksAreFollowedOnlyWithinTheVolume(t *testing.T) {
 	}
 }
 
+func TestAUsersLinkInAStickyFolderIsFollowed(t *testing.T) {
+	if setting, _ := os.ReadFile("/proc/sys/fs/protected_symlinks"); string(setting) != "1\n" {
+		t.Skip("this kernel protects no links")
+	}
+	volume, outside := scene(t)
+	mt.Must(t, unix.Chmod(volume, 0o1777))
+	for name, target := range map[string]string{"ours": "folder/file", "secret": outside + "/file"} {
+		link := filepath.Join(volume, name)
+		mt.Must(t, errors.Join(os.Symlink(target, link), os.Lchown(link, 5, 5)))
+		if content, err := ReadFile(volume, name, 100); (err == nil) != (name == "ours") {
+			t.Errorf("%s: read %q, %v", name, content, err)
+		}
+	}
+}
+
 func TestReadFileRefusesPipesAndLargeFiles(t *testing.T) {
 	volume, _ := scene(t)
 	mt.Must(t, unix.Mkfifo(volume+"/pipe", 0o644))
@@ -108,6 +123,35 @@ func TestBindKeepsItsMountAndReplacesAStaleOne(t *testing.T) {
 	mt.Holds(t, target, "ours")
 	if mounts := mt.Mounts(t, target); len(mounts) != 1 {
 		t.Errorf("mounts: %v", mounts)
+	}
+}
+
+func TestBindReplacesAStaleMountThatIsStillOpen(t *testing.T) {
+	volume, _ := scene(t)
+	target := filepath.Dir(volume) + "/target"
+	mt.Must(t, Bind(volume+"/folder/file", target))
+	held, err := os.Open(target)
+	mt.Must(t, err)
+	defer held.Close()
+	mt.Must(t, os.Remove(volume+"/folder/file"))
+	mt.Write(t, volume+"/folder/file", "new")
+	mt.Must(t, Bind(volume+"/folder/file", target))
+	mt.Holds(t, target, "new")
+}
+
+func TestBindTakesPipesAndSockets(t *testing.T) {
+	volume, _ := scene(t)
+	for name, kind := range map[string]uint32{"pipe": unix.S_IFIFO, "socket": unix.S_IFSOCK} {
+		mt.Must(t, unix.Mknod(filepath.Join(volume, name), kind|0o644, 0))
+		found, err := OpenOrMake(volume, name, 0o755)
+		mt.Must(t, err)
+		target := filepath.Join(filepath.Dir(volume), name)
+		mt.Must(t, found.Bind(target))
+		found.Close()
+		var stat unix.Stat_t
+		if err := unix.Stat(target, &stat); err != nil || stat.Mode&unix.S_IFMT != kind {
+			t.Errorf("the %s has mode %o: %v", name, stat.Mode, err)
+		}
 	}
 }
 

@@ -194,6 +194,7 @@ type Changes struct {
 type Delay struct {
 	Use
 	Purpose Purpose
+	Reason  string // of the event, if it is not that of a failure
 	Doing   string
 }
 

@@ -259,7 +259,7 @@ func TestTurnsComeOneAtATime(t *testing.T) {
 	r.Ask(3, useBy("b"), Publish, r.now)
 	r.Ask(4, useBy("c"), Publish, r.now)
 	r.expect("turn 1, refuse 4, b ready")
-	r.Doing(1, "publishing")
+	r.Doing(1, "", "publishing")
 	r.EndTurn(2, nil)
 	r.expectWakeIn(turnPatience)
 	r.expect("a is still publishing, b is still waiting for another call about the volume to end")

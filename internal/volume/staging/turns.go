@@ -16,6 +16,7 @@ type request struct {
 	since   time.Time
 	granted bool
 	doing   string
+	reason  string
 	told    string // what the latest Delay said
 }
 
@@ -40,9 +41,9 @@ func (m *Machine) request(ticket Ticket) int {
 }
 
 // Doing notes what a turn is being used for, in case it takes long.
-func (m *Machine) Doing(ticket Ticket, doing string) {
+func (m *Machine) Doing(ticket Ticket, reason, doing string) {
 	if i := m.request(ticket); i >= 0 {
-		m.requests[i].doing = doing
+		m.requests[i].reason, m.requests[i].doing = reason, doing
 	}
 }
 
@@ -78,7 +79,7 @@ func (m *Machine) answerRequests(now time.Time, d *Decisions) {
 			d.wakeBy(deadline)
 		} else if r.doing != r.told {
 			r.told = r.doing
-			d.Delays = append(d.Delays, Delay{r.use, r.purpose, r.doing})
+			d.Delays = append(d.Delays, Delay{r.use, r.purpose, r.reason, r.doing})
 		}
 		return false
 	})
