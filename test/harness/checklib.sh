@@ -30,6 +30,11 @@ throughout() {
   while ((SECONDS < end)); do try "${@:3}" || refuted "did not hold: $2"; sleep 0.5; done
 }
 
+# also ASSERTION...: one of those three, whose failure lets the check go on, and fails it at its end.
+also() { ("$@") 2>"$BOX/also" || { cat "$BOX/also" >&2; FAULTS+="${FAULTS:+; }$(tail -n 1 "$BOX/also")"; }; }
+FAULTS=
+trap '[[ -z $FAULTS ]] || fail "$FAULTS"' EXIT
+
 # prints TEXT COMMAND...: the command succeeds and prints exactly that.
 prints() { local got; got=$("${@:2}") && echo "wanted: $1"$'\n'"got:    $got" && [[ $got == "$1" ]]; }
 
@@ -48,6 +53,8 @@ is() { k get "$1" -o json | jq -e "$WORDS if ($2) then true else .status, false 
 value() { k get "$1" -o json | jq -rcS "$WORDS ($2) | if . == null then error(\"no such value\") else . end"; }
 ready() { is "$1" 'cond("Ready").status == "True"'; }
 absent() { local found; found=$(k get "$1" --ignore-not-found -o name) && [[ -z $found ]]; }
+# events JQ: the expression is true of the list of events in the default namespace.
+events() { k get events -o json | jq -e ".items | if ($1) then true else (.[] | [.involvedObject.name, .reason, .message] | @text), false end"; }
 
 # write_status KIND/NAME JSON: merges into the status, as another controller would. Prints the result.
 write_status() { k patch "$1" --subresource status -p "{\"status\": $2}" -o json; }

@@ -30,6 +30,18 @@ func (s scene) localDevice(t *testing.T) {
 	s.remove(t, "local-raw")
 }
 
+// guardedDevice shows that no other disk can take a raw device's number while the agent is down.
+func (s scene) guardedDevice(t *testing.T) {
+	device, _ := mounttest.LoopDevice(t)
+	pod := s.Run(t, script("guarded", "true", withDevice("raw", csidriver.Claim(t, s.Cluster, "guarded", local(device), block))))
+	s.Kill(t, cluster.Agent)
+	if guards := loopsOf(pod); guards != 1 {
+		t.Errorf("%d loop devices hold the device while the agent is down", guards)
+	}
+	s.Start(t, cluster.Agent)
+	s.remove(t, "guarded")
+}
+
 func (s scene) hostPath(t *testing.T) {
 	source := v1.PersistentVolumeSource{HostPath: &v1.HostPathVolumeSource{Path: "/run/host-volume", Type: new(v1.HostPathDirectoryOrCreate)}}
 	claim := csidriver.Claim(t, s.Cluster, "host", source, func(pv *v1.PersistentVolume) {

@@ -51,6 +51,7 @@ func TestStorage(t *testing.T) {
 			})
 		}
 	})
+	t.Run("a raw device is guarded while the agent is down", s.guardedDevice)
 	t.Run("GCE PD: a pod leaves before its volumes are unstaged", s.busyDisks)
 	t.Run("an adopted pod restarts its container without its driver", s.driverAway)
 	t.Run("a StatefulSet's data survives kill -9 at every step", s.crashes)
