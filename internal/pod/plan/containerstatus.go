@@ -28,8 +28,11 @@ func (p *planner) describeContainers(status *v1.PodStatus) {
 
 func (p *planner) containerStatus(c *container) v1.ContainerStatus {
 	status := v1.ContainerStatus{
-		Name: c.Name, Image: c.Image, RestartCount: c.shown.RestartCount, Started: new(p.started(c)),
+		Name: c.Name, Image: c.Image, RestartCount: c.shown.RestartCount,
 		VolumeMounts: p.mountStatuses(c), AllocatedResourcesStatus: p.seen.Hardware.Health[c.Name],
+	}
+	if c.role != podspec.Ephemeral {
+		status.Started = new(p.started(c))
 	}
 	status.State, status.LastTerminationState = p.states(c)
 	// The API refuses to see a container leave the terminated state unless its policy would restart it.
@@ -50,7 +53,7 @@ func (p *planner) containerStatus(c *container) v1.ContainerStatus {
 	} else {
 		status.Ready = c.role != podspec.Ephemeral && p.ready(c)
 	}
-	if c.role != podspec.Ephemeral && c.last != nil {
+	if wasMade := c.last != nil && c.last.ID != ""; wasMade && c.role != podspec.Ephemeral {
 		status.AllocatedResources, status.Resources = c.Resources.Requests, p.shownResources(c)
 	}
 	return status

@@ -47,6 +47,8 @@ func TestStatusAndEventsInDetail(t *testing.T) {
 		{inits + "; hold PullImage; admit; fail PullImage a RegistryUnavailable; wait 3", "a: ImagePullBackOff"},
 		{inits + "; hold PullImage; admit; fail PullImage a ErrImageNeverPull; wait 3", "a: ErrImageNeverPull"},
 		{plain + "; debug z; debug y", "y: running, z: running"},
+		{plain + "; debug z", "  name: z\n  ready: false\n  restartCount: 0\n  state:"},
+		{"pod {containers: [{name: a}]}; hold PullImage; admit; delete 30; wait 1", "  ready: false\n  restartCount: 0\n"},
 		{"pod {containers: [{name: b}, {name: a}]}", "a: ContainerCreating, b: ContainerCreating"},
 		{sized, "    claims:\n    - name: gpu\n    limits:\n      memory: 1Gi"},
 		{sized + "; hold ResizeContainer; memory a 2Gi; admit", "    limits:\n      memory: 1Gi\n  restartCount"},

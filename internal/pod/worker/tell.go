@@ -92,6 +92,9 @@ func (w *Worker) tellFailed(failure *plan.Failure) {
 	message := w.vet(failure.Complaint()).String()
 	w.log.Warn("Step failed", "step", failure.Kind, "container", failure.Container, "reason", failure.Reason,
 		"error", w.conceal(message), "attempts", failure.Count)
+	if failure.Cause == podspec.RuntimeUnavailable {
+		return // that is the node's news, not the pod's
+	}
 	reason := cmp.Or(kinds[failure.Kind].event, failure.Reason)
 	switch failure.Kind {
 	case plan.PullImage:

@@ -38,6 +38,14 @@ func TestEventsOfFailures(t *testing.T) {
 		"that of a deleted pod": {fails(plan.RunSandbox, plan.NeedsSandbox, plan.Ending), ""},
 		"a cgroup":              {fails(plan.SetCgroup, plan.NeedsCgroup, plan.Alive), "Warning FailedToCreatePodContainer: no"},
 		"its resize":            {fails(plan.SetCgroup, plan.PodResized, plan.Alive), "Warning ResizeError: no"},
+		"the runtime is away": {
+			func(w *Worker) {
+				failure := &plan.Failure{Problem: podspec.Problem{Cause: podspec.RuntimeUnavailable}}
+				failure.Kind = plan.StopContainer
+				w.tellFailed(failure)
+			},
+			"",
+		},
 		"a pull backs off": {
 			func(w *Worker) {
 				w.tellWait(plan.Wait{Cause: plan.WaitRetry, Container: "app", Problem: podspec.Problem{Reason: plan.ReasonPullError}})

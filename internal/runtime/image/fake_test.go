@@ -29,7 +29,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // node stands for all that is around a Manager. In its registry, images named "private" want the password "right",
 // and those named "slow" wait for release. A pull of one named "buggy" brings it, and then panics.
 // One named "unsigned" is refused, and one named "damaged" cannot be inspected until it has been pulled.
-// Every image takes 10 bytes of a disk of 100.
+// The runtime is away when asked about one named "unreachable". Every image takes 10 bytes of a disk of 100.
 type node struct {
 	runtimeapi.ImageServiceClient
 	runtimeapi.RuntimeServiceClient
@@ -111,6 +111,9 @@ func (n *node) ImageStatus(_ context.Context, r *runtimeapi.ImageStatusRequest, 
 		if id == parsed.short || image.RepoTags[0] == parsed.full {
 			return &runtimeapi.ImageStatusResponse{Image: image}, nil
 		}
+	}
+	if parsed.short == "unreachable" {
+		return nil, status.Error(codes.Unavailable, "connection refused")
 	}
 	if parsed.short == "damaged" {
 		return nil, status.Error(codes.Unknown, "a blob is missing")

@@ -194,6 +194,9 @@ func (m *Manager) fail(ctx context.Context, r *request, event string, problem *p
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
+	if problem.Cause == podspec.RuntimeUnavailable { // that is the node's news, not the pod's
+		return problem
+	}
 	m.events.Pod(r.pod, r.container, v1.EventTypeWarning, event, problem.Message)
 	m.events.Pod(r.pod, r.container, v1.EventTypeWarning, "Failed", "Error: "+problem.Reason)
 	return problem

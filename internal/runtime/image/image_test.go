@@ -44,6 +44,7 @@ func TestPolicies(t *testing.T) {
 		{"Not A Name", v1.PullAlways, "InvalidImageName", "InspectFailed Failed", 0},
 		{"damaged", v1.PullIfNotPresent, "ImageInspectError", "InspectFailed Failed", 1},
 		{"damaged", v1.PullAlways, "", "Pulling Pulled", 3},
+		{"unreachable", v1.PullIfNotPresent, "ImageInspectError", "", 1},
 		{"unsigned", v1.PullAlways, "SignatureValidationFailed", "Pulling Failed Failed", 2},
 	} {
 		n := newNode(t)
