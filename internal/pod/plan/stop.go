@@ -176,6 +176,9 @@ func (p *planner) stop(instance *Instance, why Why, by time.Time, itsTurn bool) 
 	case mayDelay && !itsTurn:
 		p.wait(Wait{Cause: WaitStopOrder, Container: instance.Name, Until: by})
 	default:
+		if p.progress(hook).Running != nil { // a hook that overruns has until the kill, like its container
+			p.want(Step{Key: hook, Why: why})
+		}
 		p.want(Step{Key: signal, Args: StopArgs{KillAt: by}, Why: why})
 	}
 }
