@@ -58,7 +58,7 @@ func (w *world) whyPodDiffers(pod *v1.Pod, story *story) string {
 		}
 	}
 	switch ended := podspec.IsTerminal(pod.Status.Phase); {
-	case pod.Status.ObservedGeneration != pod.Generation && pod.DeletionTimestamp == nil:
+	case pod.Status.ObservedGeneration != generationToObserve(pod) && pod.DeletionTimestamp == nil:
 		return "the status is of an older spec"
 	case pod.DeletionTimestamp != nil && (!ended || pod.Finalizers == nil):
 		return "the deletion is not over"
@@ -192,4 +192,11 @@ func (w *world) whatIsLeft() string {
 			a.Machines, a.Tasks, len(a.index.All()), slices.Sorted(maps.Keys(a.held)), a.tracked, requested.Pods())
 	}
 	return ""
+}
+
+func generationToObserve(pod *v1.Pod) int64 {
+	if podspec.IsMirror(pod) {
+		return 0
+	}
+	return pod.Generation
 }

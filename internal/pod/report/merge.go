@@ -28,7 +28,7 @@ func (r *Pod) merge(wished *v1.PodStatus, now time.Time) *v1.PodStatus {
 	if ended && (status.Phase != old.Phase || losesReason) {
 		status.Phase, status.Reason, status.Message = old.Phase, old.Reason, old.Message
 	}
-	status.ObservedGeneration = r.generation(status.ObservedGeneration, old.ObservedGeneration)
+	status.ObservedGeneration = max(status.ObservedGeneration, old.ObservedGeneration)
 
 	status.Conditions = slices.Clone(status.Conditions)
 	for i := range status.Conditions {
@@ -44,7 +44,7 @@ func (r *Pod) merge(wished *v1.PodStatus, now time.Time) *v1.PodStatus {
 		if before == nil {
 			before = &v1.PodCondition{}
 		}
-		c.ObservedGeneration = r.generation(c.ObservedGeneration, before.ObservedGeneration)
+		c.ObservedGeneration = max(c.ObservedGeneration, before.ObservedGeneration)
 		// Only a change that this agent saw moves the time. Otherwise a restart would.
 		witnessed := slices.Contains(r.moved, c.Type) && !c.LastTransitionTime.IsZero()
 		if before.Status == c.Status && !before.LastTransitionTime.IsZero() && !witnessed {
@@ -55,14 +55,6 @@ func (r *Pod) merge(wished *v1.PodStatus, now time.Time) *v1.PodStatus {
 		}
 	}
 	return &status
-}
-
-// generation never falls. A static pod has none of its own, so its status describes whatever the mirror's is.
-func (r *Pod) generation(wished, old int64) int64 {
-	if r.static() {
-		wished = r.copy.Generation
-	}
-	return max(wished, old)
 }
 
 func condition(status *v1.PodStatus, kind v1.PodConditionType) *v1.PodCondition {

@@ -32,8 +32,8 @@ func TestAMirrorWaitsForTheNodeAndIsOwnedByIt(t *testing.T) {
 	w.must("owned", owner.UID == "node-uid" && owner.Name == "node" && *owner.Controller && owner.BlockOwnerDeletion == nil)
 	w.must("marked", w.pod.Annotations[v1.MirrorPodAnnotationKey] == "hash-1" && !podspec.IsMirror(w.own))
 	w.edit(func(pod *v1.Pod) { pod.Generation = 2 })
-	w.expect(0, "patch")
-	w.must("the mirror's generation", w.pod.Status.ObservedGeneration == 2 && w.condition(v1.PodReady).ObservedGeneration == 2)
+	w.expect(0, "")
+	w.must("not the mirror's generation", w.pod.Status.ObservedGeneration == 1 && w.condition(v1.PodReady).ObservedGeneration == 1)
 }
 
 func TestAMirrorIsReplaced(t *testing.T) {
