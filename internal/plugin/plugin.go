@@ -9,6 +9,8 @@ import (
 	"log/slog"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"cleat/internal/base/retry"
@@ -52,6 +54,7 @@ func (w *Watcher) keepRegistered(agent, present context.Context, socket string) 
 		handler, info, err := w.register(present, socket)
 		if err == nil {
 			slog.Info("Registered a plugin", "name", info.Name, "socket", socket)
+			announce(present, info)
 			if <-present.Done(); agent.Err() == nil {
 				slog.Info("A plugin has left", "name", info.Name, "socket", socket)
 				handler.Deregister(agent, info)
@@ -89,15 +92,36 @@ func (w *Watcher) register(ctx context.Context, socket string) (Handler, Info, e
 	} else {
 		err = fmt.Errorf("this node takes no plugins of type %.64q", reply.GetType())
 	}
-
-	status := &registration.RegistrationStatus{PluginRegistered: err == nil}
 	if err != nil {
-		status.Error = err.Error()
-	}
-	telling, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	if _, notifyErr := client.NotifyRegistrationStatus(telling, status); notifyErr != nil && err == nil {
-		slog.Warn("Cannot tell a plugin that it is registered", "name", info.Name, "err", notifyErr)
+		_ = notify(ctx, socket, &registration.RegistrationStatus{Error: err.Error()}) // it hears again at the next attempt
 	}
 	return handler, info, err
+}
+
+// announce tells a plugin that it is registered, until it has heard. It stays registered meanwhile.
+func announce(ctx context.Context, info Info) {
+	for failures := 1; ; failures++ {
+		err := notify(ctx, info.Socket, &registration.RegistrationStatus{PluginRegistered: true})
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		if failures == 1 {
+			slog.Warn("Cannot tell a plugin that it is registered", "name", info.Name, "err", err)
+		}
+		if status.Code(err) == codes.Unimplemented || !sched.Sleep(ctx, sched.Jitter(retry.Delay(failures, firstRetry, lastRetry))) {
+			return
+		}
+	}
+}
+
+func notify(ctx context.Context, socket string, outcome *registration.RegistrationStatus) error {
+	conn, err := Dial(socket)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err = registration.NewRegistrationClient(conn).NotifyRegistrationStatus(ctx, outcome)
+	return err
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -83,4 +84,32 @@ func TestWatcher(t *testing.T) {
 
 	start("sub/dir/b", "bad")
 	expect("bad heard no", "bad heard no")
+}
+
+// hardOfHearing fails to take the first notice.
+type hardOfHearing struct {
+	party
+	notices atomic.Int32
+}
+
+func (p *hardOfHearing) NotifyRegistrationStatus(ctx context.Context, status *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+	if p.notices.Add(1) == 1 {
+		return nil, errors.New("busy")
+	}
+	return p.party.NotifyRegistrationStatus(ctx, status)
+}
+
+func TestAPluginIsToldUntilItHasHeard(t *testing.T) {
+	root, log := t.TempDir(), make(chan string, 100)
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
+	running.Go(func() {
+		Serve(t.Context(), filepath.Join(root, "plugins_registry", "s"), func(server grpc.ServiceRegistrar) {
+			registration.RegisterRegistrationServer(server, &hardOfHearing{party: party{kind: DRA, name: "a", log: log}})
+		})
+	})
+	running.Go(func() { NewWatcher(root, map[string]Handler{DRA: party{log: log}}).Run(t.Context()) })
+	if got := <-log + ", " + <-log; got != "+a at s, a heard " {
+		t.Errorf("got %q", got)
+	}
 }
