@@ -16,6 +16,12 @@ int main(void) { signal(SIGTERM, quit); signal(SIGINT, quit); signal(SIGCHLD, SI
 EUID_C = """#include <stdio.h>
 #include <unistd.h>
 int main(void) { printf("Effective uid: %d\\n", geteuid()); }"""
+NGINX_SH = b"""#!/bin/sh
+trap exit TERM
+echo $$ >/var/run/nginx.pid
+httpd -f -h /usr/share/nginx/html &
+wait
+"""
 NMETER_C = """#include <stdio.h>
 #include <time.h>
 int main(void) {
@@ -120,7 +126,7 @@ def build(store, agnhost_path="/bin/busybox", plugin_path=None):
         "etc/passwd": text("root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"),
         "etc/group": text("root:x:0:\nnogroup:x:65534:\n")})
     # Busybox's own nsenter would run busybox's shell on the host, and that its own losetup.
-    tools = layer(store, {**programs("bash", "curl", "dig", "nc", "getent", "ip", "socat", "ipcmk", "nsenter"),
+    tools = layer(store, {**programs("bash", "curl", "dig", "nc", "getent", "ip", "socat", "ipcmk", "ipcs", "nsenter"),
                           "bin/bash": "/usr/bin/bash", "bin/sh": "/usr/bin/bash"})
     with tempfile.TemporaryDirectory() as d:
         output("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost",
@@ -132,7 +138,7 @@ def build(store, agnhost_path="/bin/busybox", plugin_path=None):
             "etc/passwd": text("root:x:0:0::/root:/bin/sh\nuser-defined-in-image:x:1000:1000::/:/bin/sh\n"),
             "etc/group": text("root:x:0:\nuser-defined-in-image:x:1000:\n"
                               "group-defined-in-image:x:50000:user-defined-in-image\n")})
-    web = layer(store, {"usr/share/nginx/html/index.html": text("<h1>Welcome to nginx!</h1>\n")})
+    web = layer(store, {"usr/share/nginx/html/index.html": text("<h1>Welcome to nginx!</h1>\n"), "usr/sbin/nginx": (0o755, NGINX_SH)})
 
     e2e = "e2e-test-images/"
     # The node tests read the time from `nmeter -d0 %3t`, which Debian's busybox lacks.
@@ -141,8 +147,7 @@ def build(store, agnhost_path="/bin/busybox", plugin_path=None):
     image(f"{e2e}busybox:1.37.0-2 {e2e}busybox:1.36.1-1", [base, clock], Cmd=["sh"])
     image(f"{e2e}agnhost:2.66.1 {e2e}agnhost:2.55", [base, tools, agnhost, clock], Entrypoint=["/agnhost"], Cmd=["pause"])
     image(f"{e2e}glibc-dns-testing:2.1.1 {e2e}ipc-utils:1.4", [base, tools], Cmd=["sh"])
-    image(f"{e2e}nginx:1.27.0-2 {e2e}nginx:1.28.0-2", [base, tools, web],
-          Cmd=["sh", "-c", "trap exit TERM; httpd -f -h /usr/share/nginx/html & wait"])
+    image(f"{e2e}nginx:1.27.0-2 {e2e}nginx:1.28.0-2", [base, tools, web], Cmd=["nginx"])
     for pet in "kitten", "nautilus":
         page = layer(store, {"data.json": text(json.dumps({"image": pet + ".jpg"})),
                              "etc/os-release": text('NAME="Stand-in for Alpine Linux"\n')})
