@@ -79,6 +79,22 @@ func TestOneLargeVictimIsBetterThanTwoSmall(t *testing.T) {
 	}
 }
 
+func TestAmongEqualPrioritiesTheLowerClassGoes(t *testing.T) {
+	var used Usage
+	var candidates []Candidate
+	for class, cpu := range map[v1.PodQOSClass]int64{v1.PodQOSBestEffort: 0, v1.PodQOSBurstable: 2, v1.PodQOSGuaranteed: 3} {
+		used.Add(sized(cpu, 0))
+		candidates = append(candidates, Candidate{UID: types.UID(class), Claim: sized(cpu, 0), QOS: class})
+	}
+	allocatable := used.Requested()
+	allocatable[v1.ResourcePods] = resource.MustParse("9")
+	for cpu, want := range map[int64]string{2: "[Burstable]", 3: "[Guaranteed]", 5: "[Guaranteed Burstable]"} {
+		if got, _ := Victims(sized(cpu, 0), &used, allocatable, candidates); fmt.Sprint(got) != want {
+			t.Errorf("for %d CPUs: got %v, want %s", cpu, got, want)
+		}
+	}
+}
+
 func TestVictims(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		size := func() Claim {

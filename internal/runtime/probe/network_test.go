@@ -90,7 +90,7 @@ func TestNetworkProbes(t *testing.T) {
 	}
 	go func() {
 		if first, err := late.Accept(); err == nil {
-			first.Close()
+			_ = first.Close()
 		}
 		_ = rpc.Serve(late)
 	}()

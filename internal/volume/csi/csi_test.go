@@ -1,11 +1,13 @@
 package csi
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
 
 	csipb "github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
@@ -60,6 +62,49 @@ func TestAccessModes(t *testing.T) {
 			if got := driver.capability(&Volume{AccessMode: mode}).AccessMode.Mode; got != want[i] {
 				t.Errorf("%s with %+v: %s", mode, driver, got)
 			}
+		}
+	}
+}
+
+func TestOnlyADriverThatSetsTheGroupIsToldIt(t *testing.T) {
+	for _, test := range []struct {
+		driver Driver
+		group  *int64
+		want   string
+	}{{Driver{SetsGroup: true}, new(int64(7)), "7"}, {Driver{SetsGroup: true}, nil, ""}, {Driver{}, new(int64(7)), ""}} {
+		if got := test.driver.capability(&Volume{FSGroup: test.group}).GetMount().GetVolumeMountGroup(); got != test.want {
+			t.Errorf("%+v: got %q", test, got)
+		}
+	}
+}
+
+type informant struct {
+	csipb.NodeClient
+	NodeObject
+	info *csipb.NodeGetInfoResponse
+}
+
+func (i informant) NodeGetInfo(context.Context, *csipb.NodeGetInfoRequest, ...grpc.CallOption) (*csipb.NodeGetInfoResponse, error) {
+	return i.info, nil
+}
+func (informant) Current() *v1.Node                  { return &v1.Node{} }
+func (informant) SetMetadata(_, _ map[string]string) {}
+
+func TestWhatADriverSaysOfTheNode(t *testing.T) {
+	for want, info := range map[string]*csipb.NodeGetInfoResponse{
+		"refused":    {},
+		"no limit":   {NodeId: "n"},
+		"9":          {NodeId: "n", MaxVolumesPerNode: 9},
+		"2147483647": {NodeId: "n", MaxVolumesPerNode: 1 << 40},
+	} {
+		in, got := &instance{service: informant{info: info}}, "no limit"
+		if NewDrivers(nil, informant{}, "node").describe(t.Context(), in) != nil {
+			got = "refused"
+		} else if limit := in.entry.Allocatable; limit != nil {
+			got = fmt.Sprint(*limit.Count)
+		}
+		if got != want {
+			t.Errorf("%v: got %s", info, got)
 		}
 	}
 }

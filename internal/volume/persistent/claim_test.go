@@ -131,6 +131,29 @@ func (w *world) resolveClaimOfPod(readOnly bool) *Volume {
 	return volume
 }
 
+func TestAPodMayNameOneClaimTwice(t *testing.T) {
+	w := newWorld(t)
+	w.bindClaim(func(*v1.PersistentVolumeClaim, *v1.PersistentVolume) {})
+	pod := claimed("a").pod
+	for _, name := range []string{"reads", "writes"} {
+		pod.Spec.Volumes = append(pod.Spec.Volumes, v1.Volume{Name: name, VolumeSource: v1.VolumeSource{
+			PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: "claim", ReadOnly: name == "reads"},
+		}})
+	}
+	for _, source := range pod.Spec.Volumes {
+		_, err := w.Acquire(t.Context(), pod, &source)
+		mt.Must(t, err)
+		mounted, _, err := w.SetUp(t.Context(), pod, source.Name)
+		mt.Must(t, err)
+		if mounted.ReadOnly != (source.Name == "reads") || mounted.mountReadOnly {
+			t.Errorf("%s: %+v", source.Name, mounted.Volume)
+		}
+	}
+	w.release("a")
+	w.wantNothingLeft()
+	w.wantCalls("Stage Publish Unpublish Unstage")
+}
+
 func TestADeletedClaimThatIsKeptForItsPodIsMounted(t *testing.T) {
 	w := newWorld(t)
 	w.bindClaim(func(claim *v1.PersistentVolumeClaim, _ *v1.PersistentVolume) {
@@ -258,6 +281,12 @@ func TestAVolumeThatAnotherNodeExpandedIsExpandedHereToo(t *testing.T) {
 		t.Errorf("the event is %q", event)
 	}
 	w.wantCalls("Expand")
+
+	w.bindClaim(func(claim *v1.PersistentVolumeClaim, _ *v1.PersistentVolume) {
+		claim.Status.Capacity, claim.Annotations = storage("3Gi"), map[string]string{expansionNotRequired: "true"}
+	})
+	w.mount(volume)
+	w.wantCalls("")
 }
 
 func TestRawDevices(t *testing.T) {
