@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"strings"
@@ -34,6 +35,9 @@ type container struct {
 
 // exitCodeLost is what status shows for a container whose fate is not known.
 const exitCodeLost = 137
+
+// initIsGone begins with the words that clients know from upstream.
+const initIsGone = "Unable to get init container status from container runtime; this is the last that was known"
 
 var neverShown v1.ContainerStatus
 
@@ -144,7 +148,11 @@ func (p *planner) recallLost(c *container) {
 	if id := bareID(shown.ContainerID); p.seen.Runtime.Instance(id) == nil {
 		switch {
 		case ended != nil:
-			c.recall(remembered(shown, ended, attempt))
+			lost := remembered(shown, ended, attempt)
+			if c.role == podspec.Init && lost.ExitCode == 0 {
+				lost.Message = cmp.Or(lost.Message, initIsGone)
+			}
+			c.recall(lost)
 		case shown.State.Running != nil:
 			lost := lostInstance(c.Name, attempt)
 			lost.ID, lost.StartedAt, lost.Image, lost.ImageID = id, shown.State.Running.StartedAt.Time, shown.Image, shown.ImageID
