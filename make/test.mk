@@ -34,7 +34,7 @@ test-node: build ## Run the kubelet's own test suite; FOCUS=pattern picks some
 
 test-node-sample: build ## Run a minute's worth of it
 	@test/harness/setup runtime cluster node
-	LIST=test/node-suite-sample.txt BOXES=1 test/harness/nodesuite $(AGENT)
+	LIST=test/node-suite-sample.txt BOXES=2 test/harness/nodesuite $(AGENT)
 
 bench: build ## Measure speed and footprint beside the upstream kubelet; BENCH='idle start' picks steps
 	@test/harness/setup
