@@ -3,10 +3,11 @@
 AGENT ?= $(CURDIR)/bin/cleat
 
 .PHONY: test unit-test cluster-test checks conformance conformance-sample test-node test-node-sample bench soak lint
-test: build ## Run the unit tests, then the cluster tests
+test: build ## Run the unit tests, the cluster tests and a sample of the node suite
 	@test/harness/setup
 	@$(MAKE) unit-test
 	@$(MAKE) cluster-test
+	@$(MAKE) test-node-sample
 
 unit-test: go ## Run the unit tests
 	go test ./...
@@ -34,7 +35,7 @@ test-node: build ## Run the kubelet's own test suite; FOCUS=pattern picks some
 
 test-node-sample: build ## Run a minute's worth of it
 	@test/harness/setup runtime cluster node
-	LIST=test/node-suite-sample.txt BOXES=2 test/harness/nodesuite $(AGENT)
+	LIST=test/node-suite-sample.txt PROCS=16 BOXES=2 test/harness/nodesuite $(AGENT)
 
 bench: build ## Measure speed and footprint beside the upstream kubelet; BENCH='idle start' picks steps
 	@test/harness/setup
