@@ -1,0 +1,125 @@
+// Package history turns what was seen of a pod into facts, and compares those of two agents. It does no I/O.
+package history
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/test/twins/scenario"
+)
+
+// Record is all that was seen of one pod under one agent.
+type Record struct {
+	Scenario scenario.Scenario
+	Runs     []*Run // in the order of their starts
+	Pod      *v1.Pod
+	Gone     bool
+	// Unready is when the pod last ceased to be Ready.
+	Unready time.Time
+	Events  map[Event]int // how often each was written
+	// Answers are facts that an act brought back, such as a log.
+	Answers map[string]string
+}
+
+// Event is what counts of one.
+type Event struct{ Container, Type, Reason string }
+
+// Run is the life of one container process, as it told it. A time is zero until the thing has happened.
+type Run struct {
+	Container string
+	Number    int // from 1
+	Sees      string
+	Heard     []Notice
+	Exit      string // how it left of its own accord
+
+	Started   time.Time
+	Hooked    time.Time // its postStart command ended
+	Listening time.Time // its startup and readiness probes began to pass
+	Doomed    time.Time // its startup or liveness probe began to fail for good
+	Ended     time.Time
+
+	Unready     bool // its readiness probe is made to fail
+	WasUnready  bool
+	Outstanding int // parts of its script that are yet to come
+}
+
+// Notice is a hook or a signal.
+type Notice struct {
+	What string
+	At   time.Time
+}
+
+// The notices that are hooks.
+const (
+	PostStart = "postStart"
+	PreStop   = "preStop"
+)
+
+// Live reports whether the process is there.
+func (r *Run) Live() bool { return r.Ended.IsZero() }
+
+// Warned is when it first heard that it was to stop.
+func (r *Run) Warned() time.Time { return r.first(func(what string) bool { return what != PostStart }) }
+
+func (r *Run) signalled() time.Time {
+	return r.first(func(what string) bool { return what != PostStart && what != PreStop })
+}
+
+func (r *Run) first(fits func(what string) bool) time.Time {
+	for _, notice := range r.Heard {
+		if fits(notice.What) {
+			return notice.At
+		}
+	}
+	return time.Time{}
+}
+
+// Of lists a container's runs.
+func (r *Record) Of(container string) []*Run {
+	return slices.DeleteFunc(slices.Clone(r.Runs), func(run *Run) bool { return run.Container != container })
+}
+
+func (r *Record) statuses() []v1.ContainerStatus {
+	if r.Pod == nil {
+		return nil
+	}
+	status := &r.Pod.Status
+	return slices.Concat(status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses)
+}
+
+// InMotion reports whether more is bound to happen, although nothing may show for a while.
+func (r *Record) InMotion() bool {
+	if slices.ContainsFunc(r.Runs, (*Run).inMotion) {
+		return true
+	}
+	if r.Gone {
+		return slices.ContainsFunc(r.Runs, (*Run).Live)
+	}
+	if len(r.statuses()) == 0 || r.Pod.DeletionTimestamp != nil {
+		return true
+	}
+	if phase := r.Pod.Status.Phase; phase == v1.PodSucceeded || phase == v1.PodFailed {
+		return false
+	}
+	unstarted := len(r.Runs) == 0 && !r.Scenario.ConfigLate
+	return unstarted || r.Pod.Spec.ActiveDeadlineSeconds != nil || slices.ContainsFunc(r.statuses(), r.lags)
+}
+
+func (r *Run) inMotion() bool {
+	leaving := r.Exit != "" || !r.Doomed.IsZero() || !r.Warned().IsZero()
+	return r.Live() && (leaving || r.Outstanding > 0)
+}
+
+// lags reports whether a container's status has yet to catch up with its process, or awaits the next.
+func (r *Record) lags(status v1.ContainerStatus) bool {
+	runs := r.Of(status.Name)
+	if len(runs) == 0 || !runs[len(runs)-1].Live() {
+		waiting := status.State.Waiting
+		return status.State.Running != nil || waiting != nil && waiting.Reason == "CrashLoopBackOff"
+	}
+	role := scenario.RoleOf(status.Name)
+	serves := role == scenario.Main || role == scenario.Sidecar
+	return status.State.Running == nil || serves && status.Ready == runs[len(runs)-1].Unready
+}

@@ -1,0 +1,131 @@
+package twins
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"cleat/test/twins/history"
+	"cleat/test/twins/scenario"
+)
+
+const (
+	// calm is how long two pods that agree, and have nothing more ahead, must stay so to be at rest.
+	calm = 3 * time.Second
+	// patience is how long any others must. It is longer than a scenario's every timer, and than upstream's resync.
+	patience = 20 * time.Second
+	// longestStage ends the wait for a pod that never comes to rest.
+	longestStage = 2 * time.Minute
+)
+
+// play is a scenario on both nodes at once, stage by stage. With a recording of upstream, only the agent plays.
+type play struct {
+	*theatre
+	scenario.Scenario
+	turn      *turn
+	twins     []*twin // the agent's, then upstream's
+	recording []history.View
+	failure   error // of a step that was taken during a node-wide act
+}
+
+// outcome is how a play went. It ends with the first stage that has an unintended difference.
+type outcome struct {
+	stage       int
+	differences []history.Difference
+	intended    []string       // the manual's topics
+	upstream    []history.View // after each stage
+	err         error
+}
+
+func (o outcome) agrees() bool { return o.err == nil && len(o.differences) == 0 }
+
+func (p *play) run(ctx context.Context) (o outcome) {
+	for stage, steps := range p.Stages() {
+		release := p.pace(steps)
+		if o.stage, o.err = stage, p.perform(ctx, steps); o.err != nil {
+			release()
+			return o
+		}
+		story := p.Through(stage).Story()
+		upstream, agent := p.settle(stage, story, release)
+		var topics []string
+		o.differences, topics = p.intended.Sift(append(history.CompareFacts(story, upstream, agent), history.CompareTimes(story, upstream, agent)...))
+		upstream.After = maps.Clone(upstream.After)
+		o.intended, o.upstream = append(o.intended, topics...), append(o.upstream, upstream)
+		if len(o.differences) > 0 {
+			break
+		}
+	}
+	return o
+}
+
+// pace waits until the nodes have dealt with most of the acts of other plays, so that a slow machine gets fewer.
+func (p *play) pace(steps []scenario.Step) (release func()) {
+	if len(steps) > 0 && steps[0].Act.IsNodeWide() {
+		return func() {}
+	}
+	p.acting <- struct{}{}
+	release = sync.OnceFunc(func() { <-p.acting })
+	time.AfterFunc(4*time.Second, release)
+	return release
+}
+
+func (p *play) perform(ctx context.Context, steps []scenario.Step) error {
+	switch {
+	case len(steps) == 0:
+		return p.each(func(w *twin) error { return w.create(ctx) })
+	case steps[0].Act.IsNodeWide():
+		p.turn.play, p.turn.meanwhile = p, steps[1:]
+		p.turns.park(p.turn)
+		<-p.turn.goOn
+		return p.failure
+	}
+	return p.each(func(w *twin) error { return w.perform(ctx, steps) })
+}
+
+func (p *play) each(do func(*twin) error) error {
+	errs := make([]error, len(p.twins))
+	var group sync.WaitGroup
+	for i, w := range p.twins {
+		group.Go(func() {
+			if err := do(w); err != nil {
+				errs[i] = fmt.Errorf("pod %s: %w", w.Name, err)
+			}
+		})
+	}
+	group.Wait()
+	return errors.Join(errs...)
+}
+
+// settle waits until both pods are at rest, and returns their views. reacted is called once both have done the same.
+func (p *play) settle(stage int, story string, reacted func()) (upstream, agent history.View) {
+	began := time.Now()
+	for lastChange := began; ; time.Sleep(pollPeriod) {
+		var views []history.View
+		inMotion := false
+		for _, w := range p.twins {
+			view, changed, moves := w.look()
+			views, inMotion = append(views, view), inMotion || moves
+			if changed {
+				lastChange = time.Now()
+			}
+		}
+		if p.recording != nil {
+			views = append(views, p.recording[stage])
+		}
+		agent, upstream = views[0], views[1]
+		wait := patience
+		if differences, _ := p.intended.Sift(history.CompareFacts(story, upstream, agent)); len(differences) == 0 && !inMotion {
+			wait = calm
+			if lastChange != began {
+				reacted()
+			}
+		}
+		if time.Since(lastChange) > wait || time.Since(began) > longestStage {
+			return upstream, agent
+		}
+	}
+}

@@ -1,0 +1,146 @@
+package twins
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"cleat/test/cluster"
+	"cleat/test/twins/history"
+	"cleat/test/twins/scenario"
+)
+
+// theatre is the two nodes, and the plays on them.
+type theatre struct {
+	t        testing.TB
+	nodes    [2]*node // the agent's, then upstream's
+	intended history.Intended
+	turns    *turns
+	acting   chan struct{} // holds a token for each act that the nodes are busy with
+	plays    atomic.Int32
+	closes   time.Time // no play begins after it; zero for never
+}
+
+var errClosed = errors.New("the time was up")
+
+func openTheatre(t testing.TB) *theatre {
+	manual, err := os.ReadFile(filepath.Join(cluster.Repository(), "docs/differences.md"))
+	cluster.Must(t, err)
+	cpus := min(runtime.NumCPU(), 6)
+	th := &theatre{t: t, intended: history.ParseIntended(string(manual)), turns: newTurns(20 * cpus), acting: make(chan struct{}, 3*cpus)}
+	actor, agents := cluster.Build(t, "cleat/test/twins/actor"), []string{cluster.Cleat(), cluster.Tool("kubelet")}
+	th.onBoth(func(i int) { th.nodes[i] = startNode(t, agents[i], actor) })
+	return th
+}
+
+// onBoth does something for each node at once, and ends the test if that fails.
+func (th *theatre) onBoth(do func(i int)) {
+	var (
+		group sync.WaitGroup
+		done  atomic.Int32
+	)
+	for i := range th.nodes {
+		group.Go(func() { do(i); done.Add(1) })
+	}
+	if group.Wait(); int(done.Load()) < len(th.nodes) {
+		th.t.FailNow()
+	}
+}
+
+// play waits for the turn and plays the scenario. The recording may be nil.
+func (th *theatre) play(s scenario.Scenario, turn *turn, recording []history.View) outcome {
+	<-turn.goOn
+	defer th.turns.leave(turn)
+	if !th.closes.IsZero() && time.Now().After(th.closes) {
+		return outcome{err: errClosed}
+	}
+	number := int(th.plays.Add(1))
+	// The ports lie below those that the kernel hands out, and above the agent's own.
+	casting := scenario.Casting{Scenario: s, Name: fmt.Sprint("play-", number), FirstPort: 12000 + number%1000*scenario.PortsPerPod}
+	p := &play{theatre: th, Scenario: s, turn: turn, recording: recording, twins: []*twin{newTwin(th.nodes[0], casting)}}
+	if recording == nil {
+		p.twins = append(p.twins, newTwin(th.nodes[1], casting))
+	}
+	for _, w := range p.twins {
+		defer w.dismiss(th.t.Context())
+	}
+	return p.run(th.t.Context())
+}
+
+// replay plays a scenario on both nodes, ahead of those that have not begun.
+func (th *theatre) replay(s scenario.Scenario) outcome {
+	return th.play(s, th.turns.ask(s.NodeAct(), true), nil)
+}
+
+// host performs the node-wide acts until the work is done. It must be called by the test's own goroutine.
+func (th *theatre) host(work func()) {
+	done := make(chan struct{})
+	go func() { defer close(done); work() }()
+	for {
+		select {
+		case <-done:
+			return
+		case parked := <-th.turns.due:
+			th.restart(parked)
+			th.turns.resume(parked)
+		}
+	}
+}
+
+// outage is about as long as a package's upgrade keeps a program down.
+const outage = 5 * time.Second
+
+// restart kills the agents or stops the runtimes, takes the steps that are meant for then, and starts them again.
+func (th *theatre) restart(parked []*turn) {
+	t, ofAgent := th.t, parked[0].act == scenario.RestartAgent
+	eachTwin := func(do func(*twin)) {
+		for _, turn := range parked {
+			for _, w := range turn.play.twins {
+				do(w)
+			}
+		}
+	}
+	versions := map[*node]int{}
+	for _, n := range th.nodes {
+		versions[n] = len(n.Nodes.History(n.Name))
+	}
+	th.onBoth(func(i int) {
+		if ofAgent {
+			th.nodes[i].Kill(t, cluster.Agent)
+		} else {
+			th.nodes[i].Stop(t, cluster.Containerd)
+		}
+	})
+	back := time.After(outage)
+	for _, turn := range parked {
+		turn.play.failure = turn.play.each(func(w *twin) error { return w.perform(t.Context(), turn.meanwhile) })
+	}
+	<-back
+	eachTwin((*twin).startClock)
+	th.onBoth(func(i int) {
+		if ofAgent {
+			th.nodes[i].StartAgent(t)
+		} else {
+			th.nodes[i].Start(t, cluster.Containerd)
+		}
+	})
+	// The pods are watched meanwhile, or all that they do would seem to happen at the end.
+	var returned atomic.Bool
+	watched := make(chan struct{})
+	go func() {
+		defer close(watched)
+		poll(cluster.Patience, func() bool { eachTwin(func(w *twin) { w.look() }); return returned.Load() })
+	}()
+	th.onBoth(func(i int) { th.nodes[i].awaitAgent(t) })
+	returned.Store(true)
+	<-watched
+	if !ofAgent { // upstream's own start can make its node NotReady for a moment
+		eachTwin(func(w *twin) { w.note("node stays Ready", fmt.Sprint(w.node.wasReadySince(versions[w.node]))) })
+	}
+}
