@@ -147,6 +147,7 @@ func patchSpec[T any](ctx context.Context, w *twin, field string, value T, subre
 
 func (w *twin) editConfig(ctx context.Context) (err error) {
 	w.edits++
+	w.locked(func() { w.record.LacksConfig = false })
 	api := w.node.Client.CoreV1().ConfigMaps(metav1.NamespaceDefault)
 	object := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: w.Name}, Data: map[string]string{scenario.ConfigKey: fmt.Sprint(w.edits)}}
 	if w.edits == 1 {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -35,6 +36,7 @@ type play struct {
 type outcome struct {
 	stage       int
 	differences []history.Difference
+	parted      bool           // an intended difference has left nothing more to compare
 	intended    []string       // the manual's topics
 	upstream    []history.View // after each stage
 	err         error
@@ -44,39 +46,26 @@ func (o outcome) agrees() bool { return o.err == nil && len(o.differences) == 0 
 
 func (p *play) run(ctx context.Context) (o outcome) {
 	for stage, steps := range p.Stages() {
-		release := p.pace(steps)
 		if o.stage, o.err = stage, p.perform(ctx, steps); o.err != nil {
-			release()
 			return o
 		}
 		story := p.Through(stage).Story()
-		upstream, agent := p.settle(stage, story, release)
-		var topics []string
-		o.differences, topics = p.intended.Sift(append(history.CompareFacts(story, upstream, agent), history.CompareTimes(story, upstream, agent)...))
+		upstream, agent := p.settle(stage, story)
+		sifted := p.intended.Sift(append(history.CompareFacts(story, upstream, agent), history.CompareTimes(story, upstream, agent)...))
+		o.differences, o.parted = sifted.Unintended, sifted.Parted
 		upstream.After = maps.Clone(upstream.After)
-		o.intended, o.upstream = append(o.intended, topics...), append(o.upstream, upstream)
-		if len(o.differences) > 0 {
+		o.intended, o.upstream = append(o.intended, sifted.Topics...), append(o.upstream, upstream)
+		if len(o.differences) > 0 || o.parted {
 			break
 		}
 	}
 	return o
 }
 
-// pace waits until the nodes have dealt with most of the acts of other plays, so that a slow machine gets fewer.
-func (p *play) pace(steps []scenario.Step) (release func()) {
-	if len(steps) > 0 && steps[0].Act.IsNodeWide() {
-		return func() {}
-	}
-	p.acting <- struct{}{}
-	release = sync.OnceFunc(func() { <-p.acting })
-	time.AfterFunc(4*time.Second, release)
-	return release
-}
-
 func (p *play) perform(ctx context.Context, steps []scenario.Step) error {
 	switch {
 	case len(steps) == 0:
-		return p.each(func(w *twin) error { return w.create(ctx) })
+		return p.create(ctx)
 	case steps[0].Act.IsNodeWide():
 		p.turn.play, p.turn.meanwhile = p, steps[1:]
 		p.turns.park(p.turn)
@@ -84,6 +73,19 @@ func (p *play) perform(ctx context.Context, steps []scenario.Step) error {
 		return p.failure
 	}
 	return p.each(func(w *twin) error { return w.perform(ctx, steps) })
+}
+
+// create lets in the next pod only when this one runs. So a slow machine gets fewer, and no start takes long.
+func (p *play) create(ctx context.Context) error {
+	p.starting <- struct{}{}
+	err := p.each(func(w *twin) error { return w.create(ctx) })
+	go func() {
+		defer func() { <-p.starting }()
+		if err == nil && !p.ConfigLate {
+			poll(patience/2, func() bool { return !slices.ContainsFunc(p.twins, (*twin).hasNotRun) })
+		}
+	}()
+	return err
 }
 
 func (p *play) each(do func(*twin) error) error {
@@ -100,8 +102,8 @@ func (p *play) each(do func(*twin) error) error {
 	return errors.Join(errs...)
 }
 
-// settle waits until both pods are at rest, and returns their views. reacted is called once both have done the same.
-func (p *play) settle(stage int, story string, reacted func()) (upstream, agent history.View) {
+// settle waits until both pods are at rest, and returns their views.
+func (p *play) settle(stage int, story string) (upstream, agent history.View) {
 	began := time.Now()
 	for lastChange := began; ; time.Sleep(pollPeriod) {
 		var views []history.View
@@ -118,11 +120,12 @@ func (p *play) settle(stage int, story string, reacted func()) (upstream, agent 
 		}
 		agent, upstream = views[0], views[1]
 		wait := patience
-		if differences, _ := p.intended.Sift(history.CompareFacts(story, upstream, agent)); len(differences) == 0 && !inMotion {
+		switch sifted := p.intended.Sift(history.CompareFacts(story, upstream, agent)); {
+		case len(sifted.Unintended) > 0, sifted.Parted, inMotion:
+		case lastChange == began: // the act may have no effect, or the machine be slow
+			wait = 2 * calm
+		default:
 			wait = calm
-			if lastChange != began {
-				reacted()
-			}
 		}
 		if time.Since(lastChange) > wait || time.Since(began) > longestStage {
 			return upstream, agent

@@ -22,7 +22,7 @@ type theatre struct {
 	nodes    [2]*node // the agent's, then upstream's
 	intended history.Intended
 	turns    *turns
-	acting   chan struct{} // holds a token for each act that the nodes are busy with
+	starting chan struct{} // holds a token for each pod that has yet to run
 	plays    atomic.Int32
 	closes   time.Time // no play begins after it; zero for never
 }
@@ -33,7 +33,7 @@ func openTheatre(t testing.TB) *theatre {
 	manual, err := os.ReadFile(filepath.Join(cluster.Repository(), "docs/differences.md"))
 	cluster.Must(t, err)
 	cpus := min(runtime.NumCPU(), 6)
-	th := &theatre{t: t, intended: history.ParseIntended(string(manual)), turns: newTurns(20 * cpus), acting: make(chan struct{}, 3*cpus)}
+	th := &theatre{t: t, intended: history.ParseIntended(string(manual)), turns: newTurns(15 * cpus), starting: make(chan struct{}, (cpus+1)/2)}
 	actor, agents := cluster.Build(t, "cleat/test/twins/actor"), []string{cluster.Cleat(), cluster.Tool("kubelet")}
 	th.onBoth(func(i int) { th.nodes[i] = startNode(t, agents[i], actor) })
 	return th

@@ -40,7 +40,7 @@ type process struct {
 func newTwin(n *node, casting scenario.Casting) *twin {
 	w := &twin{
 		Casting: casting, node: n, live: map[string]*process{}, crashes: map[string]bool{},
-		record: history.Record{Scenario: casting.Scenario, Events: map[history.Event]int{}, Answers: map[string]string{}},
+		record: history.Record{Scenario: casting.Scenario, LacksConfig: casting.ConfigLate, Events: map[history.Event]int{}, Answers: map[string]string{}},
 	}
 	n.twins.Store(casting.Name, w)
 	return w
@@ -67,6 +67,12 @@ func (w *twin) sawEvent(event *v1.Event) {
 }
 
 func (w *twin) note(fact, value string) { w.locked(func() { w.record.Answers[fact] = value }) }
+
+func (w *twin) hasNotRun() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.record.Runs) == 0
+}
 
 // startClock marks the moment of an act. The facts that follow are dated from it.
 func (w *twin) startClock() {

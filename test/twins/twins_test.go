@@ -130,7 +130,9 @@ func (j *judge) try(e entry, turn *turn) {
 		for _, topic := range slices.Compact(slices.Sorted(slices.Values(o.intended))) {
 			j.count("show what is intended: " + topic)
 		}
-		if recording == nil {
+		if o.parted {
+			j.count("of those that agree part on purpose, and are compared only so far")
+		} else if recording == nil {
 			if err := j.recordings.save(e.Scenario, o.upstream); err != nil {
 				j.t.Error(err)
 			}

@@ -199,9 +199,13 @@ func describePod(f facts, pod *v1.Pod) {
 	status := &pod.Status
 	f.set("pod", "phase", words(string(status.Phase), status.Reason, status.Message))
 	f.set("pod", "class", string(status.QOSClass))
-	f.set("pod", "generations unobserved", fmt.Sprint(pod.Generation-status.ObservedGeneration))
-	// An ended pod keeps its address upstream or not, as the runtime happens to be read.
-	if ended := status.Phase == v1.PodSucceeded || status.Phase == v1.PodFailed; !ended {
+	unobserved := fmt.Sprint(pod.Generation - status.ObservedGeneration)
+	switch {
+	case pod.DeletionTimestamp != nil: // that counts as a generation, which may or may not get its answer
+	case hasEnded(pod): // upstream keeps the address or not, as the runtime happens to be read
+		f.set("ended pod", "generations unobserved", unobserved)
+	default:
+		f.set("pod", "generations unobserved", unobserved)
 		f.set("pod", "addresses", fmt.Sprint(len(status.PodIPs)))
 	}
 	for _, condition := range status.Conditions {

@@ -115,12 +115,16 @@ func TestOnlyARowOfTheManualAllowsADifference(t *testing.T) {
 	list := ParseIntended(strings.Join([]string{
 		"Prose does not count. <!-- twins: * -->",
 		"| A topic | Ours. | Theirs. <!-- twins: *delete: main? state: upstream [running], cleat [*] --> |",
+		"| Another | Ours. | Theirs. <!-- twins part: *: pod phase: upstream [Pending], cleat [Failed] --> |",
 	}, "\n"))
 	allowed := Difference{"create, delete", "main0 state", "running", "terminated"}
 	others := []Difference{{"create", "main0 state", "running", "terminated"}, {"create, delete", "main0 state", "r", "terminated"}}
-	unintended, topics := list.Sift(append([]Difference{allowed}, others...))
-	if !slices.Equal(unintended, others) || !slices.Equal(topics, []string{"A topic"}) {
-		t.Errorf("got %v and %q", unintended, topics)
+	got := list.Sift(append([]Difference{allowed}, others...))
+	if !slices.Equal(got.Unintended, others) || !slices.Equal(got.Topics, []string{"A topic"}) || got.Parted {
+		t.Errorf("got %+v", got)
+	}
+	if got := list.Sift(append(others, Difference{"create", "pod phase", "Pending", "Failed"})); !got.Parted || got.Unintended != nil {
+		t.Errorf("where the pods part: got %+v", got)
 	}
 }
 

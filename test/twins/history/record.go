@@ -16,6 +16,8 @@ type Record struct {
 	Runs     []*Run // in the order of their starts
 	Pod      *v1.Pod
 	Gone     bool
+	// LacksConfig means that the pod cannot start, because its ConfigMap is missing.
+	LacksConfig bool
 	// Unready is when the pod last ceased to be Ready.
 	Unready time.Time
 	Events  map[Event]int // how often each was written
@@ -100,11 +102,14 @@ func (r *Record) InMotion() bool {
 	if len(r.statuses()) == 0 || r.Pod.DeletionTimestamp != nil {
 		return true
 	}
-	if phase := r.Pod.Status.Phase; phase == v1.PodSucceeded || phase == v1.PodFailed {
+	if hasEnded(r.Pod) {
 		return false
 	}
-	unstarted := len(r.Runs) == 0 && !r.Scenario.ConfigLate
-	return unstarted || r.Pod.Spec.ActiveDeadlineSeconds != nil || slices.ContainsFunc(r.statuses(), r.lags)
+	return r.Pod.Spec.ActiveDeadlineSeconds != nil || slices.ContainsFunc(r.statuses(), r.lags)
+}
+
+func hasEnded(pod *v1.Pod) bool {
+	return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
 }
 
 func (r *Run) inMotion() bool {
@@ -116,10 +121,23 @@ func (r *Run) inMotion() bool {
 func (r *Record) lags(status v1.ContainerStatus) bool {
 	runs := r.Of(status.Name)
 	if len(runs) == 0 || !runs[len(runs)-1].Live() {
-		waiting := status.State.Waiting
-		return status.State.Running != nil || waiting != nil && waiting.Reason == "CrashLoopBackOff"
+		return r.awaitsRun(status)
 	}
 	role := scenario.RoleOf(status.Name)
 	serves := role == scenario.Main || role == scenario.Sidecar
 	return status.State.Running == nil || serves && status.Ready == runs[len(runs)-1].Unready
+}
+
+// awaitsRun reports whether a container that has no process is about to get one, or has just lost it.
+func (r *Record) awaitsRun(status v1.ContainerStatus) bool {
+	initRuns := slices.ContainsFunc(r.Runs, func(run *Run) bool { return run.Live() && scenario.RoleOf(run.Container) == scenario.Init })
+	switch state := status.State; {
+	case r.LacksConfig, initRuns && state.Running == nil:
+		return false
+	case state.Waiting != nil:
+		return state.Waiting.Reason != "ErrImagePull" && state.Waiting.Reason != "ImagePullBackOff"
+	case state.Terminated != nil:
+		return r.Scenario.Restarts(status.Name, state.Terminated.ExitCode)
+	}
+	return true
 }

@@ -160,6 +160,7 @@ func (g *generator) probes(c *Container) {
 	if g.chance(30) {
 		probe := lasting()
 		probe.Failures, probe.Grace = pick[int32](g, 2, 3), pick[int64](g, 0, 0, 3)
+		probe.Delay += 2 // or a slow start would be fatal
 		c.Probes[Liveness] = probe
 	}
 	if c.PreStop.Manner == Slow || c.OnTerm == Slow || c.PreStop.Via == Exec || c.PreStop.Via == Sleep {
@@ -179,20 +180,12 @@ func (g *generator) target() Container {
 	return pick(g, slices.DeleteFunc(slices.Clone(g.Containers), func(c Container) bool { return RoleOf(c.Name) == Init })...)
 }
 
-// restartsOnFailure leaves rules aside.
-func (g *generator) restartsOnFailure(c Container) bool {
-	if c.Policy != "" {
-		return c.Policy != v1.ContainerRestartPolicyNever
-	}
-	return RoleOf(c.Name) == Sidecar || g.Policy != v1.RestartPolicyNever
-}
-
 func (g *generator) step() {
 	c := g.target()
 	switch {
 	case g.NodeAct() == "" && g.chance(9):
 		g.nodeAct(c)
-	case g.restartsOnFailure(c) && g.waiting == "" && g.chance(20):
+	case g.Restarts(c.Name, 1) && g.waiting == "" && g.chance(20):
 		g.add(Step{Act: Crash, Container: c.Name})
 		if g.chance(85) {
 			g.add(during(BackingOff, g.edit(c)))
@@ -248,7 +241,7 @@ func (g *generator) accident(c Container) Step {
 	if step.Act == Exit {
 		g.waiting = ""
 	}
-	g.over = step.Act != FlipReadiness && !g.restartsOnFailure(c) && g.chance(60)
+	g.over = step.Act != FlipReadiness && !g.Restarts(c.Name, 1) && g.chance(60)
 	return step
 }
 
@@ -279,7 +272,7 @@ func (g *generator) ending() {
 		g.add(Step{Act: FailLiveness, Container: c.Name}, Step{Act: Delete, While: Stopping})
 	case lingers && g.chance(70):
 		g.add(Step{Act: Delete}, during(Stopping, pick(g, Step{Act: ShortenGrace}, Step{Act: ForceDelete}, g.exit(c))))
-	case g.restartsOnFailure(c) && g.waiting == "" && g.chance(6):
+	case g.Restarts(c.Name, 1) && g.waiting == "" && g.chance(6):
 		g.add(Step{Act: Crash, Container: c.Name}, Step{Act: Delete, While: BackingOff})
 	case g.chance(8):
 		g.add(Step{Act: ForceDelete})

@@ -164,6 +164,9 @@ func (s Casting) hook(c Container, hook Hook, what string) *v1.LifecycleHandler 
 	default:
 		handler := &v1.LifecycleHandler{}
 		handler.Exec, handler.HTTPGet = s.ask(c, hook.Via, what)
+		if s.HostNetwork && hook.Via == HTTP { // upstream finds no address by itself
+			handler.HTTPGet.Host = "127.0.0.1"
+		}
 		return handler
 	}
 }

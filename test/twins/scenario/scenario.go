@@ -5,6 +5,7 @@
 package scenario
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -245,15 +246,42 @@ func (s Scenario) Container(name string) (Container, int) {
 	return Container{Name: name}, len(s.Containers)
 }
 
-// Story names the acts in a line, such as "create, crash, resize while backing-off".
-func (s Scenario) Story() string {
-	story := []string{"create"}
-	for _, step := range s.Steps {
-		if step.While == "" {
-			story = append(story, string(step.Act))
-		} else {
-			story = append(story, string(step.Act)+" while "+string(step.While))
+// Restarts reports whether an exit should be followed by another run.
+func (s Scenario) Restarts(container string, exitCode int32) bool {
+	c, _ := s.Container(container)
+	policy := cmp.Or(v1.RestartPolicy(c.Policy), s.Policy)
+	switch role := RoleOf(container); {
+	case role == Ephemeral, role == Init && exitCode == 0:
+		return false
+	case role == Sidecar, c.Rule != "" && exitCode == RuleCode:
+		return true
+	}
+	return policy == v1.RestartPolicyAlways || policy == v1.RestartPolicyOnFailure && exitCode != 0
+}
+
+// traits are what the manual may have to name in order to allow a difference in some pods only.
+func (s Scenario) traits() []string {
+	traits := []string{string(s.Policy)}
+	for _, c := range s.Containers {
+		for _, fate := range slices.Compact(slices.Clone(c.Runs)) {
+			traits = append(traits, c.Name+" "+string(fate))
 		}
+		if c.PostStart.Manner == Failing {
+			traits = append(traits, c.Name+" failing-postStart")
+		}
+	}
+	return traits
+}
+
+// Story names the acts in a line, such as "create (Always), crash, resize while backing-off".
+func (s Scenario) Story() string {
+	story := []string{"create (" + strings.Join(s.traits(), "; ") + ")"}
+	for _, step := range s.Steps {
+		told := strings.TrimSpace(string(step.Act) + " " + string(step.Fate))
+		if step.While != "" {
+			told += " while " + string(step.While)
+		}
+		story = append(story, told)
 	}
 	return strings.Join(story, ", ")
 }

@@ -50,6 +50,8 @@ func (s Scenario) canPlay(step Step, earlier []Step) bool {
 		return hasLiveness
 	case step.Act == FlipReadiness:
 		return hasReadiness
+	case step.Act == KillSandbox: // the containers would die with it, and the agent could see either first
+		return !s.SharedPIDs
 	case step.Act == EditConfig:
 		return s.Config != ""
 	case step.Act.IsNodeWide():
