@@ -169,10 +169,10 @@ func (a *agent) forgetAttempts(uid types.UID) {
 
 // checkCrashBackOff holds a new instance to the wait that the container's crashes have earned.
 func (w *world) checkCrashBackOff(c *containerd.Container, story *story) {
-	var earlier *containerd.Container
+	var before, earlier *containerd.Container
 	for _, other := range story.instances {
 		if other.Name() == c.Name() && other.Exited() {
-			earlier = other
+			before, earlier = earlier, other
 		}
 	}
 	if earlier == nil || !w.followsCrash(c, earlier) {
@@ -183,7 +183,11 @@ func (w *world) checkCrashBackOff(c *containerd.Container, story *story) {
 		return
 	}
 	w.count(crashLoop, c.ID)
-	if waited, due := w.since(crashed.ended), doubled(firstCrashWait, longestCrashWait, crashed.crashes); waited < due {
+	from := crashed.ended
+	if crashed.interrupted && before != nil { // the run of one that the agent stopped may count as its wait
+		from = w.fateOf(before.ID).ended
+	}
+	if waited, due := w.since(from), doubled(firstCrashWait, longestCrashWait, crashed.crashes); waited < due {
 		w.broke(BacksOff, "%v is made %v after %v crashed, and not %v", c, waited, earlier, due)
 	}
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -10,6 +11,8 @@ import (
 )
 
 const (
+	reasonCrashLoop = "CrashLoopBackOff"
+
 	firstBackOff = 10 * time.Second
 	// steadyRun is how long an instance has to run for its container's back-off to start afresh.
 	steadyRun = 10 * time.Minute
@@ -24,7 +27,33 @@ func (p *planner) crashBackOff(c *container) (delay time.Duration, streak int32)
 	case last.Streak == 0 || ranSteadily(last):
 		return 0, 1
 	}
-	return retry.Delay(int(c.last.Streak), firstBackOff, p.seen.Node.MaxBackOff), c.last.Streak + 1
+	delay = retry.Delay(int(c.last.Streak), firstBackOff, p.seen.Node.MaxBackOff)
+	if c.replaced() && c.sinceExitBefore() >= delay {
+		delay = 0 // as upstream, which stops and starts it in one go
+	}
+	return delay, c.last.Streak + 1
+}
+
+// sinceExitBefore is the time from the exit of prior to that of last, or as much of it as is known.
+func (c *container) sinceExitBefore() time.Duration {
+	began := c.last.StartedAt
+	if c.prior != nil {
+		began = cmp.Or(c.prior.FinishedAt, began)
+	}
+	if began.IsZero() {
+		return 0
+	}
+	return c.last.FinishedAt.Sub(began)
+}
+
+// leavesBackOff reports whether the next instance is being made, after a back-off that the status has shown.
+func (p *planner) leavesBackOff(c *container) bool {
+	shown := c.shown.State.Waiting
+	if c.state < needsImage || shown == nil || shown.Reason != reasonCrashLoop {
+		return false
+	}
+	delay, _ := p.crashBackOff(c)
+	return delay > 0 && c.wasShown()
 }
 
 func ranSteadily(instance *Instance) bool {
@@ -53,7 +82,7 @@ func (p *planner) crashLoop(c *container) Wait {
 	delay, _ := p.crashBackOff(c)
 	return Wait{
 		Cause: WaitBackOff, Container: c.Name, Since: c.last.FinishedAt, Until: c.last.FinishedAt.Add(delay),
-		Problem: podspec.Problem{Reason: "CrashLoopBackOff", Message: fmt.Sprintf(
+		Problem: podspec.Problem{Reason: reasonCrashLoop, Message: fmt.Sprintf(
 			"back-off %s restarting failed container=%s pod=%s_%s(%s)", delay, c.Name, p.Pod.Name, p.Pod.Namespace, p.Pod.UID)},
 	}
 }

@@ -113,6 +113,9 @@ func (p *planner) containersReady(status *v1.PodStatus) v1.PodCondition {
 	if reason, over := terminalReasons[status.Phase]; over {
 		return condition(v1.ContainersReady, false, reason, "")
 	}
+	if p.Memory.Record.Verdict.Kind() == podspec.PastDeadline { // nothing else takes it out of its Services while it stops
+		return condition(v1.ContainersReady, false, terminalReasons[v1.PodFailed], "")
+	}
 	var unready []string
 	for c := range p.each() {
 		if c.isLongRunning() && !p.ready(c) {

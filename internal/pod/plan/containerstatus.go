@@ -75,6 +75,8 @@ func (p *planner) states(c *container) (now, before v1.ContainerState) {
 		return v1.ContainerState{Running: &v1.ContainerStateRunning{StartedAt: apiTime(c.last.StartedAt)}}, p.terminated(c.prior)
 	case trouble != nil:
 		now.Waiting = &v1.ContainerStateWaiting{Reason: trouble.Reason, Message: trouble.Message}
+	case p.leavesBackOff(c):
+		now.Waiting = c.shown.State.Waiting
 	case p.showsItsExit(c):
 		return p.terminated(c.last), p.terminated(c.prior)
 	case p.mustHaveSucceeded(c):

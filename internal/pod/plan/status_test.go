@@ -41,6 +41,7 @@ func TestStatusAndEventsInDetail(t *testing.T) {
 		{inits + "; admit; hold PullImage; exit a 0; delete 30", "a: Exit 0 ready, b: PodInitializing, app: PodInitializing"},
 		{inits + "; admit; exit a 0; hold PullImage; exit b 0; delete 30", "b: Exit 0 ready, app: ContainerStatusUnknown 137"},
 		{plain + "; exit app 1; exit app 2", "app: CrashLoopBackOff after Exit 2"},
+		{plain + "; exit app 1; exit app 2; hold StartContainer; wait 10", "app: CrashLoopBackOff after Exit 2"},
 		{plain + "; exit app 1; exit app 2; delete 30", "app: Exit 2 after Exit 1"},
 		{plain + "; remove app", "app: running ready after ContainerStatusUnknown 137"},
 		{inits + "; hold PullImage; admit; fail PullImage a RegistryUnavailable", "a: RegistryUnavailable"},
@@ -61,6 +62,7 @@ func TestStatusAndEventsInDetail(t *testing.T) {
 		{"pod {hostNetwork: true, containers: [{name: app}]}; admit; node-addresses 192.0.2.1 fd00::9", "podIPs:\n- ip: 192.0.2.1\n- ip: fd00::9"},
 
 		{"pod {activeDeadlineSeconds: 5, containers: [{name: app}]}; admit; wait 5", "Normal DeadlineExceeded: Pod was active"},
+		{"pod {activeDeadlineSeconds: 5, containers: [{name: app}]}; admit; wait 5", "\nReady False PodFailed: \nContainersReady False PodFailed"},
 		{plain + "; verdict Evicted", "Warning Evicted"},
 		{sized + "; memory a 2Gi; defer", "Warning ResizeDeferred: Pod resize Deferred: " + larger + `,"error":"no room"}`},
 		{sized + "; memory a 2Gi; admit", "Normal ResizeStarted: Pod resize started: " + larger + "}"},

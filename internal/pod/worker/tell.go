@@ -82,9 +82,22 @@ func (w *Worker) tellBegun(step plan.Step) {
 			w.log.Info("Stopping a container", "container", step.Container, "why", step.Why)
 			w.event(step.Container, v1.EventTypeNormal, "Killing", step.Why.String())
 		}
+		if step.Kind == plan.StopContainer && earlier == nil && w.cutsHookShort(step) {
+			w.event(step.Container, v1.EventTypeWarning, kinds[plan.PreStop].reason, "PreStopHook did not finish within the grace period")
+		}
 	case step.Why.Motive == plan.NeedsNewSandbox && (earlier == nil || earlier.Failed == nil):
 		w.event("", v1.EventTypeNormal, "SandboxChanged", "Pod sandbox changed, it will be killed and re-created.")
 	}
+}
+
+// cutsHookShort reports whether the signal comes while the preStop hook is at work. A sleep has no work to lose.
+func (w *Worker) cutsHookShort(signal plan.Step) bool {
+	hook := w.seen.Steps[plan.Key{Kind: plan.PreStop, Container: signal.Container, ID: signal.ID}]
+	if hook == nil || hook.Running == nil {
+		return false
+	}
+	c, _ := podspec.Container(w.pod, signal.Container)
+	return c.Lifecycle.PreStop.Sleep == nil
 }
 
 func (w *Worker) tellFailed(failure *plan.Failure) {
