@@ -28,7 +28,7 @@ var (
 )
 
 // sample is short, and has no node-wide act.
-const sample = "1"
+const sample = "3,5,6,10,14,16,18,27"
 
 type entry struct {
 	name string

@@ -15,23 +15,32 @@ import (
 // View is what a user can see of a pod at one moment.
 type View struct {
 	Facts map[string]string
-	// After is how long after the stage's last act each fact came to be. Older facts are left out.
+	// After is how long after the stage's last act each fact first held. Older facts are left out.
 	After map[string]time.Duration
 	// Spared is how long processes were left alive: after a probe began to fail, and after their notice.
 	Spared map[string]time.Duration
 	// Muted means that the pod has had so many events that upstream's filter would drop further ones.
 	Muted bool
+
+	// first dates each value that a fact has had, since one agent may show a passing change that the other misses.
+	first map[[2]string]time.Duration
 }
 
 // Update brings the view up to the record, and reports whether a fact has changed. acted is the time of the stage's last act.
 func (v *View) Update(r *Record, acted, now time.Time) (changed bool) {
 	facts := r.facts(acted)
 	if v.After == nil {
-		v.After = map[string]time.Duration{}
+		v.After, v.first = map[string]time.Duration{}, map[[2]string]time.Duration{}
+		for name, value := range v.Facts {
+			v.first[[2]string{name, value}] = 0
+		}
 	}
 	for name, value := range facts {
-		if v.Facts[name] != value {
-			v.After[name] = now.Sub(acted)
+		if _, seen := v.first[[2]string{name, value}]; !seen {
+			v.first[[2]string{name, value}] = now.Sub(acted)
+		}
+		if v.After[name] = v.first[[2]string{name, value}]; v.After[name] == 0 {
+			delete(v.After, name)
 		}
 	}
 	changed = !maps.Equal(facts, v.Facts)
