@@ -179,6 +179,9 @@ func (w *world) checkCrashBackOff(c *containerd.Container, story *story) {
 		return
 	}
 	crashed := w.fateOf(earlier.ID)
+	if crashed.interrupted && earlier.Config.Metadata.Attempt == 0 { // the count may begin with the next exit
+		return
+	}
 	if w.fateOf(c.ID).crashes = crashed.crashes + 1; crashed.crashes == 0 {
 		return
 	}

@@ -24,6 +24,8 @@ func (p *planner) crashBackOff(c *container) (delay time.Duration, streak int32)
 	switch last := c.last; {
 	case last == nil || p.startsAfresh(c):
 		return 0, 0
+	case c.replaced() && last.Attempt == 0: // upstream begins to count at the first exit that it finds
+		return 0, 0
 	case last.Streak == 0 || ranSteadily(last):
 		return 0, 1
 	}
