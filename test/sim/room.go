@@ -185,11 +185,13 @@ func (a *agent) taken() size {
 	return total
 }
 
-// wasOnNode reports whether a restarted agent may book the pod without admission.
+// wasOnNode reports whether the agent may book the pod without admission.
 func (w *world) wasOnNode(uid types.UID) bool {
-	begunEarlier := func(s *containerd.Sandbox) bool { return s.Begun < w.agentStarted }
 	return slices.ContainsFunc(w.storiesOf(uid), func(same *story) bool {
-		return slices.ContainsFunc(same.sandboxes, begunEarlier)
+		return slices.ContainsFunc(same.sandboxes, func(s *containerd.Sandbox) bool {
+			outlivedItsPod := s.Begun < same.withdrawn && w.runtime.Sandbox(s.ID) != nil // its call had timed out
+			return s.Begun < w.agentStarted || outlivedItsPod
+		})
 	})
 }
 

@@ -296,10 +296,16 @@ func (w *world) checkContainerStatus(pod *v1.Pod, spec *v1.Container, shown *v1.
 		w.broke(StatusIsTrue, "%v has never passed its probes in %v", c, status{pod})
 	}
 	for _, ended := range []*v1.ContainerStateTerminated{shown.State.Terminated, shown.LastTerminationState.Terminated} {
-		if ended != nil && !w.endedSo(ended) {
+		if ended != nil && !w.endedSo(ended) && !w.succeededUnseen(pod, shown.Name, ended) {
 			w.broke(StatusIsTrue, "container %s did not end so in %v", shown.Name, status{pod})
 		}
 	}
+}
+
+// succeededUnseen lets a status tell of a success that the agent has inferred, and so has no instance for.
+func (w *world) succeededUnseen(pod *v1.Pod, container string, ended *v1.ContainerStateTerminated) bool {
+	succeeded := func(c *containerd.Container) bool { return c.Name() == container && c.Exited() && c.ExitCode == 0 }
+	return ended.ContainerID == "" && ended.ExitCode == 0 && slices.ContainsFunc(w.storyOf(pod.Annotations).instances, succeeded)
 }
 
 func (w *world) endedSo(ended *v1.ContainerStateTerminated) bool {
