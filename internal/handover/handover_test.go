@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"cleat/internal/base/paths"
+	"cleat/internal/base/store"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podview"
 )
@@ -110,4 +111,15 @@ func TestTheCheckpointsAreTrueWheneverTheAgentCrashes(t *testing.T) {
 	await(2)
 	expectCPUs(t, layout.Root, "old", "2 2")
 	expectCPUs(t, layout.Root, "unheard", "1 1")
+}
+
+func TestACheckpointThatIsLostAsItIsWrittenComesBack(t *testing.T) {
+	root := t.TempDir()
+	s := OpenSizes(paths.Layout{Root: root})
+	s.Saw(&podview.Pod{Pod: sized(t, "pod", "1", ""), Active: true})
+	must(t, s.Flush())
+	must(t, os.Remove(s.actuated.path))
+	s.actuated.written = store.StampOf(s.actuated.path) // the writer looked only now
+	must(t, s.Flush())
+	expectCPUs(t, root, "pod", "1 1")
 }

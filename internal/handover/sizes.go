@@ -194,8 +194,10 @@ func (s *Sizes) Flush() error {
 }
 
 func (s *Sizes) flush(c *checkpoint) error {
-	lost := store.StampOf(c.path) != c.written
+	stamp := store.StampOf(c.path)
 	s.mu.Lock()
+	missing := stamp == store.Stamp{} && len(c.entries) > 0 // it may have gone before its stamp was taken
+	lost := missing || stamp != c.written
 	due, all := c.changed || lost, maps.Clone(c.entries)
 	c.changed = false
 	s.mu.Unlock()
