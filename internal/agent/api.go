@@ -40,16 +40,18 @@ type recorder interface {
 
 // api is all that other parts have of the API server. connectAPI fills it in, or else doWithoutAPI.
 type api struct {
-	objects       objects
-	bundles       projection.Bundles
-	certificates  projection.Certificates
-	events        recorder
-	pods          report.API // never called without a server, which alone can show a pod or the Node
-	storage       persistent.API
-	driverObjects csi.FollowObject
-	reviewer      server.Reviewer
-	mirror        func(ctx context.Context, namespace, name string) (*v1.Pod, error)
-	claims        hardware.ClaimServer
+	objects           objects
+	bundles           projection.Bundles
+	certificates      projection.Certificates
+	events            recorder
+	pods              report.API // never called without a server, which alone can show a pod or the Node
+	storage           persistent.API
+	driverObjects     csi.FollowObject
+	reviewer          server.Reviewer
+	mirror            func(ctx context.Context, namespace, name string) (*v1.Pod, error)
+	claims            hardware.ClaimServer
+	noController      bool
+	certificateStates func() map[[2]string]int64
 	// refreshNode brings the node manager's copy of the Node up to date.
 	refreshNode func(context.Context) error
 	explain     func(*explain.NodeFacts)
@@ -80,18 +82,19 @@ func (a *agent) connectAPI() (err error) {
 	a.atExit(bundles.Close)
 	a.atExit(certificates.Close)
 	a.api = api{
-		objects:       objects,
-		bundles:       bundles,
-		certificates:  certificates,
-		events:        events,
-		pods:          report.NewAPI(a.client),
-		storage:       persistent.Server{Client: a.client},
-		driverObjects: csi.WatchObject(a.client),
-		reviewer:      server.APIReviewer{Client: a.client},
-		mirror:        a.client.Pod,
-		refreshNode:   func(ctx context.Context) error { return a.reporter.Refresh(ctx) },
-		explain:       a.explainAPI,
-		claims:        dra.Server{Client: a.client, NodeName: a.cfg.NodeName},
+		objects:           objects,
+		bundles:           bundles,
+		certificates:      certificates,
+		certificateStates: certificates.States,
+		events:            events,
+		pods:              report.NewAPI(a.client),
+		storage:           persistent.Server{Client: a.client},
+		driverObjects:     csi.WatchObject(a.client),
+		reviewer:          server.APIReviewer{Client: a.client},
+		mirror:            a.client.Pod,
+		refreshNode:       func(ctx context.Context) error { return a.reporter.Refresh(ctx) },
+		explain:           a.explainAPI,
+		claims:            dra.Server{Client: a.client, NodeName: a.cfg.NodeName},
 	}
 	a.background(func(ctx context.Context) { a.identity.Run(ctx, a.client) })
 	a.background(a.identity.KeepStored)
@@ -102,17 +105,19 @@ func (a *agent) connectAPI() (err error) {
 
 func (a *agent) doWithoutAPI() error {
 	a.api = api{
-		objects:       kube.NoObjects{},
-		bundles:       pki.NoServer{},
-		certificates:  pki.NoServer{},
-		events:        report.NewEventLog(a.cfg.NodeName),
-		storage:       persistent.NoServer{},
-		driverObjects: csi.NoObject,
-		reviewer:      server.NoReviewer{},
-		mirror:        staticpod.NoMirror,
-		refreshNode:   func(context.Context) error { return nil },
-		explain:       func(*explain.NodeFacts) {},
-		claims:        dra.NoServer{},
+		objects:           kube.NoObjects{},
+		bundles:           pki.NoServer{},
+		certificates:      pki.NoServer{},
+		events:            report.NewEventLog(a.cfg.NodeName),
+		storage:           persistent.NoServer{},
+		driverObjects:     csi.NoObject,
+		reviewer:          server.NoReviewer{},
+		mirror:            staticpod.NoMirror,
+		refreshNode:       func(context.Context) error { return nil },
+		explain:           func(*explain.NodeFacts) {},
+		claims:            dra.NoServer{},
+		noController:      true,
+		certificateStates: func() map[[2]string]int64 { return nil },
 	}
 	return nil
 }

@@ -32,6 +32,7 @@ func (a *agent) openHardware(deviceDir string) stage {
 		a.background(files.Keep)
 		a.hardware = hardware.New(hardware.Options{
 			Context: a.ctx, Scheduler: a.scheduler, Machine: machine, Checkpoint: stored, Store: files, Claims: a.api.claims, Workers: a.pods,
+			NoHealth: !a.cfg.Gate("ResourceHealthStatus"), NoHealthMessages: !a.cfg.Gate("ResourceHealthStatusMessage"),
 			Node: func() inventory.Node {
 				return inventory.Node{Allocatable: a.node.Current().Status.Allocatable, LacksCDI: a.facts.lacksCDI.Load()}
 			},
@@ -47,7 +48,10 @@ func (a *agent) openHardware(deviceDir string) stage {
 // serveHardware opens the sockets that plugins and monitors call. Most pods need neither, so the node goes on without.
 func (a *agent) serveHardware() error {
 	a.background(func(ctx context.Context) { deviceplugin.Serve(ctx, deviceplugin.Dir, a.hardware) })
-	options := podresources.Options{Pods: a.pods, Inventory: a.hardware.Inventory, ListFinished: !a.cfg.Gate("KubeletPodResourcesListUseActivePods")}
+	options := podresources.Options{
+		Pods: a.pods, Inventory: a.hardware.Inventory, ListFinished: !a.cfg.Gate("KubeletPodResourcesListUseActivePods"),
+		NoGet: !a.cfg.Gate("KubeletPodResourcesGet"), NoClaims: !a.cfg.Gate("KubeletPodResourcesDynamicResources"),
+	}
 	a.background(func(ctx context.Context) { podresources.Serve(ctx, a.cfg.Layout.Root, options) })
 	return nil
 }

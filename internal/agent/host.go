@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 
 	"cleat/internal/host"
 	"cleat/internal/host/machine"
@@ -46,17 +47,22 @@ func (a *agent) prepareHost() error {
 
 // watchHost comes before any wait for the runtime, which a restart by the watchdog would not shorten.
 func (a *agent) watchHost() error {
-	a.background(func(ctx context.Context) { host.AnswerWatchdog(ctx, a.health) })
+	if a.cfg.Gate("SystemdWatchdog") {
+		a.background(func(ctx context.Context) { host.AnswerWatchdog(ctx, a.health) })
+	}
 	a.background(func(ctx context.Context) { host.WatchOOM(ctx, a.api.events) })
 	return nil
 }
 
 func (a *agent) watchShutdown() error {
 	a.background(func(ctx context.Context) {
-		shutdown.Run(ctx, shutdownOptions(a.cfg), shutdown.Parts{Pods: a.pods, Recorder: a.api.events, End: a.ledger.Shutdown, ShuttingDown: func(down bool) {
-			a.learn(func(f *facts) { f.admission.ShuttingDown = down })
-			a.node.SetShutdown(down)
-		}})
+		shutdown.Run(ctx, shutdownOptions(a.cfg), shutdown.Parts{
+			Pods: a.pods, Recorder: a.api.events, End: a.ledger.Shutdown, TimesFile: filepath.Join(a.cfg.Layout.Root, "graceful_node_shutdown_state"),
+			ShuttingDown: func(down bool) {
+				a.learn(func(f *facts) { f.admission.ShuttingDown = down })
+				a.node.SetShutdown(down)
+			},
+		})
 	})
 	return nil
 }

@@ -91,7 +91,7 @@ func HostFactsOptions(cfg *config.Config) hostfacts.Options {
 		AllowedUnsafeSysctls: cfg.AllowedUnsafeSysctls,
 		StaticCPUPolicy:      cfg.CPUManagerPolicy == "static",
 		StaticMemoryPolicy:   cfg.MemoryManagerPolicy == "Static",
-		NoPodResources:       !cfg.Gate("PodLevelResources"),
+		GatesOff:             cfg.GatesOff(),
 		LimitedSwap:          cfg.MemorySwap.SwapBehavior == "LimitedSwap",
 	}
 }
@@ -159,8 +159,15 @@ func nodeOptions(cfg *config.Config) node.Options {
 		NodeIPs:                      cfg.NodeIPs,
 		PodCIDR:                      cfg.PodCIDR,
 		Port:                         cfg.Port,
+		DeclaredFeatures:             declaredFeatures(cfg),
 		EnableControllerAttachDetach: *cfg.EnableControllerAttachDetach,
 	}
+}
+
+// declaredFeatures are those that the control plane keeps from nodes which do not list them. They must be sorted.
+func declaredFeatures(cfg *config.Config) []string {
+	all := []string{"InPlacePodLevelResourcesVerticalScaling", "InPlacePodVerticalScalingInitContainers", "RestartAllContainersOnContainerExits"}
+	return slices.DeleteFunc(all, func(gate string) bool { return !cfg.Gate(gate) || !cfg.Gate("NodeDeclaredFeatures") })
 }
 
 func reporterOptions(cfg *config.Config) node.ReporterOptions {
@@ -236,6 +243,7 @@ func statsOptions(cfg *config.Config) stats.Options {
 		SystemCgroups:         cfg.SystemCgroups,
 		VolumeStatsAggPeriod:  cfg.VolumeStatsAggPeriod.Duration,
 		HugepageAwareEviction: cfg.Gate("HugepageAwareEviction"),
+		NoPSI:                 !cfg.Gate("KubeletPSI"),
 		Gates: func() (gates []stats.Gate) {
 			for name, stage := range config.GateStages() {
 				gates = append(gates, stats.Gate{Name: name, Stage: stage, On: cfg.Gate(name)})
@@ -261,6 +269,7 @@ func ServerOptions(cfg *config.Config) server.Options {
 			Anonymous:       *cfg.Authentication.Anonymous.Enabled,
 			Tokens:          *cfg.Authentication.Webhook.Enabled,
 			AlwaysAllow:     cfg.Authorization.Mode == v1beta1.KubeletAuthorizationModeAlwaysAllow,
+			Coarse:          !cfg.Gate("KubeletFineGrainedAuthz"),
 			TokenTTL:        cfg.Authentication.Webhook.CacheTTL.Duration,
 			AuthorizedTTL:   cfg.Authorization.Webhook.CacheAuthorizedTTL.Duration,
 			UnauthorizedTTL: cfg.Authorization.Webhook.CacheUnauthorizedTTL.Duration,
@@ -272,6 +281,8 @@ func ServerOptions(cfg *config.Config) server.Options {
 		EnableContentionProfiling: cfg.EnableContentionProfiling,
 		EnableDebugFlagsHandler:   *cfg.EnableDebugFlagsHandler,
 		EnableCheckpoints:         cfg.Gate("ContainerCheckpoint"),
+		NoFlagz:                   !cfg.Gate("ComponentFlagz"),
+		NoStatusz:                 !cfg.Gate("ComponentStatusz"),
 		Configz:                   &cfg.KubeletConfiguration,
 		Flagz:                     cfg.Flags,
 	}
@@ -284,6 +295,7 @@ func launchSettings(cfg *config.Config) launch.Settings {
 		ClusterDomain:           cfg.ClusterDomain,
 		ResolverConfig:          *cfg.ResolverConfig,
 		SeccompDefault:          *cfg.SeccompDefault,
+		Sysctls:                 cfg.PodSysctls,
 		CPUCFSQuota:             *cfg.CPUCFSQuota,
 		CPUCFSQuotaPeriod:       cfg.CPUCFSQuotaPeriod.Duration,
 		LimitedSwap:             cfg.MemorySwap.SwapBehavior == "LimitedSwap",

@@ -16,7 +16,9 @@ func TestEveryOptionFollowsItsSetting(t *testing.T) {
 	fill(reflect.ValueOf(cfg).Elem(), new(0))
 	cfg.EnforceNodeAllocatable, cfg.CPUManagerPolicy, cfg.MemoryManagerPolicy = []string{"pods"}, "static", "Static"
 	cfg.MemorySwap.SwapBehavior, cfg.Authorization.Mode = "LimitedSwap", "AlwaysAllow"
-	cfg.FeatureGates["PodLevelResources"] = false
+	for _, gate := range []string{"ComponentFlagz", "ComponentStatusz", "KubeletFineGrainedAuthz", "KubeletPSI"} {
+		cfg.FeatureGates[gate] = false
+	}
 
 	for _, options := range []any{
 		MachineOptions(cfg), CgroupOptions(cfg), HostFactsOptions(cfg), hostOptions(cfg), shutdownOptions(cfg), handoverOptions(cfg),

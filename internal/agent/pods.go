@@ -46,7 +46,7 @@ func (a *agent) workerEnv(records worker.Records) *worker.Env {
 		Runtime: a.runtime,
 		Events:  a.api.events, Ledger: a.ledger, Records: records, Objects: a.api.objects,
 		Volumes: a.volumes, Hardware: a.hardware, Cgroups: a.cgroups, Images: a.images,
-		Prober: probe.New(a.runtime, a.api.events), Logs: a.logs, API: a.api.pods,
+		Prober: a.prober(), Logs: a.logs, API: a.api.pods,
 		Launcher: launch.New(launch.Options{
 			Settings: launchSettings(a.cfg), Objects: a.api.objects, Volumes: a.volumes, Recorder: a.api.events,
 			Capacity: a.machine.Capacity, SwapBytes: a.machine.SwapBytes,
@@ -60,6 +60,12 @@ func (a *agent) workerEnv(records worker.Records) *worker.Env {
 	env.Launcher = notingUserIDs{env.Launcher, a.cfg.Layout}
 	env.Launcher = joiningGroups{env.Launcher, a.volumes}
 	return env
+}
+
+func (a *agent) prober() *probe.Prober {
+	prober := probe.New(a.runtime, a.api.events)
+	prober.ExcusesTimeouts = !a.cfg.Gate("ExecProbeTimeout")
+	return prober
 }
 
 // notingUserIDs leaves a pod's user ID range in its folder, where an upstream kubelet that takes over looks for it.

@@ -9,7 +9,9 @@ import (
 )
 
 func (a *agent) routeStatistics() error {
-	maps.Copy(a.routes, a.meter.Routes(stats.Sources{Pods: a.pods, Volumes: a.volumesToMeasure, Inventory: a.hardware.Inventory, Health: a.health}))
+	maps.Copy(a.routes, a.meter.Routes(stats.Sources{
+		Pods: a.pods, Volumes: a.volumesToMeasure, Inventory: a.hardware.Inventory, Certificates: a.api.certificateStates, Health: a.health,
+	}))
 	return nil
 }
 

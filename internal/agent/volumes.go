@@ -20,6 +20,7 @@ func (a *agent) openVolumes() error {
 	claims, err := persistent.New(a.ctx, persistent.Options{
 		Layout: a.cfg.Layout, NodeName: a.cfg.NodeName, Scheduler: a.scheduler, Disk: persistent.NodeDisk{}, API: a.api.storage,
 		Node: a.node, Drivers: a.drivers, Objects: a.api.objects, Recorder: a.api.events, Pods: a.pods,
+		NoController: a.api.noController, MountsWithLabel: a.mountsWithLabel,
 	})
 	if err != nil {
 		return err
@@ -61,4 +62,17 @@ func (j joiningGroups) Container(ctx context.Context, pod crispec.Pod, instance 
 		pod.Spec.SecurityContext = &security
 	}
 	return j.Launcher.Container(ctx, pod, instance)
+}
+
+// mountsWithLabel gives SELinuxMount the default of the cluster's own version. Pods with different labels share
+// volumes in clusters before 1.37, and would wait for each other.
+func (a *agent) mountsWithLabel(ctx context.Context, oncePod bool) (bool, error) {
+	if on := a.cfg.Gate("SELinuxMountReadWriteOncePod"); oncePod || !on {
+		return on, nil
+	}
+	if _, set := a.cfg.FeatureGates["SELinuxMount"]; set {
+		return a.cfg.Gate("SELinuxMount"), nil
+	}
+	minor, err := a.client.FirstSeenMinor(ctx)
+	return minor >= 37, err
 }

@@ -33,6 +33,9 @@ type Config struct {
 	// RuntimeCgroups names the runtime's cgroup, for statistics.
 	RuntimeCgroups string
 
+	// PodSysctls is --pod-sysctls.
+	PodSysctls map[string]string
+
 	CredentialProviderConfig string
 	CredentialProviderBinDir string
 

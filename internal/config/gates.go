@@ -18,28 +18,31 @@ type gateGroup struct {
 // gateGroups has the gates that bear on a Linux node in Kubernetes 1.34 to 1.37, with the defaults of 1.37.
 var gateGroups = []gateGroup{
 	{true, honoured, "the feature is turned off", `
-		ContainerCheckpoint HugepageAwareEviction KubeletEnsureSecretPulledImages KubeletPodResourcesListUseActivePods
-		KubeletServiceAccountTokenForCredentialProviders MemoryQoS ReloadKubeletClientCAFile ReloadKubeletServerCertificateFile
-		PodLevelResources PodsAPI RotateKubeletServerCertificate`},
-	{true, warned, "cleat does not read it. To keep pods from using a feature, turn its gate off in the API server", `
-		CSIMigrationPortworx CPUManagerPolicyBetaOptions CPUManagerPolicyOptions ClusterTrustBundle
-		ClusterTrustBundleProjection ComponentFlagz ComponentStatusz ContainerRestartRules CustomCPUCFSQuotaPeriod
-		DisableNodeKubeProxyVersion DRAExtendedResource DynamicResourceAllocation EnvFiles ExtendWebSocketsToKubelet
-		GracefulNodeShutdown GracefulNodeShutdownBasedOnPodPriority
-		HostnameOverride ImageMaximumGCAge ImageVolume InPlacePodLevelResourcesVerticalScaling InPlacePodVerticalScaling
-		InPlacePodVerticalScalingInitContainers KubeletCgroupDriverFromCRI KubeletCrashLoopBackOffMax
-		KubeletFineGrainedAuthz KubeletInUserNamespace KubeletPodResourcesDynamicResources KubeletPodResourcesGet
-		KubeletPSI KubeletSeparateDiskGC KubeletTracing MemoryManager
-		MutableCSINodeAllocatableCount NodeDeclaredFeatures NodeLogQuery NodeSwap PLEGOnDemandRelist
-		PodCertificateRequest PodLifecycleSleepAction PodLifecycleSleepActionAllowZero
-		PodObservedGenerationTracking PodReadyToStartContainersCondition ProcMountType
-		RecoverVolumeExpansionFailure RecursiveReadOnlyMounts ResourceHealthStatus ResourceHealthStatusMessage
-		RestartAllContainersOnContainerExits SELinuxChangePolicy SELinuxMount SELinuxMountReadWriteOncePod
-		SidecarContainers SupplementalGroupsPolicy SystemdWatchdog TopologyManagerPolicyBetaOptions
-		TopologyManagerPolicyOptions UserNamespacesSupport`},
+		ComponentFlagz ComponentStatusz ContainerCheckpoint ExecProbeTimeout HugepageAwareEviction
+		KubeletEnsureSecretPulledImages KubeletFineGrainedAuthz KubeletPodResourcesDynamicResources KubeletPodResourcesGet
+		KubeletPodResourcesListUseActivePods KubeletPSI KubeletServiceAccountTokenForCredentialProviders MemoryQoS
+		NodeDeclaredFeatures PodsAPI ReloadKubeletClientCAFile ReloadKubeletServerCertificateFile ResourceHealthStatus
+		ResourceHealthStatusMessage RotateKubeletServerCertificate SELinuxMount SELinuxMountReadWriteOncePod SystemdWatchdog`},
+	{true, honoured, "a new pod that uses the feature is refused", `
+		ClusterTrustBundleProjection ContainerRestartRules DRAExtendedResource DynamicResourceAllocation EnvFiles
+		HostnameOverride ImageVolume PodCertificateRequest PodLevelResources ProcMountType
+		RestartAllContainersOnContainerExits SELinuxChangePolicy SupplementalGroupsPolicy UserNamespacesSupport`},
+	{true, honoured, "such a resize is infeasible", `
+		InPlacePodLevelResourcesVerticalScaling InPlacePodVerticalScaling InPlacePodVerticalScalingInitContainers`},
+	{true, honoured, "the feature's settings go back to their defaults, with a warning", `
+		CPUManagerPolicyBetaOptions CustomCPUCFSQuotaPeriod GracefulNodeShutdown GracefulNodeShutdownBasedOnPodPriority
+		ImageMaximumGCAge KubeletCrashLoopBackOffMax NodeLogQuery`},
+	{true, warned, "cleat has nothing that it turns off", `
+		ClusterTrustBundle DisableNodeKubeProxyVersion ExtendWebSocketsToKubelet KubeletInUserNamespace KubeletSeparateDiskGC
+		PLEGOnDemandRelist TopologyManagerPolicyBetaOptions`},
+	{true, warned, "cleat goes on reporting what the feature adds to status", `
+		MutableCSINodeAllocatableCount PodObservedGenerationTracking PodReadyToStartContainersCondition`},
+	{true, warned, "it cannot be turned off in Kubernetes 1.34 or later", `
+		CPUManagerPolicyOptions CSIMigrationPortworx KubeletCgroupDriverFromCRI KubeletTracing MemoryManager NodeSwap
+		PodLifecycleSleepAction PodLifecycleSleepActionAllowZero RecoverVolumeExpansionFailure RecursiveReadOnlyMounts
+		SidecarContainers TopologyManagerPolicyOptions`},
 	{true, refused, "cleat lacks the older behaviour", `
-		DisableCPUQuotaWithExclusiveCPUs ExecProbeTimeout PreventStaticPodAPIReferences
-		SizeMemoryBackedVolumes`},
+		DisableCPUQuotaWithExclusiveCPUs PreventStaticPodAPIReferences SizeMemoryBackedVolumes`},
 	{false, warned, "it changes a part that cleat lacks", `
 		CRIListStreaming EventedPLEG InTreePluginPortworxUnregister KubeletRegistrationGetOnExistsOnly
 		LocalStorageCapacityIsolationFSQuotaMonitoring PodAndContainerStatsFromCRI WindowsCPUAndMemoryAffinity`},
@@ -101,6 +104,44 @@ func (c *Config) Gate(name string) bool {
 	}
 	group, _ := gateGroupOf(name)
 	return group.initial
+}
+
+// GatesOff lists the gates that are on by default, and have been turned off.
+func (c *Config) GatesOff() (off []string) {
+	for _, group := range gateGroups {
+		for name := range strings.FieldsSeq(group.names) {
+			if group.initial && !c.Gate(name) {
+				off = append(off, name)
+			}
+		}
+	}
+	return off
+}
+
+// gateOf has the settings that count only while a gate is on.
+var gateOf = map[string][]string{
+	"cpuCFSQuotaPeriod":                          {"CustomCPUCFSQuotaPeriod"},
+	"crashLoopBackOff.maxContainerRestartPeriod": {"KubeletCrashLoopBackOffMax"},
+	"enableSystemLogQuery":                       {"NodeLogQuery"},
+	"imageMaximumGCAge":                          {"ImageMaximumGCAge"},
+	"shutdownGracePeriod":                        {"GracefulNodeShutdown"},
+	"shutdownGracePeriodCriticalPods":            {"GracefulNodeShutdown"},
+	"shutdownGracePeriodByPodPriority":           {"GracefulNodeShutdown", "GracefulNodeShutdownBasedOnPodPriority"},
+}
+
+// dropGated takes back the settings whose gates are off.
+func (l *loader) dropGated(c, defaults *Config) {
+	for _, s := range settings {
+		if i := slices.IndexFunc(gateOf[s.field], func(gate string) bool { return !c.Gate(gate) }); i >= 0 && l.changed(s, c, defaults) {
+			l.warnings = append(l.warnings, fmt.Sprintf("%s has no effect: the feature gate %s is off", l.name(s), gateOf[s.field][i]))
+			s.in(c).Set(s.in(defaults))
+		}
+	}
+	const betaOption = "distribute-cpus-across-numa"
+	if _, set := c.CPUManagerPolicyOptions[betaOption]; set && !c.Gate("CPUManagerPolicyBetaOptions") {
+		l.warnings = append(l.warnings, betaOption+" has no effect: the feature gate CPUManagerPolicyBetaOptions is off")
+		delete(c.CPUManagerPolicyOptions, betaOption)
+	}
 }
 
 // GateStages has the stage of each of a node's gates: ALPHA, BETA, or empty for one that is stable or deprecated.

@@ -19,6 +19,7 @@ func (l *loader) judge(c *Config) error {
 	var problems []error
 	defaults := &Config{}
 	defaults.applyDefaults()
+	l.dropGated(c, defaults)
 	for _, s := range settings {
 		if err := s.check(c); err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", l.name(s), err))

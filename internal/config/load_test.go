@@ -123,10 +123,25 @@ func TestWarnings(t *testing.T) {
 	}
 }
 
+func TestASettingWhoseGateIsOffHasItsDefault(t *testing.T) {
+	c, warnings, err := load(t, header+`
+shutdownGracePeriod: 30s
+shutdownGracePeriodCriticalPods: 10s
+crashLoopBackOff: {maxContainerRestartPeriod: 5s}
+imageMaximumGCAge: 1h
+featureGates: {GracefulNodeShutdown: false, KubeletCrashLoopBackOffMax: false}`)
+	if err != nil || len(warnings) != 3 || !strings.Contains(strings.Join(warnings, ""), "the feature gate GracefulNodeShutdown is off") {
+		t.Fatalf("got %v, with the warnings %q", err, warnings)
+	}
+	same(t, "periods", []string{c.ShutdownGracePeriod.Duration.String(), c.CrashLoopBackOff.MaxContainerRestartPeriod.Duration.String(), c.ImageMaximumGCAge.Duration.String()},
+		[]string{"0s", "5m0s", "1h0m0s"})
+	same(t, "gates", c.GatesOff(), []string{"GracefulNodeShutdown", "KubeletCrashLoopBackOffMax"})
+}
+
 func TestAStageSetsTheGatesThatAreNotNamed(t *testing.T) {
-	c, warnings, err := load(t, header+"featureGates: {AllBeta: false, AllAlpha: false, MemoryQoS: true, EnvFiles: true}")
+	c, warnings, err := load(t, header+"featureGates: {AllBeta: false, AllAlpha: false, MemoryQoS: true, KubeletSeparateDiskGC: true}")
 	same(t, "gates", []bool{c.Gate("ContainerCheckpoint"), c.Gate("PodsAPI"), c.Gate("MemoryQoS"), c.Gate("NodeSwap")}, []bool{false, false, true, true})
-	if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], "PodLevelResources") || strings.Contains(warnings[0], "EnvFiles") {
+	if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], "KubeletInUserNamespace") || strings.Contains(warnings[0], "KubeletSeparateDiskGC") {
 		t.Errorf("got %v, with the warnings %q", err, warnings)
 	}
 	if _, _, err := load(t, header+"featureGates: {AllBeta: true}"); err == nil || !strings.Contains(err.Error(), "PodLevelResourceManagers") {

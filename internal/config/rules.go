@@ -13,6 +13,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/component-helpers/node/util/sysctl"
 	kubeletapis "k8s.io/kubelet/pkg/apis"
 	"k8s.io/utils/cpuset"
 
@@ -30,6 +31,12 @@ func checkRule(field string, c *Config) error {
 		return checkNodeIPs(c.NodeIPs)
 	case "NodeLabels":
 		return checkLabels(c.NodeLabels)
+	case "PodSysctls":
+		for _, name := range slices.Sorted(maps.Keys(c.PodSysctls)) {
+			if namespace, _, _ := sysctl.GetNamespace(name); namespace == sysctl.UnknownNamespace {
+				return fmt.Errorf("%q belongs to the whole node, so no pod can have its own", name)
+			}
+		}
 	case "BootstrapKubeconfig":
 		return require(c.BootstrapKubeconfig == "" || c.Kubeconfig != "", "needs --kubeconfig, the file to write")
 	case "CredentialProviderConfig":

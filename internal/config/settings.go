@@ -101,7 +101,7 @@ var settings = []setting{
 	{"clusterDomain", "cluster-domain", "", "", honoured, "The cluster's domain."},
 	{"resolvConf", "resolv-conf", "/etc/resolv.conf", "", honoured, "The node's resolver file; empty for none."},
 	{"allowedUnsafeSysctls", "allowed-unsafe-sysctls", "", "", honoured, "Further sysctls that pods may set; may end in *."},
-	{"", "pod-sysctls", "", "", refused, "only GKE's own kubelet has this flag; set the sysctls in the pods"},
+	{"PodSysctls", "pod-sysctls", "", "", honoured, "As in GKE's kubelet: name=value for each sysctl that a pod gets, unless it sets its own or shares that namespace with the node."},
 	{"defaultPodSysctls", "", "", "", refused, "this alpha feature is not built; set the sysctls in the pods"},
 	{"seccompDefault", "seccomp-default", "false", "", honoured, "Use RuntimeDefault for containers that name no seccomp profile."},
 	{"userNamespaces", "", "", "", honoured, "idsPerPod: how many IDs a pod's user namespace maps, a multiple of 65536."},

@@ -72,8 +72,11 @@ func TestWhatIsHonouredIsRead(t *testing.T) {
 			t.Errorf("nothing reads %s", s.field)
 		}
 	}
-	asked := map[string]bool{}
-	for _, match := range regexp.MustCompile(`\.Gate\("(\w+)"\)`).FindAllStringSubmatch(source.String(), -1) {
+	asked := map[string]bool{"RotateKubeletServerCertificate": true, "CPUManagerPolicyBetaOptions": true} // by this package
+	for _, gates := range gateOf {
+		asked[gates[len(gates)-1]] = true
+	}
+	for _, match := range regexp.MustCompile(`(?:\.Gate|\.isOff|\bgated)\("(\w+)"`).FindAllStringSubmatch(source.String(), -1) {
 		asked[match[1]] = true
 		if group, known := gateGroupOf(match[1]); !known || group.support != honoured {
 			t.Errorf("the gate %s is read, but not listed as honoured", match[1])
@@ -81,7 +84,7 @@ func TestWhatIsHonouredIsRead(t *testing.T) {
 	}
 	for _, group := range gateGroups {
 		for name := range strings.FieldsSeq(group.names) {
-			if group.support == honoured && !asked[name] && name != "RotateKubeletServerCertificate" { // checkRule reads that one
+			if group.support == honoured && !asked[name] {
 				t.Errorf("nothing reads the gate %s", name)
 			}
 		}

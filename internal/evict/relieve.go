@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"cleat/internal/base/metrics"
 	"cleat/internal/evict/pressure"
 	"cleat/internal/pod/podview"
 )
@@ -74,6 +75,7 @@ func (e *Evictor) advance(l *lane, now time.Time, pods []*podview.Pod) (finished
 		case pressure.Evict:
 			victim := relief.Victim()
 			verdict := victim.Verdict(gauge, e.options.MaxPodGrace)
+			metrics.EvictionStatsAge.WithLabelValues(string(gauge.Signal)).Observe(now.Sub(e.sampledAt).Seconds())
 			relief.Evicted(now, verdict, e.evict(victim.Pod, string(gauge.Signal), verdict))
 		}
 	}

@@ -28,6 +28,8 @@ type Options struct {
 	Store      Store
 	Claims     ClaimServer
 	Workers    Workers
+	// These keep devices' health, or only its messages, out of pods' status.
+	NoHealth, NoHealthMessages bool
 
 	Node func() inventory.Node
 	// Offer passes on what device plugins offer. New calls it first.

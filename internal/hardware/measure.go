@@ -1,13 +1,16 @@
 package hardware
 
 import (
+	"context"
 	"errors"
+	"strconv"
 	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"cleat/internal/base/metrics"
+	"cleat/internal/hardware/inventory"
 	"cleat/internal/hardware/placement"
 	"cleat/internal/pod/podspec"
 )
@@ -85,4 +88,13 @@ func (m *Manager) pinnedContainers(pod *v1.Pod) (cpus, memory int) {
 		}
 	}
 	return cpus, memory
+}
+
+func (m *Manager) timed(operation string, do errand) errand {
+	return func(ctx context.Context) inventory.Answer {
+		began := m.now()
+		answer := do(ctx)
+		metrics.ClaimOperations.WithLabelValues(operation, strconv.FormatBool(answer.Err != nil)).Observe(m.now().Sub(began).Seconds())
+		return answer
+	}
 }

@@ -2,6 +2,7 @@ package hardware
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -67,5 +68,20 @@ func (m *Manager) HasOwnCPUs(pod *v1.Pod) bool {
 // Observe is what the pod's planner has to know.
 func (m *Manager) Observe(uid types.UID) plan.Hardware {
 	inv := m.Inventory()
-	return plan.Hardware{Health: inv.Health(uid), SharedCPUs: inv.SharedCPUs(), OwnCPUs: inv.OwnCPUs(uid), Unserved: string(inv.Unserved(uid))}
+	return plan.Hardware{Health: m.health(inv, uid), SharedCPUs: inv.SharedCPUs(), OwnCPUs: inv.OwnCPUs(uid), Unserved: string(inv.Unserved(uid))}
+}
+
+func (m *Manager) health(inv *inventory.Inventory, uid types.UID) map[string][]v1.ResourceStatus {
+	if m.options.NoHealth {
+		return nil
+	}
+	health := inv.Health(uid)
+	if m.options.NoHealthMessages {
+		for _, status := range slices.Concat(slices.Collect(maps.Values(health))...) {
+			for i := range status.Resources {
+				status.Resources[i].Message = nil
+			}
+		}
+	}
+	return health
 }

@@ -105,15 +105,15 @@ func (m *Manager) errandFor(call inventory.Call) errand {
 		}
 	case inventory.Prepare:
 		driver, _ := m.drivers.get(call.Instance)
-		return func(ctx context.Context) inventory.Answer {
+		return m.timed("PrepareResources", func(ctx context.Context) inventory.Answer {
 			devices, err := driver.Prepare(ctx, call.Claim)
 			return inventory.Answer{Devices: devices, Err: err}
-		}
+		})
 	case inventory.Unprepare:
 		driver, _ := m.drivers.get(call.Instance)
-		return func(ctx context.Context) inventory.Answer {
+		return m.timed("UnprepareResources", func(ctx context.Context) inventory.Answer {
 			return inventory.Answer{Err: driver.Unprepare(ctx, call.Claim)}
-		}
+		})
 	default:
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -36,6 +37,7 @@ const (
 type Client struct {
 	link   *link
 	groups map[schema.GroupVersion]*rest.RESTClient
+	minor  atomic.Uint64
 }
 
 // New makes a client, without contacting the server. It prefers protobuf unless the config names a content type.
@@ -46,9 +48,11 @@ func New(given *rest.Config) (*Client, error) {
 		coordinationv1.SchemeGroupVersion:   coordinationv1.AddToScheme,
 		authenticationv1.SchemeGroupVersion: authenticationv1.AddToScheme,
 		authorizationv1.SchemeGroupVersion:  authorizationv1.AddToScheme,
-		certificatesv1.SchemeGroupVersion:   certificatesv1.AddToScheme,
 		nodev1.SchemeGroupVersion:           nodev1.AddToScheme,
 		resourcev1.SchemeGroupVersion:       resourcev1.AddToScheme,
+	}
+	for _, version := range certificateVersions {
+		groups[version] = addCertificates(version)
 	}
 	scheme := runtime.NewScheme()
 	for version, register := range groups {

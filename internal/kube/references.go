@@ -110,6 +110,8 @@ func volumeReferences(volume *v1.Volume, add func(resource, name string)) {
 		add(secrets, volume.Secret.SecretName)
 	case volume.CSI != nil && volume.CSI.NodePublishSecretRef != nil:
 		add(secrets, volume.CSI.NodePublishSecretRef.Name)
+	case volume.ISCSI != nil && volume.ISCSI.SecretRef != nil:
+		add(secrets, volume.ISCSI.SecretRef.Name)
 	case volume.Projected != nil:
 		for _, source := range volume.Projected.Sources {
 			if source.ConfigMap != nil {

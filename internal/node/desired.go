@@ -20,11 +20,6 @@ const (
 	cloudTaint           = "node.cloudprovider.kubernetes.io/uninitialized"
 )
 
-// declaredFeatures are those that the control plane keeps from nodes which do not list them. They must be sorted.
-var declaredFeatures = []string{
-	"InPlacePodLevelResourcesVerticalScaling", "InPlacePodVerticalScalingInitContainers", "RestartAllContainersOnContainerExits",
-}
-
 // machineLabels describe the machine, so each start of the agent sets them. Other labels from the configuration
 // are set only at registration, and are the administrator's from then on.
 var machineLabels = []string{
@@ -65,7 +60,7 @@ func (m *Manager) desiredNode(stored *v1.Node, now time.Time) *v1.Node {
 	}
 	status.Conditions = f.conditions(stored.Status.Conditions, shown, m.excusesRuntime(&stored.Status, now), metav1.NewTime(now.Truncate(time.Second)))
 	status.DaemonEndpoints.KubeletEndpoint.Port = m.options.Port
-	status.DeclaredFeatures = declaredFeatures
+	status.DeclaredFeatures = m.options.DeclaredFeatures
 	status.NodeInfo = m.System
 	if status.NodeInfo.ContainerRuntimeVersion = f.runtimeVersion; f.runtimeVersion == "" {
 		status.NodeInfo.ContainerRuntimeVersion = stored.Status.NodeInfo.ContainerRuntimeVersion

@@ -27,6 +27,7 @@ type Options struct {
 	// Port is that of the kubelet API.
 	Port                         int32
 	EnableControllerAttachDetach bool
+	DeclaredFeatures             []string
 }
 
 // Parts is what a Manager needs from the rest of the agent. The functions may be nil.

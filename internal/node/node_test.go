@@ -57,7 +57,8 @@ func withRig(t *testing.T, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, server: kubetest.New(t)}
 		r.options = Options{
-			NodeName: "node", Port: 10250, EnableControllerAttachDetach: true,
+			DeclaredFeatures: []string{"Feature"},
+			NodeName:         "node", Port: 10250, EnableControllerAttachDetach: true,
 			NodeIPs: []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")},
 		}
 		r.parts = Parts{System: v1.NodeSystemInfo{BootID: "first"}, Capacity: amounts("cpu", "2"), Allocatable: amounts("cpu", "1")}

@@ -7,12 +7,14 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
+	"cleat/internal/base/metrics"
 	"cleat/internal/base/retry"
 	"cleat/internal/base/sched"
 )
@@ -50,9 +52,13 @@ type Handler interface {
 
 // keepRegistered registers the plugin behind a socket, and deregisters it when present ends.
 func (w *Watcher) keepRegistered(agent, present context.Context, socket string) {
+	label := strings.ToValidUTF8(socket, "?")
+	metrics.Plugins.WithLabelValues(label, "desired_state_of_world").Set(1)
+	defer metrics.Plugins.DeletePartialMatch(map[string]string{"socket_path": label})
 	for failures := 1; ; failures++ {
 		handler, info, err := w.register(present, socket)
 		if err == nil {
+			metrics.Plugins.WithLabelValues(label, "actual_state_of_world").Set(1)
 			slog.Info("Registered a plugin", "name", info.Name, "socket", socket)
 			announce(present, info)
 			if <-present.Done(); agent.Err() == nil {

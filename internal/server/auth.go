@@ -128,6 +128,9 @@ func (a *auth) authorize(r *http.Request, caller user) error {
 		return refuse(http.StatusMethodNotAllowed, "Method Not Allowed")
 	}
 	choices := subresources(r.URL.Path)
+	if a.options.Coarse {
+		choices = choices[len(choices)-1:]
+	}
 	about := fmt.Sprintf("(user=%s, verb=%s, resource=nodes, subresource(s)=%v)", caller.Username, verb, choices)
 	var failure error
 	for _, subresource := range choices {

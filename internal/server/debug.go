@@ -16,6 +16,7 @@ import (
 
 	"k8s.io/kubelet/config/v1beta1"
 
+	"cleat/internal/base/metrics"
 	"cleat/internal/base/version"
 )
 
@@ -28,8 +29,10 @@ func (s *Server) healthz(w http.ResponseWriter, r *http.Request) error {
 	included := asked == "" && !slices.Contains(r.URL.Query()["exclude"], "syncloop")
 	if s.Health != nil && (included || asked == "syncloop") {
 		if err := s.Health(); err != nil {
+			metrics.HealthChecks.WithLabelValues("syncloop", "healthz", "error").Inc()
 			return fmt.Errorf("[-]syncloop failed: %w", err)
 		}
+		metrics.HealthChecks.WithLabelValues("syncloop", "healthz", "success").Inc()
 	}
 	if asked == "" && r.URL.Query().Has("verbose") {
 		return writeText(w, "[+]"+strings.Join(checks, " ok\n[+]")+" ok\nhealthz check passed\n")

@@ -24,6 +24,7 @@ type Options struct {
 	EnableSystemLogHandler, EnableSystemLogQuery      bool
 	EnableProfilingHandler, EnableContentionProfiling bool
 	EnableDebugFlagsHandler, EnableCheckpoints        bool
+	NoFlagz, NoStatusz                                bool
 
 	// Configz and Flagz are only shown, on the routes of those names. The flags' secret values must be masked.
 	Configz *v1beta1.KubeletConfiguration
@@ -43,6 +44,8 @@ type AuthOptions struct {
 	NodeName          string
 	Anonymous, Tokens bool
 	AlwaysAllow       bool
+	// Coarse leaves nodes/proxy as the only right to the paths that it allows.
+	Coarse bool
 	// These say how long a review's answer is remembered.
 	TokenTTL, AuthorizedTTL, UnauthorizedTTL time.Duration
 }

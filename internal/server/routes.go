@@ -96,8 +96,8 @@ func (s *Server) routeDebugging(mux *http.ServeMux) {
 	route(enabledBy("the feature gate ContainerCheckpoint", s.options.EnableCheckpoints, s.checkpoint), "POST /checkpoint"+container)
 	route(s.runningPods, "GET /runningpods", "GET /runningpods/{$}")
 	route(s.configz, "GET /configz")
-	route(s.flagz, "GET /flagz")
-	route(s.statusz, "GET /statusz")
+	route(enabledBy("the feature gate ComponentFlagz", !s.options.NoFlagz, s.flagz), "GET /flagz")
+	route(enabledBy("the feature gate ComponentStatusz", !s.options.NoStatusz, s.statusz), "GET /statusz")
 	route(enabledBy("enableProfilingHandler", s.options.EnableProfilingHandler, profile), "GET /debug/pprof/", "POST /debug/pprof/symbol")
 	route(enabledBy("enableDebugFlagsHandler", s.options.EnableDebugFlagsHandler && s.LogLevel != nil, s.setVerbosity), "PUT /debug/flags/v")
 }

@@ -42,6 +42,9 @@ func (r *reporter) agentMetrics(ctx context.Context, page *samples) {
 	for plugin, number := range plugins {
 		page.row("plugin_name", plugin, "state", "actual_state_of_world").count(gauge("volume_manager_total_volumes", "Volumes that are set up."), number)
 	}
+	for key, number := range r.Certificates() {
+		page.row("signer_name", key[0], "state", key[1]).count(gauge("kubelet_podcertificate_states", "Sources of pods' certificates."), number)
+	}
 	addCensus(page, r.Pods.All())
 	addChanges(page, r.Pods.All())
 	r.addBuild(page)

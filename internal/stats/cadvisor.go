@@ -22,21 +22,21 @@ func (r *reporter) containerMetrics(ctx context.Context, page *samples) {
 	}
 	root := r.cgroups.Group("/")
 	node := labels(root, "", "", "", "", "")
-	counted := addGroup(node, root, devices)
+	counted := r.addGroup(node, root, devices)
 	addNetwork(node, nodeInterfaces())
 	r.addFileSystems(ctx, node, counted)
 	seen := map[string]bool{root.Path(): true} // the agent and the runtime may share a group
 	for _, system := range r.systemGroups() {
 		if g := system.group; !seen[g.Path()] {
 			seen[g.Path()] = true
-			addGroup(labels(g, "", "", "", "", ""), g, devices)
+			r.addGroup(labels(g, "", "", "", "", ""), g, devices)
 		}
 	}
 	containers := map[string]row{}
 	for _, s := range r.measuredPods() {
 		pod := s.pod
 		if s.group != nil {
-			addGroup(labels(*s.group, pod.Namespace, pod.Name, "", "", ""), *s.group, devices)
+			r.addGroup(labels(*s.group, pod.Namespace, pod.Name, "", "", ""), *s.group, devices)
 		}
 		if s.sandbox != nil {
 			id := s.view.Runtime.Sandboxes[0].ID
@@ -48,7 +48,7 @@ func (r *reporter) containerMetrics(ctx context.Context, page *samples) {
 				image = spec.Image
 			}
 			own := labels(c.group, pod.Namespace, pod.Name, c.Name, image, c.ID)
-			addGroup(own, c.group, devices)
+			r.addGroup(own, c.group, devices)
 			own.add(containerStart, unixSeconds(c.StartedAt))
 			own.add(gauge("container_creation_time_seconds", "When the container was created, in seconds since the Unix epoch."), unixSeconds(c.CreatedAt))
 			addDetails(own, c.group)
@@ -59,7 +59,7 @@ func (r *reporter) containerMetrics(ctx context.Context, page *samples) {
 }
 
 // addGroup returns the numbers of the block devices on which the group has traffic.
-func addGroup(to row, g cgroup.Group, devices deviceNames) (counted []string) {
+func (r *reporter) addGroup(to row, g cgroup.Group, devices deviceNames) (counted []string) {
 	addCPU(to, g)
 	addMemory(to, g)
 	if tasks, err := g.Tasks(); err == nil {
@@ -77,6 +77,9 @@ func addGroup(to row, g cgroup.Group, devices deviceNames) (counted []string) {
 		usage := counter("container_blkio_device_usage_total", "Bytes read from, or written to, a block device.")
 		device.with("major", major, "minor", minor, "operation", "Read").count(usage, io.ReadBytes)
 		device.with("major", major, "minor", minor, "operation", "Write").count(usage, io.WriteBytes)
+	}
+	if r.options.NoPSI {
+		return counted
 	}
 	for _, resource := range []string{"cpu", "memory", "io"} {
 		if some, full, err := g.Pressure(resource); err == nil {

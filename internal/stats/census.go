@@ -6,7 +6,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/cpuset"
-	"k8s.io/utils/ptr"
 
 	"cleat/internal/hardware/inventory"
 	"cleat/internal/pod/podspec"
@@ -98,7 +97,7 @@ func addChanges(page *samples, views []*podview.Pod) {
 			case v1.PodResizeInProgress:
 				resizing++
 			case v1.PodResizePending:
-				pending[[2]string{strings.ToLower(condition.Reason), priorityBucket(view.Pod)}]++
+				pending[[2]string{strings.ToLower(condition.Reason), podspec.PriorityBucket(view.Pod)}]++
 			default:
 			}
 		}
@@ -108,20 +107,4 @@ func addChanges(page *samples, views []*podview.Pod) {
 	for key, pods := range pending {
 		page.row("reason", key[0], "priority_bucket", key[1]).count(gauge("kubelet_pod_pending_resizes", "Pods whose resize has no room."), pods)
 	}
-}
-
-func priorityBucket(pod *v1.Pod) string {
-	switch priority := ptr.Deref(pod.Spec.Priority, 0); {
-	case priority >= 2e9:
-		return "system-critical"
-	case priority >= 1e5:
-		return "high"
-	case priority > 0:
-		return "medium"
-	case priority == 0:
-		return "normal"
-	case priority > -1000:
-		return "low"
-	}
-	return "very-low"
 }

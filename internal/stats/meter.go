@@ -34,6 +34,7 @@ type Options struct {
 	VolumeStatsAggPeriod time.Duration
 	// Without HugepageAwareEviction huge pages count as available memory, as with kubelets before 1.37.
 	HugepageAwareEviction bool
+	NoPSI                 bool // leaves out pressure stall information
 	Gates                 func() []Gate
 }
 

@@ -40,6 +40,8 @@ type Sources struct {
 	Pods      podview.Lister
 	Volumes   func(uid types.UID) []Volume
 	Inventory func() *inventory.Inventory
+	// Certificates counts pods' certificates by their signer and their state.
+	Certificates func() map[[2]string]int64
 	// Health is the check behind /healthz.
 	Health func() error
 }
@@ -79,7 +81,7 @@ func (m *Meter) Routes(sources Sources) map[string]http.Handler {
 		"GET /metrics/resource": scrape(r.resourceMetrics),
 		"GET /metrics/cadvisor": scrape(r.containerMetrics),
 		"GET /metrics/probes":   scrape(func(_ context.Context, s *samples) { s.processStart() }, metrics.Probes),
-		"GET /metrics/slis":     scrape(r.healthMetrics),
+		"GET /metrics/slis":     scrape(r.healthMetrics, metrics.SLIs),
 	}
 }
 

@@ -45,7 +45,8 @@ func TestRoutes(t *testing.T) {
 		{ClaimUID: "prepared", DriverState: prepared}, {ClaimUID: "asked for", DriverState: map[string]inventory.DriverState{"gpus": {}}},
 	}}, time.Now())
 	routes := NewMeter(options, info, cgroups, nil, nil).Routes(Sources{
-		Pods: &node, Health: func() error { return errors.New("stuck") },
+		Certificates: func() map[[2]string]int64 { return nil },
+		Pods:         &node, Health: func() error { return errors.New("stuck") },
 		Inventory: func() *inventory.Inventory { return held },
 		Volumes: func(types.UID) []Volume {
 			measure := func(context.Context) (machine.Disk, error) { return machine.Disk{Used: 7}, nil }
@@ -116,7 +117,7 @@ func TestTooManyScrapesAreRefused(t *testing.T) {
 func TestPressureThatIsNotMeasuredIsZero(t *testing.T) {
 	cgroups, err := cgroup.New(t.Context(), cgroup.Options{}, &machine.Info{Capacity: v1.ResourceList{}}, "cgroupfs")
 	must(t, err)
-	if got := stalls(cgroups.Group("/"), "no such resource"); got == nil || *got != (statsapi.PSIStats{}) {
+	if got := (summarizer{reporter: &reporter{Meter: &Meter{}}}).stalls(cgroups.Group("/"), "no such resource"); got == nil || *got != (statsapi.PSIStats{}) {
 		t.Errorf("got %v", got)
 	}
 }

@@ -7,9 +7,11 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	kubelettypes "k8s.io/kubelet/pkg/types"
 
+	"cleat/internal/base/metrics"
 	"cleat/internal/base/sched"
 	"cleat/internal/evict/pressure"
 	"cleat/internal/pod/plan"
@@ -43,7 +45,9 @@ func (m *Meter) scanPod(ctx context.Context, view *podview.Pod) pressure.Storage
 	for i := range pod.Spec.Volumes {
 		volume := &pod.Spec.Volumes[i]
 		if kind, ok := onDisk(volume); ok {
+			timer := prometheus.NewTimer(metrics.VolumeMeasures.WithLabelValues("du"))
 			size, tooDeep := measure(paths.Volume(pod.UID, kind, volume.Name))
+			timer.ObserveDuration()
 			if storage.Volumes[volume.Name] = size; tooDeep {
 				storage.TooDeep = append(storage.TooDeep, volume.Name)
 			}

@@ -132,14 +132,14 @@ func (z summarizer) usage(g cgroup.Group) (stats statsapi.ContainerStats) {
 	if cpu, ok := z.cpu[g.Path()]; ok {
 		stats.CPU = &statsapi.CPUStats{
 			Time: metav1.NewTime(cpu.at), UsageCoreNanoSeconds: unsigned(cpu.used.Nanoseconds()), UsageNanoCores: cpu.nanoCores,
-			PSI: stalls(g, "cpu"),
+			PSI: z.stalls(g, "cpu"),
 		}
 	}
 	now := metav1.Now()
 	if memory, err := g.Memory(); err == nil {
 		stats.Memory = &statsapi.MemoryStats{
 			Time: now, UsageBytes: unsigned(memory.Usage), WorkingSetBytes: unsigned(memory.WorkingSet), RSSBytes: unsigned(memory.RSS),
-			PageFaults: unsigned(memory.PageFaults), MajorPageFaults: unsigned(memory.MajorFaults), PSI: stalls(g, "memory"),
+			PageFaults: unsigned(memory.PageFaults), MajorPageFaults: unsigned(memory.MajorFaults), PSI: z.stalls(g, "memory"),
 		}
 		if limit := g.MemoryLimit(); limit > 0 {
 			stats.Memory.AvailableBytes = unsigned(limit - memory.WorkingSet)
@@ -151,14 +151,17 @@ func (z summarizer) usage(g cgroup.Group) (stats statsapi.ContainerStats) {
 			stats.Swap.SwapAvailableBytes = unsigned(limit - used)
 		}
 	}
-	if !z.brief && stats.Memory != nil {
-		stats.IO = &statsapi.IOStats{Time: now, PSI: stalls(g, "io")}
+	if !z.brief && !z.options.NoPSI && stats.Memory != nil {
+		stats.IO = &statsapi.IOStats{Time: now, PSI: z.stalls(g, "io")}
 	}
 	return stats
 }
 
 // stalls are zero where the kernel does not measure them, as on cgroup v1: clients expect the fields all the same.
-func stalls(g cgroup.Group, resource string) *statsapi.PSIStats {
+func (z summarizer) stalls(g cgroup.Group, resource string) *statsapi.PSIStats {
+	if z.options.NoPSI {
+		return nil
+	}
 	some, full, _ := g.Pressure(resource)
 	data := func(s cgroup.Stall) statsapi.PSIData {
 		return statsapi.PSIData{Total: s.Microseconds, Avg10: s.Avg10, Avg60: s.Avg60, Avg300: s.Avg300}

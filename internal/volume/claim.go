@@ -45,6 +45,6 @@ func readyFrom(source *v1.Volume, mounted *persistent.Mounted) ready {
 	return ready{
 		Info:   Info{Name: source.Name, Path: mounted.Path, Kind: mounted.Kind(), Claim: mounted.Claim, Measure: mounted.Measure},
 		folder: mounted.PV.Name, readOnly: mounted.ReadOnly, block: mounted.Block(), group: mounted.Group(),
-		relabel: mounted.Relabel, verify: mounted.Verify,
+		relabel: mounted.Relabel, verify: mounted.Verify, since: mounted.AcquiredAt,
 	}
 }

@@ -3,6 +3,7 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -38,7 +39,7 @@ type Options struct {
 	Bundles      projection.Bundles
 	Certificates projection.Certificates
 	Recorder     podspec.Recorder
-	// Persistent takes claims, CSI and NFS volumes. Without it they are refused.
+	// Persistent takes claims, CSI, NFS and iSCSI volumes. Without it they are refused.
 	Persistent *persistent.Manager
 	// Allocatable bounds memory-backed volumes, and stands in for missing limits in the downward API.
 	Allocatable v1.ResourceList
@@ -74,6 +75,8 @@ type ready struct {
 	relabel  bool
 	block    bool
 	group    *int64 // a supplemental group for the pod's containers
+	// since is when a persistent volume began to wait for its attachment and staging.
+	since time.Time
 	// verify says why it is no longer whole, if so. It must not hang.
 	verify func() error
 	// files are those of a projected volume, or nil while they are not known or are being replaced.
@@ -117,6 +120,9 @@ func (m *Manager) SetUp(ctx context.Context, pod *v1.Pod, volume *v1.Volume) (re
 	}
 	if !known && state.Kind != "" {
 		observe(state.Kind, "volume_mount", began, err)
+	}
+	if !known && err == nil {
+		metrics.VolumeWaits.WithLabelValues("kubernetes.io/"+state.Kind, "overall_volume_mount").Observe(time.Since(cmp.Or(state.since, began)).Seconds())
 	}
 	if err == nil {
 		m.remember(pod.UID, state)

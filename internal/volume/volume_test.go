@@ -389,8 +389,8 @@ func TestTeardownDeletesNothingThatIsNotThePods(t *testing.T) {
 	mt.Write(t, data+"/file", "precious")
 	mt.Bind(t, data, n.path(pod, "disk", "")+"/left/behind")
 	mt.Bind(t, data, n.path(pod, "memory", "")+"/left/behind")
-	mt.Bind(t, data, n.layout.Volume(pod.UID, "iscsi", "mounted"))
-	unmounted := filepath.Join(n.layout.Volume(pod.UID, "iscsi", "unmounted"), "file")
+	mt.Bind(t, data, n.layout.Volume(pod.UID, "fc", "mounted"))
+	unmounted := filepath.Join(n.layout.Volume(pod.UID, "fc", "unmounted"), "file")
 	mt.Write(t, unmounted, "written while nothing was mounted")
 
 	if n.unmount(pod.UID) == nil || n.RemovePodDir(pod.UID) == nil {

@@ -14,11 +14,13 @@ import (
 var (
 	Main   = prometheus.NewRegistry() // /metrics
 	Probes = prometheus.NewRegistry() // /metrics/probes
+	SLIs   = prometheus.NewRegistry() // /metrics/slis
 )
 
 // Buckets are upstream's too, so that a fleet's histograms add up whichever agent each node has.
 var (
 	quick   = prometheus.DefBuckets
+	claims  = prometheus.ExponentialBucketsRange(.1, 40, 15)
 	storage = []float64{.1, .25, .5, 1, 2.5, 5, 10, 15, 25, 50, 120, 300, 600}
 )
 
@@ -53,6 +55,8 @@ var (
 		"Failed renewals of the client certificate.").WithLabelValues()
 	ServerRenewErrors = counter("kubelet_server_expiration_renew_errors",
 		"Failed renewals of the serving certificate.").WithLabelValues()
+	ServerRotations = histogram("kubelet_certificate_manager_server_rotation_seconds", "How old a serving certificate was when it was replaced.",
+		[]float64{60, 3600, 14400, 86400, 604800, 2592000, 7776000, 15552000, 31104000, 124416000})
 	// ClientExpiry and ServerExpiry give the seconds that a certificate has left.
 	ClientExpiry = countdown("kubelet_certificate_manager_client_ttl_seconds", "Time until the client certificate expires.")
 	ServerExpiry = countdown("kubelet_certificate_manager_server_ttl_seconds", "Time until the serving certificate expires.")
@@ -63,13 +67,39 @@ var (
 var StorageOperations = histogram("storage_operation_duration_seconds",
 	"Time taken to mount or unmount a volume.", storage, "volume_plugin", "operation_name", "status", "migrated")
 
+// Volumes.
+var (
+	VolumeWaits = histogram("volume_operation_total_seconds",
+		"Time from first needing a volume until it is mounted.", storage, "plugin_name", "operation_name")
+	// VolumeMeasures is observed with du, statfs, block or the name of a CSI driver.
+	VolumeMeasures = histogram("kubelet_volume_metric_collection_duration_seconds", "Time taken to measure a volume.", quick, "metric_source")
+)
+
+// Plugins has each socket in the registry as desired_state_of_world, and those that are registered as actual_state_of_world.
+var Plugins = gauge("plugin_manager_total_plugins", "1 for each plugin.", "socket_path", "state")
+
+// The last graceful shutdown, in seconds since the Unix epoch. The end is 0 if it was cut short.
+var (
+	ShutdownStart = gauge("kubelet_graceful_shutdown_start_time_seconds", "When the last shutdown began.").WithLabelValues()
+	ShutdownEnd   = gauge("kubelet_graceful_shutdown_end_time_seconds", "When its pods had stopped.").WithLabelValues()
+)
+
+// Credential providers.
+var (
+	ProviderErrors   = counter("kubelet_credential_provider_plugin_errors_total", "Runs of a credential provider that failed.", "plugin_name")
+	ProviderDuration = histogram("kubelet_credential_provider_plugin_duration", "Seconds that a credential provider took.", quick, "plugin_name")
+	ProviderConfig   = gauge("kubelet_credential_provider_config_info", "Always 1. Its label is the digest of the providers' files.", "hash")
+)
+
 // Calls to drivers, by the method's full name and the name of its gRPC code.
 var (
 	CSICalls = histogram("csi_operations_seconds", "Time taken by calls to CSI drivers.", storage, "driver_name", "method_name", "grpc_status_code", "migrated").
 			MustCurryWith(prometheus.Labels{"migrated": "false"})
-	DRACalls = histogram("dra_grpc_operations_duration_seconds", "Time taken by calls to DRA drivers.",
-		prometheus.ExponentialBucketsRange(.1, 40, 15), "driver_name", "method_name", "grpc_status_code")
+	DRACalls = histogram("dra_grpc_operations_duration_seconds", "Time taken by calls to DRA drivers.", claims, "driver_name", "method_name", "grpc_status_code")
 )
+
+// ClaimOperations is observed with PrepareResources or UnprepareResources.
+var ClaimOperations = histogram("dra_operations_duration_seconds", "Time taken to prepare or unprepare a claim.", claims, "operation_name", "is_error")
 
 // Device plugins.
 var (
@@ -156,6 +186,10 @@ var ProbeResults = promauto.With(Probes).NewCounterVec(prometheus.CounterOpts{Na
 var ProbeDuration = promauto.With(Probes).NewHistogramVec(prometheus.HistogramOpts{
 	Name: "prober_probe_duration_seconds", Help: "Time taken by probes that passed.", Buckets: []float64{math.Inf(1)},
 }, []string{"probe_type", "container", "pod", "namespace"})
+
+// HealthChecks has success or error as its status.
+var HealthChecks = promauto.With(SLIs).NewCounterVec(prometheus.CounterOpts{Name: "kubernetes_healthchecks_total", Help: "Health checks run."},
+	[]string{"name", "type", "status"})
 
 // Hooks.
 var (

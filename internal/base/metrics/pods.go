@@ -34,6 +34,7 @@ var (
 	AdmissionRejections = counter("kubelet_admission_rejections_total", "Pods that the node refused.", "reason")
 	Preemptions         = counter("kubelet_preemptions", "Pods ended to make room for a critical pod.", "preemption_signal")
 	Evictions           = counter("kubelet_evictions", "Pods evicted.", "eviction_signal")
+	EvictionStatsAge    = histogram("kubelet_eviction_stats_age_seconds", "Age of the reading by which a pod was evicted.", quick, "eviction_signal")
 	// Cgroups is observed with create, update or destroy.
 	Cgroups = histogram("kubelet_cgroup_manager_duration_seconds",
 		"Time taken to change a pod's cgroup.", quick, "operation_type")
@@ -59,4 +60,9 @@ var (
 	ResizesAsked   = counter("kubelet_container_requested_resizes_total", "Amounts that resizes have changed.", "resource", "requirement", "operation")
 	ResizeDuration = histogram("kubelet_pod_resize_duration_milliseconds", "Milliseconds taken to resize a container in place.",
 		[]float64{10, 50, 100, 500, 1e3, 2e3, 5e3, 1e4, 2e4, 3e4, 6e4, 12e4, 3e5, 6e5}, "success")
+	ResizesInfeasible = counter("kubelet_pod_infeasible_resizes_total", "Resizes that this node can never make.", "reason_detail")
+	// ResizesUndeferred has pod_resized if a later edit fits, and else pods_removed.
+	ResizesUndeferred = counter("kubelet_pod_deferred_accepted_resizes_total", "Resizes that were accepted after a wait for room.", "retry_trigger")
+	ResizeDeferrals   = histogram("kubelet_pod_deferred_resize_duration_seconds", "Time that a resize waited for room.",
+		[]float64{5, 10, 15, 20, 30, 45, 60, 90, 120, 150, 180, 300, 600, 1200, 1800, 3600}, "resolution", "priority_bucket")
 )

@@ -26,23 +26,20 @@ type distribution struct {
 }
 
 func TestEachDistributionsSettings(t *testing.T) {
-	outcomes := map[string]struct{ warned, refused string }{
+	outcomes := map[string]struct{ warned string }{
 		"aks":          {warned: "--pod-infra-container-image --volume-plugin-dir"},
 		"bottlerocket": {warned: "--containerd hairpinMode volumePluginDir"},
 		"eks":          {warned: "hairpinMode"},
 		"gce":          {warned: "--experimental-mounter-path --volume-plugin-dir"},
-		"gke": {
-			warned:  "--experimental-mounter-path --version --volume-plugin-dir kernelMemcgNotification",
-			refused: "--pod-sysctls ExecProbeTimeout", // without them pods would lose sysctls, and slow probes would fail
-		},
-		"k0s":       {warned: "--containerd"},
-		"kind":      {},
-		"kops":      {},
-		"kubespray": {},
-		"microk8s":  {warned: "--containerd"},
-		"minikube":  {warned: "hairpinMode"},
-		"rke2":      {warned: "--sync-frequency --volume-plugin-dir"},
-		"talos":     {warned: "LocalStorageCapacityIsolationFSQuotaMonitoring streamingConnectionIdleTimeout"},
+		"gke":          {warned: "--experimental-mounter-path --version --volume-plugin-dir kernelMemcgNotification"},
+		"k0s":          {warned: "--containerd"},
+		"kind":         {},
+		"kops":         {},
+		"kubespray":    {},
+		"microk8s":     {warned: "--containerd"},
+		"minikube":     {warned: "hairpinMode"},
+		"rke2":         {warned: "--sync-frequency --volume-plugin-dir"},
+		"talos":        {warned: "LocalStorageCapacityIsolationFSQuotaMonitoring streamingConnectionIdleTimeout"},
 	}
 	if files, err := os.ReadDir(distributionsDir); err != nil || len(files) != len(outcomes) {
 		t.Errorf("got %d files for %d rows: %v", len(files), len(outcomes), err)
@@ -50,18 +47,11 @@ func TestEachDistributionsSettings(t *testing.T) {
 	for name, want := range outcomes {
 		t.Run(name, func(t *testing.T) {
 			cfg, warnings, err := config.Load(argumentsOf(t, name))
-			if cfg == nil {
+			if err != nil {
 				t.Fatal(err)
 			}
 			if got := settingsNamed(warnings); got != want.warned {
 				t.Errorf("warned of %q, want %q", got, want.warned)
-			}
-			var refusals []string
-			if err != nil {
-				refusals = strings.Split(err.Error(), "\n")
-			}
-			if got := settingsNamed(refusals); got != want.refused {
-				t.Errorf("refused %q, want %q", got, want.refused)
 			}
 
 			// The machine that runs this test has other folders and certificates, and may have swap.

@@ -35,7 +35,8 @@ type Options struct {
 	Pods      Pods
 	Inventory func() *inventory.Inventory
 	// ListFinished has List name the pods that have ended too, as kubelets before 1.34 did.
-	ListFinished bool
+	ListFinished    bool
+	NoGet, NoClaims bool
 }
 
 type server struct {
@@ -88,6 +89,10 @@ func (s server) Get(ctx context.Context, request *api.GetPodResourcesRequest) (*
 	if err := s.admit(ctx, metrics.PodResourcesGets); err != nil {
 		return nil, err
 	}
+	if s.NoGet {
+		metrics.PodResourcesGetErrors.WithLabelValues("v1").Inc()
+		return nil, status.Error(codes.Unimplemented, "the feature gate KubeletPodResourcesGet is off")
+	}
 	pod := s.Pods.ByName(request.GetPodNamespace(), request.GetPodName())
 	if pod == nil || !isListed(pod) {
 		metrics.PodResourcesGetErrors.WithLabelValues("v1").Inc()
@@ -120,6 +125,9 @@ func (s server) describe(pod *v1.Pod) *api.PodResources {
 	described := &api.PodResources{Namespace: pod.Namespace, Name: pod.Name}
 	current := s.Inventory()
 	containers, usages := current.Held(pod.UID), current.Usages(pod.UID)
+	if s.NoClaims {
+		usages = nil
+	}
 	for c, role := range podspec.Containers(pod) {
 		if role != podspec.Main && role != podspec.Sidecar {
 			continue

@@ -14,18 +14,18 @@ import (
 type Options struct {
 	AllowedUnsafeSysctls                []string
 	StaticCPUPolicy, StaticMemoryPolicy bool
-	NoPodResources                      bool
+	GatesOff                            []string
 	LimitedSwap                         bool
 }
 
 // Read never fails: what cannot be read is taken to be absent.
 func Read(options Options) admit.Host {
 	host := admit.Host{
-		UnsafeSysctls:  options.AllowedUnsafeSysctls,
-		StaticCPU:      options.StaticCPUPolicy,
-		StaticMemory:   options.StaticMemoryPolicy,
-		NoPodResources: options.NoPodResources,
-		AppArmor:       appArmorEnabled(),
+		UnsafeSysctls: options.AllowedUnsafeSysctls,
+		StaticCPU:     options.StaticCPUPolicy,
+		StaticMemory:  options.StaticMemoryPolicy,
+		GatesOff:      options.GatesOff,
+		AppArmor:      appArmorEnabled(),
 	}
 	var name unix.Utsname
 	if unix.Uname(&name) == nil {

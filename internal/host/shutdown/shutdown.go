@@ -27,6 +27,8 @@ type Parts struct {
 	ShuttingDown func(bool)
 	// End stops a pod for good.
 	End func(uid types.UID, verdict podspec.Verdict)
+	// TimesFile keeps when the last shutdown began and ended.
+	TimesFile string
 }
 
 // session is a connection to whatever shuts the machine down.
@@ -49,6 +51,7 @@ func Run(ctx context.Context, options Options, parts Parts) {
 	if len(w.stages) == 0 {
 		return
 	}
+	showTimes(parts.TimesFile)
 	for failures := 1; ; failures++ {
 		s, err := connect(ctx, w.stages.longest(), busPolicyFile)
 		if err == nil {
@@ -80,7 +83,10 @@ func (w watcher) watch(ctx context.Context, s session) error {
 		stopping, callOff := context.WithCancel(ctx)
 		var task sync.WaitGroup
 		task.Go(func() {
-			w.stopPods(stopping)
+			began := time.Now()
+			times{Start: began}.keep(w.TimesFile)
+			w.stopPods(stopping, began)
+			times{began, time.Now()}.keep(w.TimesFile)
 			slog.Info("No longer holding off the shutdown")
 			_ = lock.Close()
 		})
@@ -106,8 +112,7 @@ func await(ctx context.Context, s session, wanted bool) error {
 	}
 }
 
-func (w watcher) stopPods(ctx context.Context) {
-	began := time.Now()
+func (w watcher) stopPods(ctx context.Context, began time.Time) {
 	for index := range w.stages {
 		grace := w.stages.graceOf(index, time.Since(began))
 		var stopping []types.UID

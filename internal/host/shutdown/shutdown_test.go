@@ -58,7 +58,8 @@ func onMachine(t *testing.T, story func(*machine)) {
 		static.Pod.Annotations = map[string]string{podspec.SourceAnnotation: podspec.SourceFile}
 		m.Put(podtest.Active("critical", podspec.SystemPriority), static, podtest.Active("low", -5), podtest.Active("web", 1000))
 		w := watcher{Parts{
-			Pods: m, Recorder: &m.Pods, ShuttingDown: func(on bool) { m.log <- fmt.Sprint("closing ", on) },
+			TimesFile: t.TempDir() + "/times",
+			Pods:      m, Recorder: &m.Pods, ShuttingDown: func(on bool) { m.log <- fmt.Sprint("closing ", on) },
 			End: func(uid types.UID, verdict podspec.Verdict) { m.log <- fmt.Sprintf("%s in %ds", uid, *verdict.Grace) },
 		}, stages{{0, 20 * time.Second}, {podspec.SystemPriority, 10 * time.Second}}}
 		ctx, cancel := context.WithCancel(t.Context())

@@ -169,6 +169,9 @@ func (s *Serving) rotate(ctx context.Context, client *kube.Client, wanted reques
 	keepFresh(ctx, due, func(ctx context.Context) (*tls.Certificate, error) {
 		certificate, err := wanted.obtain(ctx, client, *s.rotated)
 		if err == nil {
+			if old := s.issued.Load(); old != nil {
+				metrics.ServerRotations.WithLabelValues().Observe(time.Since(old.Leaf.NotBefore).Seconds())
+			}
 			s.adopt(certificate)
 			slog.Info("The serving certificate is in place", "expires", certificate.Leaf.NotAfter)
 		}

@@ -43,20 +43,20 @@ type NodeInfo struct {
 
 // Host holds the facts that do not change while the agent runs. hostfacts.Read fills it.
 type Host struct {
-	Kernel         string   // the release, such as "6.1.0-18-amd64"
-	UnsafeSysctls  []string // names, or prefixes that end in "*"
-	AppArmor       bool
-	Swap           bool // Burstable pods may swap
-	StaticCPU      bool // Guaranteed pods get CPUs of their own
-	StaticMemory   bool // Guaranteed pods are tied to memory nodes
-	NoPodResources bool // the gate PodLevelResources is off
+	Kernel        string   // the release, such as "6.1.0-18-amd64"
+	UnsafeSysctls []string // names, or prefixes that end in "*"
+	AppArmor      bool
+	Swap          bool     // Burstable pods may swap
+	StaticCPU     bool     // Guaranteed pods get CPUs of their own
+	StaticMemory  bool     // Guaranteed pods are tied to memory nodes
+	GatesOff      []string // the feature gates that the configuration turns off
 }
 
 // Check judges all that does not depend on other pods. It returns nil if the pod may go on to Fit.
 func Check(pod *v1.Pod, node NodeInfo) *podspec.Rejection {
 	// What can never work comes first, so that nobody waits out a passing trouble in vain.
 	for _, check := range []func(*v1.Pod, NodeInfo) *podspec.Rejection{
-		checkOS, checkFields, checkSysctls, checkAppArmor, checkRuntime, checkPlacement, checkShutdown, checkPressure,
+		checkOS, checkFields, checkGates, checkSysctls, checkAppArmor, checkRuntime, checkPlacement, checkShutdown, checkPressure,
 	} {
 		if rejection := check(pod, node); rejection != nil {
 			return rejection
@@ -86,7 +86,7 @@ func checkOS(pod *v1.Pod, _ NodeInfo) *podspec.Rejection {
 }
 
 func checkFields(pod *v1.Pod, node NodeInfo) *podspec.Rejection {
-	if node.Host.NoPodResources && resourcehelper.IsPodLevelResourcesSet(pod) {
+	if node.Host.isOff("PodLevelResources") && resourcehelper.IsPodLevelResourcesSet(pod) {
 		return &podspec.Rejection{Reason: ReasonPodResources, Field: "spec.resources", Detail: "PodLevelResources feature gate is disabled"}
 	}
 	if path, why := RefusedField(&pod.Spec); path != "" {

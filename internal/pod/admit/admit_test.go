@@ -42,8 +42,8 @@ func TestCheck(t *testing.T) {
 	}{
 		{"spec: {nodeSelector: {a: b}, hostUsers: false}", NodeInfo{}, "", ""},
 		{"spec: {resources: {limits: {cpu: 1}}}", NodeInfo{}, "", ""},
-		{"spec: {resources: {limits: {cpu: 1}}}", NodeInfo{Host: Host{NoPodResources: true}}, ReasonPodResources, "gate is disabled"},
-		{"{}", NodeInfo{Host: Host{NoPodResources: true}}, "", ""},
+		{"spec: {resources: {limits: {cpu: 1}}}", NodeInfo{Host: Host{GatesOff: []string{"PodLevelResources"}}}, ReasonPodResources, "gate is disabled"},
+		{"{}", NodeInfo{Host: Host{GatesOff: []string{"PodLevelResources"}}}, "", ""},
 		{"spec: {os: {name: windows}}", NodeInfo{}, ReasonOS, "spec.os.name"},
 		{"metadata: {labels: {kubernetes.io/os: windows}}", NodeInfo{}, ReasonOSLabel, ""},
 		{"spec: {nodeName: a}", object("metadata: {name: b}"), ReasonNodeName, ""},

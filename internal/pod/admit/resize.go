@@ -12,14 +12,17 @@ import (
 // It returns nil if it may.
 func CheckResize(allocated, wanted *v1.Pod, node NodeInfo) *podspec.Rejection {
 	if podspec.IsStatic(wanted) {
-		return reject(v1.PodReasonInfeasible, "In-place resize of static pods is not supported")
+		return infeasible("static_pod", "In-place resize of static pods is not supported")
+	}
+	if rejection := checkResizeGates(allocated, wanted, node.Host); rejection != nil {
+		return rejection
 	}
 	if node.Object != nil {
 		claim, allocatable := ClaimOf(wanted), node.Object.Status.Allocatable
 		missing := new(Usage).shortfall(claim, allocatable)
 		for _, name := range []v1.ResourceName{v1.ResourceMemory, v1.ResourceCPU} {
 			if missing[name] > 0 {
-				return reject(v1.PodReasonInfeasible, "Node didn't have enough capacity: %s, requested: %d, capacity: %d",
+				return infeasible("insufficient_node_allocatable", "Node didn't have enough capacity: %s, requested: %d, capacity: %d",
 					name, claim.amounts()[name], amount(name, allocatable[name]))
 			}
 		}
@@ -34,14 +37,20 @@ func CheckResize(allocated, wanted *v1.Pod, node NodeInfo) *podspec.Rejection {
 		memoryChanges := !before.Resources.Requests.Memory().Equal(*after.Resources.Requests.Memory())
 		switch {
 		case cpuChanges && guaranteed && node.Host.StaticCPU:
-			return reject(v1.PodReasonInfeasible, `Resize is infeasible for Guaranteed Pods alongside CPU Manager policy "static"`)
+			return infeasible("guaranteed_pod_cpu_manager_static_policy", `Resize is infeasible for Guaranteed Pods alongside CPU Manager policy "static"`)
 		case memoryChanges && guaranteed && node.Host.StaticMemory:
-			return reject(v1.PodReasonInfeasible, `Resize is infeasible for Guaranteed Pods alongside Memory Manager policy "Static"`)
+			return infeasible("guaranteed_pod_memory_manager_static_policy", `Resize is infeasible for Guaranteed Pods alongside Memory Manager policy "Static"`)
 		case memoryChanges && node.Host.Swap && (swaps(allocated, before) || swaps(wanted, after)) && !restartsForMemory(after):
-			return reject(v1.PodReasonInfeasible, "In-place resize of containers with swap is not supported.")
+			return infeasible("swap_limitation", "In-place resize of containers with swap is not supported.")
 		}
 	}
 	return nil
+}
+
+func infeasible(obstacle, format string, args ...any) *podspec.Rejection {
+	rejection := reject(v1.PodReasonInfeasible, format, args...)
+	rejection.Obstacle = obstacle
+	return rejection
 }
 
 // GrowthTo gives the requests that a resize raises: what each comes to, and by how much it rises.

@@ -35,19 +35,12 @@ func checkSysctls(pod *v1.Pod, node NodeInfo) *podspec.Rejection {
 	if pod.Spec.SecurityContext == nil {
 		return nil
 	}
-	shared := map[sysctl.Namespace]bool{
-		sysctl.UnknownNamespace: true,
-		sysctl.NetNamespace:     pod.Spec.HostNetwork,
-		sysctl.UTSNamespace:     pod.Spec.HostNetwork,
-		sysctl.IPCNamespace:     pod.Spec.HostIPC,
-		sysctl.UserNamespace:    ptr.Deref(pod.Spec.HostUsers, true),
-	}
 	for _, setting := range pod.Spec.SecurityContext.Sysctls {
-		namespace, name, _ := sysctl.GetNamespace(setting.Name)
+		_, name, _ := sysctl.GetNamespace(setting.Name)
 		if !node.Host.allowsSysctl(name) {
 			return reject(ReasonSysctl, "forbidden sysctl: %q is neither safe nor in the node's allowedUnsafeSysctls", setting.Name)
 		}
-		if shared[namespace] {
+		if podspec.SharesSysctl(pod, setting.Name) {
 			return reject(ReasonSysctl, "forbidden sysctl: %q would change the node, whose namespace the pod shares", setting.Name)
 		}
 	}

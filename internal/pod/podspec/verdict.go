@@ -93,6 +93,8 @@ type Rejection struct {
 	Detail   string   `json:"detail,omitempty"`
 	// Field is the part of the pod's spec that the node does not support, if that is why.
 	Field string `json:"field,omitempty"`
+	// Obstacle is what makes a resize infeasible, as the metrics name it.
+	Obstacle string `json:"-"`
 }
 
 func (r Rejection) String() string {

@@ -15,7 +15,7 @@ const (
 	EmptyVolume      VolumeClass = iota // emptyDir
 	ProjectedVolume                     // files made from API objects and the pod itself
 	HostVolume                          // hostPath
-	PersistentVolume                    // claims, CSI, NFS, and whatever admission refuses
+	PersistentVolume                    // claims, CSI, NFS, iSCSI, and whatever admission refuses
 )
 
 // HasSource reports whether something has to be fetched before such a volume can be set up.

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
+
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
@@ -37,6 +39,9 @@ func (w *Worker) measure(before *plan.Plan, began time.Time) {
 		w.countArrival(began)
 	}
 	metrics.PodWorker.WithLabelValues(kind).Observe(now.Sub(began).Seconds())
+	if before.Pod != nil {
+		w.countPendingResize(before, now)
+	}
 	if w.origin.Found || status.Phase != v1.PodRunning {
 		return
 	}
@@ -186,6 +191,41 @@ func countResizes(old, pod *v1.Pod) {
 			countChanges("limits", was.Resources.Limits, c.Resources.Limits)
 		}
 	}
+}
+
+func pendingResize(p *plan.Plan) (pending v1.PodCondition) {
+	if i := slices.IndexFunc(p.Memory.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodResizePending }); i >= 0 {
+		pending = p.Memory.Status.Conditions[i]
+	}
+	return pending
+}
+
+func (w *Worker) countPendingResize(before *plan.Plan, now time.Time) {
+	was, is := pendingResize(before), pendingResize(&w.plan)
+	if is.Reason == v1.PodReasonInfeasible && (was.Reason != is.Reason || was.ObservedGeneration != is.ObservedGeneration) {
+		metrics.ResizesInfeasible.WithLabelValues(cmp.Or(w.seen.Grant.Holdup.Rejection.Obstacle, "insufficient_node_allocatable")).Inc()
+	}
+	if was.Reason != v1.PodReasonDeferred || is.Reason != "" {
+		return
+	}
+	resolution := "reverted"
+	switch {
+	case w.plan.Stage != plan.Alive:
+		resolution = "terminated"
+	case !sameSizes(before.Pod, w.plan.Pod):
+		trigger := "pods_removed"
+		if resolution = "accepted"; was.ObservedGeneration != w.pod.Generation {
+			trigger = "pod_resized"
+		}
+		metrics.ResizesUndeferred.WithLabelValues(trigger).Inc()
+	}
+	metrics.ResizeDeferrals.WithLabelValues(resolution, podspec.PriorityBucket(w.pod)).Observe(now.Sub(was.LastTransitionTime.Time).Seconds())
+}
+
+func sameSizes(a, b *v1.Pod) bool {
+	same := func(x, y v1.Container) bool { return equality.Semantic.DeepEqual(x.Resources, y.Resources) }
+	return equality.Semantic.DeepEqual(a.Spec.Resources, b.Spec.Resources) &&
+		slices.EqualFunc(a.Spec.Containers, b.Spec.Containers, same) && slices.EqualFunc(a.Spec.InitContainers, b.Spec.InitContainers, same)
 }
 
 func countChanges(requirement string, before, after v1.ResourceList) {

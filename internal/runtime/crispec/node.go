@@ -25,7 +25,8 @@ type NodeSettings struct {
 	ClusterDomain string
 
 	SeccompDefault bool
-	MaskedPaths    []string // hidden from containers besides the usual ones
+	Sysctls        map[string]string // for each pod that does not set its own
+	MaskedPaths    []string          // hidden from containers besides the usual ones
 
 	Capacity    v1.ResourceList
 	Allocatable v1.ResourceList

@@ -56,7 +56,7 @@ func Sandbox(node *NodeSettings, pod Pod, facts SandboxFacts) (*runtimeapi.RunPo
 			Linux: &runtimeapi.LinuxPodSandboxConfig{
 				CgroupParent:    facts.CgroupParent,
 				SecurityContext: security,
-				Sysctls:         sysctls(pod.Pod),
+				Sysctls:         sysctls(node, pod.Pod),
 				Resources:       resources,
 				Overhead:        overhead,
 			},
@@ -89,8 +89,13 @@ func portMappings(pod *v1.Pod) []*runtimeapi.PortMapping {
 	return mappings
 }
 
-func sysctls(pod *v1.Pod) map[string]string {
+func sysctls(node *NodeSettings, pod *v1.Pod) map[string]string {
 	values := map[string]string{}
+	for name, value := range node.Sysctls {
+		if !podspec.SharesSysctl(pod, name) {
+			values[sysctl.NormalizeName(name)] = value
+		}
+	}
 	for _, setting := range podSecurity(pod).Sysctls {
 		values[sysctl.NormalizeName(setting.Name)] = setting.Value
 	}

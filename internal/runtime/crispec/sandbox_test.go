@@ -39,6 +39,20 @@ func TestSandbox(t *testing.T) {
 	}
 }
 
+func TestTheNodesSysctlsGiveWayToThePodsAndNeverReachTheNode(t *testing.T) {
+	node := testNode()
+	node.Sysctls = map[string]string{"net.core.somaxconn": "1024", "net.ipv4.tcp_syncookies": "1", "kernel.shmmax": "5"}
+	for spec, want := range map[string]string{
+		`securityContext: {sysctls: [{name: net/ipv4/tcp_syncookies, value: "0"}]}`: "map[kernel.shmmax:5 net.core.somaxconn:1024 net.ipv4.tcp_syncookies:0]",
+		"hostNetwork: true":                "map[kernel.shmmax:5]",
+		"hostNetwork: true, hostIPC: true": "map[]",
+	} {
+		if got := fmt.Sprint(sysctls(node, testPod(t, spec).Pod)); got != want {
+			t.Errorf("%s: got %s", spec, got)
+		}
+	}
+}
+
 func TestAResizeTellsTheRuntimeTheOverheadApart(t *testing.T) {
 	pod := testPod(t, `overhead: {cpu: 100m, memory: 1Ki}, initContainers: [{name: side, restartPolicy: Always, resources: {limits: {cpu: 1, memory: 2Ki}}}],
 		containers: [{name: app, resources: {requests: {cpu: 500m}, limits: {cpu: 1, memory: 2Ki}}}]`)

@@ -18,6 +18,7 @@ type Settings struct {
 	ClusterDomain  string
 	ResolverConfig string // empty for none
 	SeccompDefault bool
+	Sysctls        map[string]string
 
 	CPUCFSQuota          bool
 	CPUCFSQuotaPeriod    time.Duration
@@ -46,6 +47,7 @@ func describeNode(options Options, sys string) crispec.NodeSettings {
 		ClusterDNS:     settings.ClusterDNS,
 		ClusterDomain:  settings.ClusterDomain,
 		SeccompDefault: settings.SeccompDefault,
+		Sysctls:        settings.Sysctls,
 		// Thermal interrupt counters are a side channel between containers.
 		MaskedPaths: find("devices/system/cpu/cpu[0-9]*/thermal_throttle"),
 		Capacity:    options.Capacity,

@@ -36,7 +36,11 @@ func (p *Prober) execProbe(ctx context.Context, target podspec.Target, action *v
 	case err == nil:
 		return Result{Outcome: Failed, Complaint: podspec.Complaint{Output: output}}
 	case errors.Is(err, errOverdue), fault == cri.TimedOut && p.runtimeAnswers(ctx):
-		return said(Failed, fmt.Sprintf("command timed out after %s", timeout))
+		result := said(Failed, fmt.Sprintf("command timed out after %s", timeout))
+		if p.ExcusesTimeouts {
+			result.Outcome = Impossible
+		}
+		return result
 	case fault == cri.TimedOut, fault == cri.Unreachable:
 		return said(RuntimeAway, cri.Describe(err))
 	}

@@ -22,6 +22,9 @@ const maxOutput = 10 << 10
 
 // Prober runs probes and hooks for all pods. It has no goroutine of its own.
 type Prober struct {
+	// ExcusesTimeouts has an exec probe that runs out of time count for nothing.
+	ExcusesTimeouts bool
+
 	runtime    runtimeapi.RuntimeServiceClient
 	events     podspec.Recorder
 	http, h2c  *http.Client

@@ -240,3 +240,11 @@ func TestHooks(t *testing.T) {
 		}
 	})
 }
+
+func TestATimeoutMayBeExcused(t *testing.T) {
+	prober := New(&scripted{script: "t"}, nil)
+	prober.ExcusesTimeouts = true
+	if result := prober.execProbe(t.Context(), targetWith(t, nil), execSpec().Exec, time.Second); result.Outcome != Impossible {
+		t.Errorf("got %+v", result)
+	}
+}

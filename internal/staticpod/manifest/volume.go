@@ -24,6 +24,7 @@ func (k *checker) volumes(at *field.Path, pod *v1.Pod) map[string]*v1.Volume {
 		k.noReference(volume.PersistentVolumeClaim != nil, at.Child("persistentVolumeClaim"))
 		k.noReference(volume.Ephemeral != nil, at.Child("ephemeral"))
 		k.noReference(volume.CSI != nil, at.Child("csi"))
+		k.noReference(volume.ISCSI != nil && volume.ISCSI.SecretRef != nil, at.Child("iscsi", "secretRef"))
 		k.volumeSource(at, &volume.VolumeSource)
 	}
 	return byName
@@ -47,6 +48,10 @@ func (k *checker) volumeSource(at *field.Path, source *v1.VolumeSource) {
 		k.require(source.NFS.Server != "", at.Child("nfs", "server"))
 		k.forbid(strings.HasPrefix(source.NFS.Server, "-"), at.Child("nfs", "server"), "must be a host name or an address")
 		k.forbid(!strings.HasPrefix(source.NFS.Path, "/"), at.Child("nfs", "path"), "must be an absolute path")
+	case source.ISCSI != nil:
+		k.require(source.ISCSI.TargetPortal != "", at.Child("iscsi", "targetPortal"))
+		k.require(source.ISCSI.IQN != "", at.Child("iscsi", "iqn"))
+		between(k, at.Child("iscsi", "lun"), &source.ISCSI.Lun, 0, 255)
 	case source.Image != nil:
 		k.require(source.Image.Reference != "", at.Child("image", "reference"))
 		oneOf(k, at.Child("image", "pullPolicy"), &source.Image.PullPolicy, v1.PullAlways, v1.PullIfNotPresent, v1.PullNever)

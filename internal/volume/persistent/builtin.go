@@ -26,11 +26,11 @@ func mounter() *mountutils.SafeFormatAndMount {
 	return mountutils.NewSafeFormatAndMount(mountutils.NewWithoutSystemd(""), exec.New())
 }
 
-// setUpBuiltIn sets up a local or NFS volume. It reports whether its claim can grow.
+// setUpBuiltIn sets up a local, NFS or iSCSI volume. It reports whether its claim can grow.
 func (m *Manager) setUpBuiltIn(ctx context.Context, t *turn, volume *Volume, phase mountPhase) (repeats bool, err error) {
 	at := volume.place()
 	if phase != complete {
-		if err := m.mountBuiltIn(t, volume); err != nil {
+		if err := m.mountBuiltIn(ctx, t, volume); err != nil {
 			return false, err
 		}
 		t.Published = staging.Done
@@ -39,21 +39,46 @@ func (m *Manager) setUpBuiltIn(ctx context.Context, t *turn, volume *Volume, pha
 		return false, nil
 	}
 	if phase == notSetUp && !at.block {
-		if err := m.setLocalGroup(ctx, t, volume); err != nil {
+		setGroup := m.setGroup
+		if at.kind == kindLocal {
+			setGroup = m.setLocalGroup
+		}
+		if err := setGroup(ctx, t, volume); err != nil {
 			return false, err
 		}
 	}
-	if !volume.canGrow() {
+	if at.kind == kindISCSI || !volume.canGrow() {
 		return false, nil
 	}
 	m.expandLocal(ctx, t, volume)
 	return true, nil
 }
 
-func (m *Manager) mountBuiltIn(t *turn, volume *Volume) error {
+// rawDevice is the node's path of a local or iSCSI device.
+func (m *Manager) rawDevice(ctx context.Context, t *turn, volume *Volume) (string, error) {
+	if local := volume.PV.Spec.Local; local != nil {
+		return local.Path, nil
+	}
+	device, err := m.readLUN(t.Volume.Path).Device(ctx)
+	if err != nil {
+		return "", m.unstaged(volume, err.Error())
+	}
+	return device, nil
+}
+
+// unstaged is the problem of a volume whose staging has gone, and has that repeated.
+func (m *Manager) unstaged(volume *Volume, message string) error {
+	m.vanished(volume)
+	return &podspec.Problem{Cause: podspec.VolumeVanished, Message: message}
+}
+
+func (m *Manager) mountBuiltIn(ctx context.Context, t *turn, volume *Volume) error {
 	at := volume.place()
 	if at.block {
-		device := volume.PV.Spec.Local.Path
+		device, err := m.rawDevice(ctx, t, volume)
+		if err != nil {
+			return err
+		}
 		if err := m.link(device, m.trace(at)); err != nil {
 			return err
 		}
@@ -67,8 +92,11 @@ func (m *Manager) mountBuiltIn(t *turn, volume *Volume) error {
 		return err
 	}
 	mount := m.mountLocal
-	if at.kind == kindNFS {
+	switch at.kind {
+	case kindNFS:
 		mount = mountNFS
+	case kindISCSI:
+		mount = m.mountStaged
 	}
 	if err := mount(t, volume, target); err != nil {
 		return errors.Join(err, m.removeEmpty(target))
@@ -121,20 +149,27 @@ func (m *Manager) mountLocal(t *turn, volume *Volume, target string) error {
 	if err != nil {
 		return err
 	}
-	options := mountOptions(volume.PV, volume.mountReadOnly)
 	if isDevice {
-		if staged, err := m.Disk.IsMount(t.Volume.Path); err != nil {
-			return err
-		} else if !staged {
-			m.vanished(volume)
-			return &podspec.Problem{Cause: podspec.VolumeVanished, Message: source + " is no longer mounted at " + t.Volume.Path}
-		}
-		// The device's own mount has taken the options, some of which mean nothing to a bind mount.
-		source, options = t.Volume.Path, nil
-		if volume.mountReadOnly {
-			options = []string{"ro"}
-		}
+		return m.mountStaged(t, volume, target)
 	}
+	return bindMount(source, target, mountOptions(volume.PV, volume.mountReadOnly))
+}
+
+func (m *Manager) mountStaged(t *turn, volume *Volume, target string) error {
+	if staged, err := m.Disk.IsMount(t.Volume.Path); err != nil {
+		return err
+	} else if !staged {
+		return m.unstaged(volume, "its device is no longer mounted at "+t.Volume.Path)
+	}
+	// The device's own mount has taken the options, some of which mean nothing to a bind mount.
+	var options []string
+	if volume.mountReadOnly {
+		options = []string{"ro"}
+	}
+	return bindMount(t.Volume.Path, target, options)
+}
+
+func bindMount(source, target string, options []string) error {
 	if len(options) == 0 {
 		return os.NewSyscallError("mounting "+source, unix.Mount(source, target, "", unix.MS_BIND, ""))
 	}

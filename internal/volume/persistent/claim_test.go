@@ -101,7 +101,7 @@ func TestResolve(t *testing.T) {
 		`"pv" is not bound to`:     func(_ claim, p pv) { p.Spec.ClaimRef.UID = "an earlier claim" },
 		"has volumeMode Block":     func(_ claim, p pv) { p.Spec.VolumeMode = new(v1.PersistentVolumeBlock) },
 		"not a valid name":         func(_ claim, p pv) { p.Spec.CSI.Driver = ".." },
-		"is of kind iscsi":         func(_ claim, p pv) { p.Spec.CSI, p.Spec.ISCSI = nil, &v1.ISCSIPersistentVolumeSource{} },
+		"is of kind fc":            func(_ claim, p pv) { p.Spec.CSI, p.Spec.FC = nil, &v1.FCVolumeSource{} },
 		"does not match this node": func(_ claim, p pv) { p.Spec.NodeAffinity = &v1.VolumeNodeAffinity{Required: &v1.NodeSelector{}} },
 	} {
 		w.bindClaim(edit)

@@ -106,3 +106,9 @@ func loopsOn(path string) (loops []string, err error) {
 	}
 	return loops, nil
 }
+
+// sameDevice follows links.
+func sameDevice(a, b string) bool {
+	var one, other unix.Stat_t
+	return unix.Stat(a, &one) == nil && unix.Stat(b, &other) == nil && one.Mode&unix.S_IFMT == unix.S_IFBLK && one.Rdev == other.Rdev
+}

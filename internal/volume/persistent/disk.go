@@ -49,7 +49,7 @@ func (NodeDisk) OtherMounts(path string) (others []string, err error) {
 	}
 	mounts, err := mountinfo.GetMounts(nil)
 	i := slices.IndexFunc(mounts, func(mount *mountinfo.Info) bool { return mount.Mountpoint == path })
-	if i < 0 || mounts[i].Major == 0 {
+	if i < 0 || mounts[i].Major == 0 && !strings.HasPrefix(mounts[i].Source, "/dev/") { // btrfs hides its disk's number
 		return nil, err
 	}
 	for _, mount := range mounts {

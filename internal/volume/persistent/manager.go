@@ -1,4 +1,4 @@
-// Package persistent mounts the volumes whose data outlives a pod or belongs to a driver: CSI, local and NFS.
+// Package persistent mounts the volumes whose data outlives a pod or belongs to a driver: CSI, local, NFS and iSCSI.
 //
 // What pods share is decided by package staging, and done by the stager. What is one pod's own is the work of that
 // pod's steps, which its planner schedules and retries. Three rules keep the data safe across a crash at any point:
@@ -36,6 +36,10 @@ type Options struct {
 	Objects   Objects
 	Recorder  Recorder
 	Pods      Pods
+	// NoController means that nothing attaches volumes to this node, so an iSCSI disk does not wait for that.
+	NoController bool
+	// MountsWithLabel says whether a ReadWriteOncePod volume, or any other, may get its SELinux label when it is mounted.
+	MountsWithLabel func(ctx context.Context, oncePod bool) (bool, error)
 }
 
 // Manager owns every use of a persistent volume on the node. A pod's Release must not overlap its other calls.
@@ -80,6 +84,7 @@ func (m *Manager) Acquire(ctx context.Context, pod *v1.Pod, source *v1.Volume) (
 	if err != nil {
 		return nil, err
 	}
+	volume.AcquiredAt = m.Scheduler.Now()
 	return m.acquire(ctx, volume, source.Name)
 }
 
@@ -92,7 +97,16 @@ func (m *Manager) acquire(ctx context.Context, volume *Volume, name string) (ado
 		return nil, err
 	}
 	want := staging.Want{Use: m.use(volume), Name: name, Spec: volume.spec(), Adopted: adopted != nil}
-	want.Label, want.LabelError = mountLabel(volume)
+	if s := volume.PV.Spec.ISCSI; s != nil {
+		want.ListedAs = lunName(s.TargetPortal, s.IQN, s.Lun)
+	}
+	if want.Label, want.LabelError = mountLabel(volume); want.Label != "" || want.LabelError != nil {
+		if may, err := m.MountsWithLabel(ctx, volume.hasMode(v1.ReadWriteOncePod)); err != nil {
+			return nil, err
+		} else if !may {
+			want.Label, want.LabelError = "", nil
+		}
+	}
 	return adopted, m.stager.want(ctx, want)
 }
 

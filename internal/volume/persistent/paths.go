@@ -17,6 +17,7 @@ const (
 	kindCSI   = "csi"
 	kindLocal = "local-volume"
 	kindNFS   = "nfs"
+	kindISCSI = "iscsi"
 )
 
 const (
@@ -34,6 +35,7 @@ type place struct {
 	kind  string
 	name  string // the PersistentVolume's, or the inline volume's
 	block bool
+	lun   string // the folder of an iSCSI disk, if it is known
 }
 
 // entry is the place's path below the pod's folder.
@@ -51,7 +53,7 @@ func placeOf(uid types.UID, entry string) (place, bool) {
 		return place{}, false
 	}
 	at := place{uid: uid, kind: strings.TrimPrefix(parts[1], kindPrefix), name: parts[2], block: parts[0] == devicesFolder}
-	known := at.kind == kindCSI || at.kind == kindLocal || at.kind == kindNFS && !at.block
+	known := at.kind == kindCSI || at.kind == kindLocal || at.kind == kindISCSI || at.kind == kindNFS && !at.block
 	return at, known && at.entry() == entry
 }
 
@@ -67,10 +69,14 @@ func (m *Manager) csiVolume(at place, driver, handle string, inline bool) stagin
 	return volume
 }
 
-// builtInVolume makes each pod's NFS mount a volume of its own, since those share nothing.
+// builtInVolume makes each pod's NFS mount a volume of its own, since those share nothing. So is the place
+// of an iSCSI disk that is no longer mounted.
 func (m *Manager) builtInVolume(at place) staging.Volume {
+	if at.lun != "" {
+		return m.lunVolume(at.lun, at.block)
+	}
 	name := v1.UniqueVolumeName("kubernetes.io/" + at.kind + "/" + at.name)
-	if at.kind == kindNFS {
+	if at.kind != kindLocal {
 		return staging.Volume{Name: name + "/" + v1.UniqueVolumeName(at.uid)}
 	}
 	return staging.Volume{Name: name, Path: m.plugin(kindLocal, "mounts", at.name)}
@@ -140,6 +146,9 @@ func (m *Manager) deviceMaps(kind, name string) string {
 }
 
 func (m *Manager) deviceMap(at place) string {
+	if at.kind == kindISCSI {
+		return filepath.Join(m.lunsFolder(true), at.lun, string(at.uid))
+	}
 	return filepath.Join(m.deviceMaps(at.kind, at.name), string(at.uid))
 }
 

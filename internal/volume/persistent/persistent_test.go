@@ -172,10 +172,10 @@ func TestAPanicInAPodsTurnEndsTheTurn(t *testing.T) {
 }
 
 func TestAMountOfAnUnknownKindStaysListed(t *testing.T) {
-	const lun, other = "kubernetes.io/iscsi/portal:iqn:0", "kubernetes.io/fc/wwid"
+	const lun, other = "kubernetes.io/rbd/pool:image", "kubernetes.io/fc/wwid"
 	w := newWorld(t)
 	w.crash()
-	mt.Bind(t, w.data, w.root+"/pods/a/volumes/kubernetes.io~iscsi/pv")
+	mt.Bind(t, w.data, w.root+"/pods/a/volumes/kubernetes.io~rbd/pv")
 	mt.Bind(t, w.data, w.root+"/plugins/kubernetes.io/fc/wwid")
 	w.listed = []v1.UniqueVolumeName{lun, other, inUse}
 	w.restart()

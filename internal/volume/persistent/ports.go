@@ -14,7 +14,7 @@ import (
 )
 
 // The interfaces here are all that a CSI volume touches, so the simulator runs this package as it is.
-// Local and NFS mounts, fsGroup and SELinux go to the machine directly.
+// Local, NFS and iSCSI mounts, fsGroup and SELinux go to the machine directly.
 
 // Disk is the node's files and mounts. No method asks a mounted file system anything, so none hangs on a dead server.
 type Disk interface {

@@ -64,7 +64,11 @@ func (m *Manager) writeRecord(path string, r record) error {
 	if old, err := m.readRecord(path); err == nil && old == r {
 		return nil
 	}
-	content, err := json.Marshal(r)
+	return m.writeJSON(path, r)
+}
+
+func (m *Manager) writeJSON(path string, record any) error {
+	content, err := json.Marshal(record)
 	if err := errors.Join(err, m.Disk.MkdirAll(filepath.Dir(path))); err != nil {
 		return err
 	}

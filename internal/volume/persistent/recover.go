@@ -35,8 +35,11 @@ func (m *Manager) recover() (staging.Found, error) {
 	for _, name := range append(s.list(m.plugin(kindLocal, "mounts")), s.list(m.deviceMaps(kindLocal, ""))...) {
 		s.staged(m.builtInVolume(place{kind: kindLocal, name: name}), "")
 	}
+	for _, volume := range m.luns(s.list) {
+		s.staged(volume, "")
+	}
 	for _, kind := range s.list(m.plugin("")) {
-		if kind == kindCSI || kind == kindLocal {
+		if kind == kindCSI || kind == kindLocal || kind == kindISCSI {
 			continue
 		}
 		if below, err := m.Disk.MountsBelow(m.plugin(kind)); mayBe(len(below) > 0, err) {
@@ -91,7 +94,7 @@ func (s *survey) pod(uid types.UID) {
 		for _, kind := range s.list(filepath.Join(s.Layout.Pod(uid), folder)) {
 			for _, name := range s.list(filepath.Join(s.Layout.Pod(uid), folder, kind)) {
 				if at, ours := placeOf(uid, filepath.Join(folder, kind, name)); ours {
-					s.podVolume(at)
+					s.podVolume(s.locate(at))
 				} else { // a kind that needs no attaching is in no name
 					s.Strays = append(s.Strays, staging.Stray{Pod: uid, Marker: strings.ReplaceAll(kind, "~", "/") + "/"})
 				}

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	v1 "k8s.io/api/core/v1"
 
+	"cleat/internal/base/metrics"
 	"cleat/internal/base/retry"
 	"cleat/internal/host/machine"
 	"cleat/internal/pod/podspec"
@@ -139,11 +141,26 @@ func (m *Manager) mounted(volume *Volume, state mount) *Mounted {
 	at := volume.place()
 	return &Mounted{
 		Volume: volume, Path: m.target(at), Relabel: state.label == "" && m.needsRelabel(volume),
-		Measure: m.meter(volume), Verify: func() error { return m.verify(at) },
+		Measure: timed(volume, m.meter(volume)), Verify: func() error { return m.verify(at) },
 	}
 }
 
-func (m *Manager) meter(volume *Volume) func(context.Context) (machine.Disk, error) {
+type meter = func(context.Context) (machine.Disk, error)
+
+func timed(volume *Volume, measure meter) meter {
+	source := "statfs"
+	if csi := volume.PV.Spec.CSI; csi != nil {
+		source = csi.Driver
+	} else if volume.Block() {
+		source = "block"
+	}
+	return func(ctx context.Context) (machine.Disk, error) {
+		defer prometheus.NewTimer(metrics.VolumeMeasures.WithLabelValues(source)).ObserveDuration()
+		return measure(ctx)
+	}
+}
+
+func (m *Manager) meter(volume *Volume) meter {
 	target, source := m.target(volume.place()), volume.PV.Spec.CSI
 	switch {
 	case source != nil:

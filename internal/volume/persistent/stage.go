@@ -27,10 +27,14 @@ func (m *Manager) perform(call staging.Call) (result staging.Result) {
 		result.PublishContext, err = m.readAttachment(m.life, call.Volume)
 	case call.Kind == staging.Stage && isCSI:
 		result.NoEffect, err = m.stageCSI(m.life, call)
+	case call.Kind == staging.Stage && call.Volume.Target != "":
+		err = m.stageISCSI(m.life, call)
 	case call.Kind == staging.Stage:
 		err = m.stageLocal(call)
 	case isCSI:
 		err = m.unstageCSI(m.life, call)
+	case call.Volume.Target != "":
+		err = m.unstageISCSI(m.life, call.Volume)
 	default:
 		err = m.unstageLocal(call.Volume)
 	}

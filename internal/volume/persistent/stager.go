@@ -53,6 +53,7 @@ func (s *stager) step() (wakeAt time.Time, done bool) {
 		m.Pods.DependencyChanged(news.Pod, podspec.AnyCSIDriver)
 	}
 	node := m.Node.Volumes()
+	node.NoController = m.NoController
 	if node.Known && !s.sawNode {
 		s.sawNode = true
 		close(s.nodeKnown)

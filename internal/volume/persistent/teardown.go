@@ -26,6 +26,7 @@ func (m *Manager) TearDown(ctx context.Context, uid types.UID, entry string) err
 	if !ok {
 		return fmt.Errorf("%q is not the entry of a persistent volume", entry)
 	}
+	at = m.locate(at)
 	found, _ := m.useAt(at) // without a record it is unmounted without its driver
 	return m.stager.inTurn(ctx, found.Use, staging.Unpublish, func(t *turn) error {
 		t.begin("unmounting %s", m.target(at))

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
@@ -33,16 +34,18 @@ type Volume struct {
 	PV    *v1.PersistentVolume
 	Claim string // empty for an inline volume
 	// ReadOnly is for containers. The mount itself is writable if the pod names the claim again without it.
-	ReadOnly bool
+	ReadOnly   bool
+	AcquiredAt time.Time
 
 	pod           *v1.Pod
 	mountReadOnly bool
+	lun           string   // the folder of an iSCSI disk
 	names         []string // the pod's volumes that are this one
 }
 
 // Handles reports whether a pod's volume is one for Acquire.
 func Handles(volume *v1.Volume) bool {
-	return volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil || volume.CSI != nil || volume.NFS != nil
+	return volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil || volume.CSI != nil || volume.NFS != nil || volume.ISCSI != nil
 }
 
 // CheckRemount says why the volume of a pod that has started could not be mounted again. It reads only the API.
@@ -63,12 +66,16 @@ func (m *Manager) resolve(ctx context.Context, pod *v1.Pod, source *v1.Volume) (
 	}
 	spec := &volume.PV.Spec
 	// A PersistentVolume's csi.readOnly is for the driver's controller alone.
-	if source.CSI != nil && spec.CSI.ReadOnly || spec.NFS != nil && spec.NFS.ReadOnly {
+	if source.CSI != nil && spec.CSI.ReadOnly || spec.NFS != nil && spec.NFS.ReadOnly || spec.ISCSI != nil && spec.ISCSI.ReadOnly {
 		volume.ReadOnly, volume.mountReadOnly = true, true
 	}
 	switch {
 	case spec.CSI != nil:
 		if err := csi.CheckName(spec.CSI.Driver); err != nil {
+			return nil, err
+		}
+	case spec.ISCSI != nil:
+		if err := volume.resolveLUN(); err != nil {
 			return nil, err
 		}
 	case spec.Local != nil:
@@ -95,6 +102,9 @@ func claimName(pod *v1.Pod, source *v1.Volume) string {
 func inline(pod *v1.Pod, source *v1.Volume) *v1.PersistentVolume {
 	pv := &v1.PersistentVolume{}
 	pv.Name, pv.Spec.NFS, pv.Spec.AccessModes = source.Name, source.NFS, []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce}
+	if source.ISCSI != nil {
+		pv.Spec.ISCSI = inlineISCSI(source.ISCSI)
+	}
 	if s := source.CSI; s != nil {
 		pv.Spec.CSI = &v1.CSIPersistentVolumeSource{
 			Driver: s.Driver, VolumeHandle: "csi-" + digest(string(pod.UID)+source.Name),
@@ -227,6 +237,8 @@ func (v *Volume) Kind() string {
 		return kindLocal
 	case spec.NFS != nil:
 		return kindNFS
+	case spec.ISCSI != nil:
+		return kindISCSI
 	}
 	return "host-path"
 }
@@ -236,7 +248,7 @@ func (v *Volume) hasMode(mode v1.PersistentVolumeAccessMode) bool {
 }
 
 func (v *Volume) place() place {
-	return place{uid: v.pod.UID, kind: v.Kind(), name: v.PV.Name, block: v.Block()}
+	return place{uid: v.pod.UID, kind: v.Kind(), name: v.PV.Name, block: v.Block(), lun: v.lun}
 }
 
 func (v *Volume) spec() staging.Spec {

@@ -15,9 +15,11 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
 	"cleat/internal/base/sched"
@@ -119,8 +121,7 @@ func (b *Bundles) follow(ctx context.Context, watch *bundleWatch) {
 			b.changed(uid)
 		}
 	}
-	what := kube.Selection{Group: b.client.Certificates(), Resource: "clustertrustbundles", Fresh: true}
-	kube.Follow(ctx, b.client, what, kube.Handler[*bundle]{
+	handler := kube.Handler[*bundle]{
 		Listed: func(all []*bundle) {
 			byName := make(map[string]*bundle, len(all))
 			for _, one := range all {
@@ -136,7 +137,30 @@ func (b *Bundles) follow(ctx context.Context, watch *bundleWatch) {
 			b.mu.Unlock()
 			watch.answer()
 		},
-	})
+	}
+	// An upgrade of the server can take a version away, so the search begins again.
+	for ctx.Err() == nil {
+		for _, version := range b.client.CertificateVersions() {
+			b.followIn(ctx, version, handler)
+		}
+		handler.Failed(errors.New("the API server does not have them"))
+		sched.Sleep(ctx, sched.Jitter(patience))
+	}
+}
+
+// followIn returns when the server says that it has no bundles in this version.
+func (b *Bundles) followIn(ctx context.Context, version *rest.RESTClient, handler kube.Handler[*bundle]) {
+	ctx, lacking := context.WithCancel(ctx)
+	defer lacking()
+	failed := handler.Failed
+	handler.Failed = func(err error) {
+		if apierrors.IsNotFound(err) {
+			lacking()
+		} else {
+			failed(err)
+		}
+	}
+	kube.Follow(ctx, b.client, kube.Selection{Group: version, Resource: "clustertrustbundles", Fresh: true}, handler)
 }
 
 // anchors sorts what it returns, so that the file changes only when the set does.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,6 +26,8 @@ const (
 	refusalRetry = 10 * time.Minute
 	// renewalSpread keeps pods that started together from renewing together.
 	renewalSpread = time.Minute
+	// overdue is how late a renewal has to be for the metrics to say so.
+	overdue = 10 * time.Minute
 )
 
 // Certificates keeps a key and a current certificate for each podCertificate source. Keys exist only in memory
@@ -45,6 +48,7 @@ type sourceKey struct {
 }
 
 type renewal struct {
+	signer   string
 	stop     context.CancelFunc
 	answered chan struct{} // closed once there is a credential or a failure
 
@@ -83,6 +87,33 @@ func (c *Certificates) Release(uid types.UID) {
 	delete(c.pods, uid)
 }
 
+// States counts the sources by their signer and their state.
+func (c *Certificates) States() map[[2]string]int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	counts := map[[2]string]int64{}
+	for _, renewals := range c.pods {
+		for _, r := range renewals {
+			counts[[2]string{r.signer, r.state(time.Now())}]++
+		}
+	}
+	return counts
+}
+
+func (r *renewal) state(now time.Time) string {
+	switch no, refused := errors.AsType[*refusal](r.failure); {
+	case refused:
+		return strings.ToLower(no.Type)
+	case r.current == nil:
+		return "not_yet_issued"
+	case now.After(r.current.expires):
+		return "expired"
+	case now.After(r.current.renewAt.Add(overdue)):
+		return "overdue_for_refresh"
+	}
+	return "fresh"
+}
+
 // Close forgets all keys.
 func (c *Certificates) Close() {
 	c.mu.Lock()
@@ -105,7 +136,7 @@ func (c *Certificates) use(pod *v1.Pod, key sourceKey, source *v1.PodCertificate
 	r := c.pods[pod.UID][key]
 	if r == nil {
 		ctx, stop := context.WithCancel(context.Background())
-		r = &renewal{stop: stop, answered: make(chan struct{}), failure: errors.New("it has not issued one yet")}
+		r = &renewal{signer: source.SignerName, stop: stop, answered: make(chan struct{}), failure: errors.New("it has not issued one yet")}
 		c.pods[pod.UID][key] = r
 		go c.renew(ctx, r, pod, source)
 	}
@@ -138,7 +169,7 @@ func (c *Certificates) renew(ctx context.Context, r *renewal, pod *v1.Pod, sourc
 		}
 		failures++
 		wait = sched.Jitter(retry.Delay(failures, firstRetry, lastRetry))
-		if errors.Is(err, errRefused) {
+		if errors.As(err, new(*refusal)) {
 			wait = sched.Jitter(refusalRetry)
 		} else if failures <= quietFailures {
 			continue

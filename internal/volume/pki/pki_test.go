@@ -1,8 +1,6 @@
 package pki
 
 import (
-	"crypto"
-	"crypto/x509"
 	"encoding/pem"
 	"strings"
 	"testing"
@@ -52,23 +50,8 @@ func TestAnchors(t *testing.T) {
 	}
 }
 
-func TestKeyMatchesItsProof(t *testing.T) {
-	for _, keyType := range []string{"RSA3072", "ECDSAP256", "ECDSAP384", "ECDSAP521", "ED25519"} {
-		key, proof, err := newKey(keyType)
-		if err != nil {
-			t.Fatal(err)
-		}
-		block, _ := pem.Decode(key)
-		private, keyErr := x509.ParsePKCS8PrivateKey(block.Bytes)
-		request, err := x509.ParseCertificateRequest(proof)
-		if keyErr != nil || err != nil || request.CheckSignature() != nil {
-			t.Fatalf("%s: %v, %v", keyType, keyErr, err)
-		}
-		if !request.PublicKey.(interface{ Equal(crypto.PublicKey) bool }).Equal(private.(crypto.Signer).Public()) {
-			t.Errorf("%s: the proof is of another key", keyType)
-		}
-	}
-	if _, _, err := newKey("DSA"); err == nil {
-		t.Error("an unknown key type was accepted")
+func TestAnUnknownKeyTypeIsRefused(t *testing.T) {
+	if _, err := newKey("DSA"); err == nil {
+		t.Error("it was accepted")
 	}
 }

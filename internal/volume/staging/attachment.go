@@ -29,12 +29,18 @@ func (m *Machine) takeOverList(node Node) {
 	}
 	m.inUse.takenOver, m.inUse.inherited = true, slices.Clone(node.InUse)
 	for _, v := range m.volumes {
-		v.listed = v.listed || slices.Contains(node.InUse, v.Name)
-		m.inUse.inherited = slices.DeleteFunc(m.inUse.inherited, func(name v1.UniqueVolumeName) bool { return name == v.Name })
+		if v.Alias != "" && slices.Contains(node.InUse, v.Alias) {
+			v.listedAs = v.Alias
+		}
+		v.listed = v.listed || slices.Contains(node.InUse, v.listedAs)
+		m.inUse.inherited = slices.DeleteFunc(m.inUse.inherited, func(name v1.UniqueVolumeName) bool { return name == v.listedAs })
 	}
 }
 
 func (m *Machine) needsAttaching(v *volume) bool {
+	if v.Target != "" { // attaching does nothing to such a disk, but keeps it to one node
+		return !m.noController
+	}
 	driver := m.drivers[v.Driver]
 	return driver.Described && v.Path != "" && ptr.Deref(driver.Spec.AttachRequired, true)
 }
@@ -52,12 +58,14 @@ func (m *Machine) followAttachment(v *volume, node Node, now time.Time) {
 		v.listed = false
 	}
 	wasReported, wasAttached := v.reported, v.attached
-	_, sent := slices.BinarySearch(m.inUse.sent, v.Name)
-	v.reported = v.listed && sent && slices.Contains(node.Reported, v.Name)
-	v.attached = v.reported && slices.Contains(node.Attached, v.Name)
+	_, sent := slices.BinarySearch(m.inUse.sent, v.listedAs)
+	v.reported = v.listed && sent && slices.Contains(node.Reported, v.listedAs)
+	v.attached = v.reported && slices.Contains(node.Attached, v.listedAs)
 
 	read := &v.calls[ReadAttachment]
 	switch {
+	case v.Target != "": // it has no VolumeAttachment
+		v.attachmentRead = v.attached
 	case v.attached && !wasAttached:
 		read.causeChanged()
 	case wasAttached && !v.attached: // by force: the next attachment may be another device
@@ -82,8 +90,8 @@ func (m *Machine) relist(d *Decisions) {
 	var names []v1.UniqueVolumeName
 	for _, v := range m.volumes {
 		// A damaged record's volume is known from when its pod asks for it.
-		if v.listed = v.listed || slices.Contains(l.inherited, v.Name); v.listed {
-			names = append(names, v.Name)
+		if v.listed = v.listed || slices.Contains(l.inherited, v.listedAs); v.listed {
+			names = append(names, v.listedAs)
 		}
 	}
 	l.inherited = slices.DeleteFunc(l.inherited, func(name v1.UniqueVolumeName) bool { return !m.mayBeStray(string(name)) })

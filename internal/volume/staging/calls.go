@@ -51,7 +51,7 @@ func (m *Machine) neededCall(v *volume) (call Call, needed bool) {
 		return call, false
 	case m.needsAttaching(v) && !v.attachmentRead:
 		call.Kind = ReadAttachment
-		return call, v.reported
+		return call, v.reported && v.Target == ""
 	}
 	call.Kind, call.Spec, call.Label, call.PublishContext = Stage, stager.want.Spec, stager.label, v.publishContext
 	return call, v.Path != "" && v.staged != Done
@@ -65,13 +65,19 @@ func (m *Machine) mayUnstage(v *volume) bool {
 	return !m.lacksDriver(v) || v.calls[Unstage].problem == nil
 }
 
+func (m *Machine) targetIsBusy(v *volume) bool {
+	return v.Target != "" && slices.ContainsFunc(m.volumes, func(other *volume) bool {
+		return other.Target == v.Target && (other.calls[Stage].running || other.calls[Unstage].running)
+	})
+}
+
 func (m *Machine) beginCall(v *volume, now time.Time, d *Decisions) {
 	call, needed := m.neededCall(v)
 	tries, acts := &v.calls[call.Kind], call.Kind != ReadAttachment
 	switch {
 	case !needed || tries.running:
 		return
-	case acts && m.busy[v.Name], m.expectsDriver(v, now, d):
+	case acts && (m.busy[v.Name] || m.targetIsBusy(v)), m.expectsDriver(v, now, d):
 		return
 	case now.Before(tries.retryAt):
 		d.wakeBy(tries.retryAt)

@@ -24,13 +24,16 @@ type Machine struct {
 	busy  map[v1.UniqueVolumeName]bool
 	shown map[types.UID]map[string]plan.VolumeState
 	inUse list
+	// noController is what the latest Node said.
+	noController bool
 }
 
 type volume struct {
 	Volume
 	uses []*use
 
-	listed bool // it is kept in volumesInUse
+	listed   bool // it is kept in volumesInUse
+	listedAs v1.UniqueVolumeName
 	// reported and attached are what the Node says. Neither counts before the one above it.
 	reported, attached bool
 	// attachmentRead means that publishContext is of the present attachment.
@@ -86,7 +89,7 @@ func (m *Machine) volume(id Volume) *volume {
 	if i := slices.IndexFunc(m.volumes, func(v *volume) bool { return v.Volume == id }); i >= 0 {
 		return m.volumes[i]
 	}
-	m.volumes = append(m.volumes, &volume{Volume: id})
+	m.volumes = append(m.volumes, &volume{Volume: id, listedAs: id.Name})
 	return m.volumes[len(m.volumes)-1]
 }
 
@@ -125,6 +128,10 @@ func (m *Machine) Want(want Want) {
 		v.uses = append(v.uses, u)
 	}
 	u.want = &want
+	// The controller attaches no other name than a pod's, but one that is attached serves all spellings.
+	if v := m.volume(want.Volume); want.ListedAs != "" && !v.attached {
+		v.listedAs = want.ListedAs
+	}
 	if !slices.Contains(u.names, want.Name) {
 		u.names = append(u.names, want.Name)
 	}
@@ -173,6 +180,7 @@ func (m *Machine) SetDrivers(drivers map[string]Driver) (news []DriverNews) {
 // Next decides what to do now.
 func (m *Machine) Next(node Node, now time.Time) Decisions {
 	var d Decisions
+	m.noController = node.NoController
 	m.takeOverList(node)
 	for _, v := range m.volumes {
 		m.admit(v)

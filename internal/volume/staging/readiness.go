@@ -46,11 +46,15 @@ func (m *Machine) readiness(v *volume, u *use, now time.Time, d *Decisions) plan
 	switch {
 	case attaching && !v.reported:
 		return waiting(podspec.VolumeNotReported, "waiting for the Node to list the volume as in use")
+	case attaching && v.Target != "":
+		return waiting(podspec.VolumeNotAttached, "waiting for the controller to attach the volume, which another node may still have")
 	case attaching:
 		return v.calls[ReadAttachment].or(waiting(podspec.VolumeNotAttached, "waiting for CSI driver %s to attach the volume (VolumeAttachment %s)",
 			v.Driver, v.AttachmentName(m.node)))
 	case v.Path == "" || v.staged == Done:
 		return ready
+	case v.Target != "":
+		return v.calls[Stage].or(waiting(podspec.VolumeNotStaged, "waiting for the disk of iSCSI target %s", v.Target))
 	case v.Driver == "":
 		return v.calls[Stage].or(waiting(podspec.VolumeNotStaged, "waiting for the volume's device to be mounted"))
 	case v.calls[Unstage].running:

@@ -36,8 +36,12 @@ type Volume struct {
 	Driver, Handle string // CSI only
 	// Path is where it is staged. It is empty for a volume that each pod mounts by itself: inline CSI, and NFS.
 	Path string
-	// Block is set for a CSI volume that is staged as a raw device.
+	// Block is set for a CSI or iSCSI volume that is staged as a raw device.
 	Block bool
+	// Target is an iSCSI disk's. A target's disks share sessions, so they are staged and unstaged one at a time.
+	Target string
+	// Alias is another spelling of an iSCSI disk's Name, which the Node may have instead.
+	Alias v1.UniqueVolumeName
 }
 
 // Use is one pod's use of one volume.
@@ -71,6 +75,8 @@ type Want struct {
 	// Name is the volume's in the pod's spec. Several names may lead to one Use.
 	Name string
 	Spec Spec
+	// ListedAs is the controller's name for an iSCSI disk.
+	ListedAs v1.UniqueVolumeName
 	// Label is the SELinux label to mount with if the driver can, and LabelError is why the pod has no such label.
 	Label      string
 	LabelError error
@@ -119,6 +125,8 @@ type Node struct {
 	InUse, Attached []v1.UniqueVolumeName
 	// Reported is the part of InUse that no write under way can take out.
 	Reported []v1.UniqueVolumeName
+	// NoController means that there is nobody to list volumes for, or to attach them.
+	NoController bool
 }
 
 // CallKind is what a Call does.

@@ -361,3 +361,42 @@ func TestAStrayMountKeepsTheNamesOfItsKind(t *testing.T) {
 	r.Release("a")
 	r.expect("list []")
 }
+
+func lun(number string) Volume {
+	return Volume{Name: v1.UniqueVolumeName("san:3260:" + number), Alias: v1.UniqueVolumeName("san:" + number), Target: "iqn", Path: "/" + number}
+}
+
+func onLUN(number string) func(*Want) {
+	return func(want *Want) { want.Volume, want.ListedAs = lun(number), lun(number).Alias }
+}
+
+func TestATargetsDisksAreAttachedAndThenStagedOneAtATime(t *testing.T) {
+	r := newRig(t, Found{})
+	r.want("a", onLUN("1"))
+	r.want("b", onLUN("2"))
+	r.expect("list [san:1 san:2], a waits VolumeNotReported, b waits VolumeNotReported")
+	r.node.Reported = r.last.InUse
+	r.expect("a waits VolumeNotAttached, b waits VolumeNotAttached")
+	r.node.Attached = r.node.Reported
+	r.expect("Stage, a waits VolumeNotStaged, b waits VolumeNotStaged")
+	r.finish(Result{})
+	r.expect("Stage, a ready")
+	r.Release("a")
+	r.expect("")
+	r.finish(Result{})
+	r.expect("Unstage, b ready")
+	r.finish(Result{})
+	r.expect("list [san:2]")
+}
+
+func TestAFoundDiskStaysListedAsTheNodeSpellsIt(t *testing.T) {
+	r := newRig(t, Found{Uses: []FoundUse{{Use: Use{Pod: "a", Volume: lun("1")}}, {Use: Use{Pod: "b", Volume: lun("2")}}}}, "san:1", "san:3260:2")
+	r.expect("list [san:1 san:3260:2]")
+}
+
+func TestWithoutAControllerADiskIsStagedAtOnce(t *testing.T) {
+	r := newRig(t, Found{})
+	r.node = Node{NoController: true}
+	r.want("a", onLUN("1"))
+	r.expect("Stage, a waits VolumeNotStaged")
+}

@@ -19,6 +19,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	configv1 "k8s.io/kubelet/config/v1"
 	protocol "k8s.io/kubelet/pkg/apis/credentialprovider/v1"
+
+	"cleat/internal/base/metrics"
 )
 
 const (
@@ -177,7 +179,11 @@ func (p *provider) run(ctx context.Context, q *question) (*protocol.CredentialPr
 	for _, variable := range p.Env {
 		command.Env = append(command.Env, variable.Name+"="+variable.Value)
 	}
-	if err := command.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+	began := time.Now()
+	err = command.Run()
+	metrics.ProviderDuration.WithLabelValues(p.Name).Observe(time.Since(began).Seconds())
+	if err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+		metrics.ProviderErrors.WithLabelValues(p.Name).Inc()
 		complaint := string(stderr)
 		if q.ServiceAccountToken != "" {
 			complaint = strings.ReplaceAll(complaint, q.ServiceAccountToken, "(token)")

@@ -1,6 +1,7 @@
 package credential
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,6 +13,7 @@ import (
 
 	configv1 "k8s.io/kubelet/config/v1"
 
+	"cleat/internal/base/metrics"
 	"cleat/internal/base/yamlfile"
 )
 
@@ -55,7 +57,18 @@ func readProviders(options Options) (providers []*provider, err error) {
 	if len(providers) == 0 {
 		return nil, fmt.Errorf("%s: names no provider", options.CredentialProviderConfig)
 	}
+	metrics.ProviderConfig.WithLabelValues(digestOf(paths)).Set(1)
 	return providers, nil
+}
+
+// digestOf lets a fleet's owner see which nodes have the same files.
+func digestOf(paths []string) string {
+	sum := sha256.New()
+	for _, path := range paths {
+		content, _ := os.ReadFile(path) // it has just been read
+		sum.Write(content)
+	}
+	return fmt.Sprintf("sha256:%x", sum.Sum(nil))
 }
 
 func readProviderFile(path string) (specs []configv1.CredentialProvider, err error) {
