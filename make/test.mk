@@ -2,7 +2,7 @@
 
 AGENT ?= $(CURDIR)/bin/cleat
 
-.PHONY: test unit-test cluster-test checks conformance conformance-sample test-node test-node-sample bench soak lint
+.PHONY: test unit-test cluster-test checks conformance conformance-sample test-matrix test-node test-node-sample bench soak lint
 test: build ## Run the unit tests, the cluster tests and a sample of the node suite
 	@test/harness/setup
 	@$(MAKE) unit-test
@@ -28,6 +28,10 @@ conformance: build ## Run Kubernetes' own tests; FOCUS=pattern picks some
 conformance-sample: build ## Run a minute's worth of them
 	@test/harness/setup runtime cluster suite
 	LIST=test/conformance-sample.txt test/harness/conform $(AGENT)
+
+test-matrix: build ## Test on each runtime and control plane, and print one table; ONLY='crun kubernetes-1.34' picks some
+	@test/harness/setup runtime cluster suite
+	@test/harness/matrix $(AGENT) $(ONLY)
 
 test-node: build ## Run the kubelet's own test suite; FOCUS=pattern picks some, ON=box,cell or ON=vm the kinds of node
 	@test/harness/setup runtime cluster node

@@ -15,7 +15,7 @@ import (
 // Two nodes and Services: what only the whole harness can show.
 func TestPodsOnTwoNodesReachEachOther(t *testing.T) {
 	c := cluster.Start(t, cluster.Options{Services: true, Config: "maxPods: 42"})
-	second := c.AddNode(t, cluster.Options{OldRuntime: true})
+	second := c.AddNode(t, cluster.Options{Runtime: "containerd-1.6"})
 	c.Nodes.Wait(t, c.Name, "has the configured capacity", func(n *v1.Node) bool { return n.Status.Capacity.Pods().Value() == 42 })
 
 	image := second.AddImage(t, "site:1", cluster.Image{Files: fstest.MapFS{"www/index.html": {Data: []byte("hello"), Mode: 0o644}}})

@@ -53,10 +53,10 @@ type Options struct {
 	Config string   // YAML, merged into the KubeletConfiguration
 	// NoAgent leaves it to the test to call StartAgent.
 	NoAgent bool
-	// OldRuntime picks the distribution's containerd, which on Debian 12 is 1.6 and has no events.
-	OldRuntime bool
-	// Plays puts a proxy that plays another runtime in front of containerd. $PLAY is the default.
-	Plays Part
+	// Runtime is one that the harness's setup can install, or one of the Parts. $RUNTIME is the default.
+	Runtime string
+	// APIFlags are added to the API server's.
+	APIFlags string
 	// Lean spares CPU in a long run. There is no audit log, and so there are no Requests.
 	Lean bool
 	// Services adds kube-proxy and DNS to the control plane.
@@ -146,14 +146,20 @@ func newNode(t testing.TB, number int, options Options, verb string, args ...str
 	t.Cleanup(func() { _ = conn.Close() })
 	n.Runtime, n.Images = runtimeapi.NewRuntimeServiceClient(conn), runtimeapi.NewImageServiceClient(conn)
 	n.awaitRuntime(t)
-	if part := cmp.Or(options.Plays, Part(os.Getenv("PLAY"))); part != "" {
-		n.play(t, part, conn)
+	if n.IsPlayed() {
+		n.play(t, n.RuntimeName(), conn)
 	}
 	if options.Config != "" {
 		n.Configure(t, options.Config)
 	}
 	return n
 }
+
+// RuntimeName is empty for the usual runtime.
+func (n *Node) RuntimeName() string { return cmp.Or(n.options.Runtime, os.Getenv("RUNTIME")) }
+
+// IsPlayed reports whether a proxy in front of containerd plays the runtime.
+func (n *Node) IsPlayed() bool { return slices.Contains(Parts, n.RuntimeName()) }
 
 func (n *Node) boxCommand(ctx context.Context, verb string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, filepath.Join(Repository(), "test/harness/box"),
@@ -162,8 +168,9 @@ func (n *Node) boxCommand(ctx context.Context, verb string, args ...string) *exe
 	if n.options.Lean {
 		cmd.Env = append(cmd.Env, "LEAN=1", "AUDIT=")
 	}
-	if n.options.OldRuntime {
-		cmd.Env = append(cmd.Env, "CONTAINERD=debian")
+	cmd.Env = append(cmd.Env, "API_FLAGS="+n.options.APIFlags, "RUNTIME=")
+	if !n.IsPlayed() {
+		cmd.Env = append(cmd.Env, "RUNTIME="+n.RuntimeName())
 	}
 	for name, limit := range map[string]int64{"MEMORY": n.options.Memory, "PIDS": n.options.PIDs, "DISK": n.options.Disk} {
 		if limit > 0 {

@@ -16,19 +16,19 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// Part is a runtime that cannot be installed here, as a proxy in front of containerd plays it.
-type Part string
+// Parts are the runtimes that a proxy in front of containerd plays.
+var Parts = []string{CRIO, Dockerd, SharedEvents, Kata}
 
 // The parts, with what each does differently. The facts are from each project's source.
 const (
 	// CRIO ends the stream of events at once, and removes a container that it cannot start.
-	CRIO Part = "cri-o"
+	CRIO = "cri-o"
 	// Dockerd has no events, no code on the error for a missing ID, and no scheme in the address of a stream.
-	Dockerd Part = "cri-dockerd"
+	Dockerd = "cri-dockerd"
 	// SharedEvents is containerd 1.7 with a second subscriber, which takes every other event.
-	SharedEvents Part = "shared-events"
+	SharedEvents = "shared-events"
 	// Kata has no cgroup for a container below its pod's.
-	Kata Part = "kata"
+	Kata = "kata"
 )
 
 const playedSocket = "/run/played.sock"
@@ -36,16 +36,13 @@ const playedSocket = "/run/played.sock"
 type player struct {
 	runtimeapi.UnimplementedRuntimeServiceServer
 	runtimeapi.UnimplementedImageServiceServer
-	part   Part
+	part   string
 	real   *grpc.ClientConn
 	events atomic.Int32
 }
 
-func (n *Node) play(t testing.TB, part Part, real *grpc.ClientConn) {
+func (n *Node) play(t testing.TB, part string, real *grpc.ClientConn) {
 	t.Helper()
-	if part != CRIO && part != Dockerd && part != SharedEvents && part != Kata {
-		t.Fatalf("no proxy plays %q", part)
-	}
 	p := &player{part: part, real: real}
 	server := grpc.NewServer(grpc.UnaryInterceptor(p.answer))
 	runtimeapi.RegisterRuntimeServiceServer(server, p)

@@ -33,15 +33,6 @@ def preload(hosts, names=PRELOADED):
                       f"{images} label {BUSYBOX_BY_DIGEST} io.cri-containerd.pinned=pinned"])
 
 
-def copy_runc(program, payload):
-    """Brings along the libraries that were installed with the program."""
-    shutil.copy(program, payload + "/bin/runc")
-    os.mkdir(payload + "/lib")
-    for library in subprocess.check_output(["ldd", program], text=True).split():
-        if library.startswith(os.path.dirname(os.path.dirname(program)) + "/"):
-            shutil.copy(library, payload + "/lib")
-
-
 def read(path, start=0):
     if not os.path.exists(path):
         return ""
@@ -160,10 +151,8 @@ class Cell(Box):
 
 class Machine(Box):
     """The machine of ../vm, with systemd and cgroup v2. The API server stays in its box, where nothing is emulated."""
-    # RUNC=crun starts a container under a tight CPU limit far sooner. Builds without systemd and eBPF need cgroup v1.
-    driver, version = ("cgroupfs", "1") if os.environ.get("RUNC") else ("systemd", "2")
-    config = f"cgroupDriver: {driver}" + """
-failCgroupV1: false
+    config = """
+cgroupDriver: systemd
 resolvConf: ""
 evictionPressureTransitionPeriod: 30s
 evictionHard: {memory.available: 250Mi, nodefs.available: 10%, nodefs.inodesFree: 5%}
@@ -189,17 +178,17 @@ evictionMinimumReclaim: {nodefs.available: 5%, nodefs.inodesFree: 5%}
             os.mkdir(payload + "/bin")
             for program in "containerd", "containerd-shim-runc-v2", "ctr":
                 shutil.copy(f"{root}/bin/{program}", payload + "/bin")
-            if os.environ.get("RUNC"):
-                copy_runc(shutil.which(os.environ["RUNC"]), payload)
+            if os.environ.get("RUNTIME") == "crun":
+                os.symlink("/usr/local/bin/crun", payload + "/bin/runc")  # the machine's own, which can use systemd
             shutil.copy(here + "/standin", payload + "/bin/sudo")
             shutil.copytree(self.dir + "/suite", payload + "/suite")
-            self.daemon("machine", [here + "/../vm/boot", root + "/vm", payload, self.address, "3G", os.environ.get("MACHINE_CPUS", "2"), self.version])
+            self.daemon("machine", [here + "/../vm/boot", root + "/vm", payload, self.address, "3G", os.environ.get("MACHINE_CPUS", "2")])
             self.serve("services", "https://127.0.0.1:6443/readyz")
         self.wait_for("systemctl is-active -q multi-user.target")
         if stopping.is_set():
             return
         self.must("in", *self.shell(f"""
-            bash /payload/install {self.driver} 1G
+            bash /payload/install systemd 1G
             mkdir /suite && cd /suite && cp /payload/suite/{{kubelet,*.yaml}} . && touch e2e_node.test /kubelet.log
             mount --bind /payload/suite/e2e_node.test e2e_node.test
             {preload("/etc/containerd/certs.d", PRELOADED[:2])}

@@ -16,7 +16,8 @@ fi
 
 echo "building a Debian root file system in $dir"
 packages=systemd-sysv,dbus,udev,kmod,linux-image-cloud-amd64,initramfs-tools,zstd
-packages+=,runc,containernetworking-plugins,iptables,iproute2,busybox-static,procps,python3,openssl,nfs-kernel-server
+packages+=,runc,containernetworking-plugins,iptables,iproute2,busybox-static,procps,python3,openssl,curl
+packages+=,nfs-kernel-server,open-iscsi,tgt,multipath-tools,e2fsprogs,apparmor,crun,runsc
 root=$dir/root
 mkdir -p "$dir"
 rm -rf --one-file-system "$root"
@@ -57,7 +58,10 @@ ExecStart=-/bin/bash
 StandardInput=socket
 UNIT
 chroot "$root" systemctl --quiet enable uplink.service shell.socket
-chroot "$root" systemctl --quiet disable nfs-server.service nfs-client.target nfs-blkmap.service rpcbind.service # for one test only
+# The tests that need these start them.
+chroot "$root" systemctl --quiet disable nfs-server.service nfs-client.target nfs-blkmap.service rpcbind.service \
+  open-iscsi.service iscsid.service tgt.service multipathd.service multipathd.socket apparmor.service
+chroot "$root" systemctl --quiet mask apt-daily.timer apt-daily-upgrade.timer e2scrub_all.timer e2scrub_reap.service fstrim.timer
 
 mkfs.ext4 -q -d "$root" "$dir/root.img.new" 6G
 mv "$dir/root.img.new" "$dir/root.img"

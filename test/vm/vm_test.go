@@ -3,6 +3,7 @@ package vm
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -33,15 +34,29 @@ type node struct {
 func TestSystemdDriver(t *testing.T)  { testNode(t, "systemd") }
 func TestCgroupfsDriver(t *testing.T) { testNode(t, "cgroupfs") }
 
-func startNode(t *testing.T, driver string) node {
+// bootNode starts no agent. The files are added to its payload.
+func bootNode(t *testing.T, driver string, files map[string]string) node {
 	needMachine(t)
+	t.Parallel()
 	c := cluster.Start(t, cluster.Options{NoAgent: true})
-	n := node{c: c, driver: driver, Machine: Boot(t, c.Node, map[string]string{
-		"kubelet.conf": c.Path("/etc/kubernetes/kubelet.conf"), "ca.crt": c.Path("/etc/kubernetes/pki/ca.crt"),
-	})}
+	payload := map[string]string{
+		"kubelet.conf": c.Path("/etc/kubernetes/kubelet.conf"), "ca.crt": c.Path("/etc/kubernetes/pki/ca.crt"), "bin/kubelet": cluster.Tool("kubelet"),
+	}
+	maps.Copy(payload, files)
+	n := node{c: c, driver: driver, Machine: Boot(t, c.Node, payload)}
 	n.Run(t, "bash /payload/install "+driver+" 256M; echo vm.nr_hugepages=8 >/etc/sysctl.d/hugepages.conf; sysctl -q --system")
+	return n
+}
+
+// runAgent has cleat.service run one of the payload's agents.
+func (n node) runAgent(t *testing.T, program string) {
+	n.Run(t, "sed -i 's|^ExecStart=[^ ]*|ExecStart=/payload/bin/"+program+"|' /etc/systemd/system/cleat.service; systemctl daemon-reload; systemctl restart cleat")
+}
+
+func startNode(t *testing.T, driver string) node {
+	n := bootNode(t, driver, nil)
 	n.Run(t, "systemctl enable --quiet --now cleat.service") // returns once cleat has told systemd that it is ready
-	c.Nodes.Wait(t, c.Name, "is Ready", cluster.NodeReady)
+	n.c.Nodes.Wait(t, n.c.Name, "is Ready", cluster.NodeReady)
 	return n
 }
 
@@ -216,13 +231,7 @@ func (n node) testWatchdog(t *testing.T) {
 }
 
 func (n node) testRemoval(t *testing.T) {
-	names := []string{"guaranteed", "burstable", "besteffort"}
-	for _, name := range names {
-		n.c.Delete(t, name)
-	}
-	for _, name := range names {
-		n.c.Pods.WaitGone(t, name)
-	}
+	n.remove(t, "guaranteed", "burstable", "besteffort")
 	n.expect(t, map[string]string{
 		"find " + n.group() + " -type d | wc -l":                    "3",
 		"systemctl list-units --no-legend 'kubepods*-pod*' | wc -l": "0",
@@ -287,6 +296,9 @@ func (n node) testReboot(t *testing.T) {
 	n.c.WaitEvent(t, n.c.Name, "Rebooted")
 	n.c.Pods.Wait(t, "static-node1", "runs again", func(p *v1.Pod) bool { return cluster.Ready(p) && cluster.ID(p) != cluster.ID(static) })
 	n.c.Run(t, cluster.Pod("after", cluster.Idle))
+	if page := n.c.AgentGet(t, "/metrics"); !strings.Contains(page, "\nkubelet_graceful_shutdown_end_time_seconds 1") {
+		t.Error("the metrics do not tell of the shutdown")
+	}
 	const lastBoot = "journalctl -b -1 -o short-monotonic | grep -E "
 	t.Log(n.Run(t, lastBoot+"'stopping pods|holding off|System is rebooting|Journal stopped'"))
 	n.expect(t, map[string]string{
