@@ -10,4 +10,4 @@ test-vm: ## Test systemd, cgroup v2, the package, NFS, iSCSI and reboots in a De
 	@$(MAKE) dist ARCHES=amd64
 	@test/harness/setup
 	@test/vm/rootfs.sh $(CLEAT_CACHE)/vm
-	CLEAT_AGENT=$(AGENT) CLEAT_VM=$(CLEAT_CACHE)/vm go -C test test -count 1 -vet off -v -parallel 2 -timeout 90m -run '$(RUN)' ./vm
+	CLEAT_PATIENCE=6m CLEAT_AGENT=$(AGENT) CLEAT_VM=$(CLEAT_CACHE)/vm go -C test test -count 1 -vet off -v -parallel $(or $(MACHINES),2) -timeout 90m -run '$(RUN)' ./vm

@@ -55,10 +55,14 @@ imageGCHighThresholdPercent: 100
     agent_flags = "--node-ip=192.0.2.10 --runtime-cgroups=/system"
     limits = {"MEMORY": 6 << 30}  # no test needs this much, and none may take the machine's
 
-    def __init__(self, agent, flags, weight=3):
+    @staticmethod
+    def size_for(test):
+        return None
+
+    def __init__(self, agent, flags, size=None, weight=3):
         self.name = f"node-{os.getpid()}-{next(Box.numbers)}"
         self.dir = f"{root}/boxes/{self.name}"
-        self.agent, self.flags, self.weight = agent, flags, weight
+        self.agent, self.flags, self.size, self.weight = agent, flags, size, weight
         # The proxy lives in the test's process, so that must start the agent, and the node serves one test.
         self.single_use = CRI_PROXY in flags
 
@@ -162,6 +166,11 @@ evictionMinimumReclaim: {nodefs.available: 5%, nodefs.inodesFree: 5%}
     agent_flags = f"--node-ip={address} --runtime-cgroups=/system.slice/containerd.service"
     HOST = "--host=https://10.0.2.2:6443"
 
+    @staticmethod
+    def size_for(test):
+        """Memory and CPUs. A page of 1 GiB is found only in a large machine, and emulation does best with one CPU."""
+        return "8G" if "HugePages" in test else "3G", "2" if "CPU Manager" in test or "Memory Manager" in test else "1"
+
     def shell(self, script):
         """A command for the box, which runs the script as the machine's root and ends as that does."""
         script = f"cd /suite; PATH=/payload/bin:$PATH; ( set -e; {script} ) </dev/null 2>&1 && echo '[passed]'; exit"
@@ -182,7 +191,7 @@ evictionMinimumReclaim: {nodefs.available: 5%, nodefs.inodesFree: 5%}
                 os.symlink("/usr/local/bin/crun", payload + "/bin/runc")  # the machine's own, which can use systemd
             shutil.copy(here + "/standin", payload + "/bin/sudo")
             shutil.copytree(self.dir + "/suite", payload + "/suite")
-            self.daemon("machine", [here + "/../vm/boot", root + "/vm", payload, self.address, "3G", os.environ.get("MACHINE_CPUS", "2")])
+            self.daemon("machine", [here + "/../vm/boot", root + "/vm", payload, self.address, *self.size])
             self.serve("services", "https://127.0.0.1:6443/readyz")
         self.wait_for("systemctl is-active -q multi-user.target")
         if stopping.is_set():

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"sigs.k8s.io/yaml"
 
 	"cleat/test/cluster"
@@ -78,6 +79,27 @@ func printed(t *testing.T, n *cluster.Node, pod string) string {
 	return strings.Join(words[:len(words)-1], " ")
 }
 
+// lackedBy names the cases that need something which an older runtime does not declare.
+func lackedBy(t *testing.T, n *cluster.Node) map[string]bool {
+	status, err := n.Runtime.Status(t.Context(), &runtimeapi.StatusRequest{})
+	cluster.Must(t, err)
+	var handler *runtimeapi.RuntimeHandlerFeatures
+	for _, one := range status.RuntimeHandlers {
+		if one.Name == "" {
+			handler = one.Features
+		}
+	}
+	lacks := map[string]bool{
+		"groups": !status.Features.GetSupplementalGroupsPolicy(), "user-namespace": !handler.GetUserNamespaces(), "recursive-read-only": !handler.GetRecursiveReadOnlyMounts(),
+	}
+	for name, lacking := range lacks {
+		if lacking && n.RuntimeName() == "" {
+			t.Errorf("the usual runtime cannot run the case %s", name)
+		}
+	}
+	return lacks
+}
+
 func TestFieldsReachTheContainer(t *testing.T) {
 	n := cluster.StartNode(t, cluster.Options{})
 	n.Exec(t, "sh", "-c", `mkdir -p /run/outer/inner && mount -t tmpfs tmpfs /run/outer/inner && echo "$0" >$BOX/net.d/00-dual.conflist`, dualStack)
@@ -85,6 +107,7 @@ func TestFieldsReachTheContainer(t *testing.T) {
 	n.Exec(t, "sh", "-c", "mkdir /run/proc && mount -t proc proc /run/proc")
 	write(t, n.Path("/var/lib/kubelet/seccomp/no-folders.json"),
 		`{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["mkdir", "mkdirat"], "action": "SCMP_ACT_ERRNO"}]}`, 0o644)
+	lacks := lackedBy(t, n)
 	for _, c := range cases {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
@@ -92,7 +115,16 @@ func TestFieldsReachTheContainer(t *testing.T) {
 			pod.Spec.Volumes, pod.Spec.Containers[0].VolumeMounts = nil, nil
 			cluster.Must(t, yaml.UnmarshalStrict([]byte("{"+c.pod+"}"), &pod.Spec))
 			cluster.Must(t, yaml.UnmarshalStrict([]byte("{"+c.container+"}"), &pod.Spec.Containers[0]))
-			if got := printed(t, n, n.Static(t, pod)); got != c.want {
+			name := n.Static(t, pod)
+			if lacks[c.name] {
+				cluster.Eventually(t, "it is refused for the runtime's sake", func() bool {
+					why, _ := n.Try(nil, cluster.Cleat(), "explain", name)
+					return strings.Contains(why, "Unsupported") || strings.Contains(why, "NotSupported")
+				})
+				if ran := n.Containers(t, name); len(ran) > 0 {
+					t.Errorf("it ran without the feature: %v", ran)
+				}
+			} else if got := printed(t, n, name); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})

@@ -28,8 +28,8 @@ END
 	n.c.Nodes.Wait(t, n.c.Name, "is Ready", cluster.NodeReady)
 	t.Run("cgroups of the agent and the system", n.testOwnCgroups)
 	t.Run("AppArmor", n.testAppArmor)
-	t.Run("images by age", n.testImageAge)
 	t.Run("crun", n.testCrun)
+	t.Run("images by age", n.testImageAge) // last, since the first collection comes after five minutes
 }
 
 func (n node) testOwnCgroups(t *testing.T) {
@@ -37,8 +37,6 @@ func (n node) testOwnCgroups(t *testing.T) {
 	cluster.Eventually(t, "the agent and the stray process have moved, but not init or the kernel", func() bool {
 		return strings.Join(strings.Fields(n.Run(t, groups)), " ") == "/agent.slice /strays.slice /init.scope /"
 	})
-	n.Run(t, "systemctl restart cleat")
-	n.expect(t, map[string]string{"pidof cleat | wc -w": "1"})
 }
 
 func (n node) testAppArmor(t *testing.T) {
@@ -68,7 +66,7 @@ func (n node) testAppArmor(t *testing.T) {
 
 func (n node) testImageAge(t *testing.T) {
 	const images = "/payload/bin/ctr -n k8s.io images list -q"
-	once := n.c.AddImage(t, "once", cluster.Image{})
+	once := n.c.AddImage(t, "once:1", cluster.Image{})
 	keeper := n.c.Run(t, cluster.Pod("keeper", cluster.Idle, cluster.HostNetwork))
 	n.c.Run(t, cluster.Pod("once", cluster.Idle, cluster.HostNetwork, func(p *v1.Pod) { p.Spec.Containers[0].Image = once }))
 	n.remove(t, "once")

@@ -14,7 +14,8 @@ const (
 	iqn      = "iqn.2001-04.test.example:"
 	password = "open-sesame-12"
 	// The target "open" has two disks for anyone. "locked" has one, for one initiator with a password, at two portals.
-	targets = `systemctl start tgt iscsid multipathd
+	targets = `printf 'defaults {\n find_multipaths yes\n}\n' >/etc/multipath.conf
+		systemctl start tgt iscsid multipathd
 		tgt() { tgtadm --lld iscsi "$@"; }
 		for disk in 1 2 3; do truncate -s 32M /srv/disk$disk; done
 		tgt -o new -m target -t 1 -T ` + iqn + `open

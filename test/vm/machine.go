@@ -22,7 +22,7 @@ import (
 const (
 	shellAddress = "127.0.0.1:2323"
 	// slowest allows for emulation on a busy machine.
-	slowest = 4 * time.Minute
+	slowest = 8 * time.Minute
 )
 
 //go:embed payload

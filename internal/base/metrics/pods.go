@@ -53,6 +53,8 @@ var (
 func init() { // a series that appears at 1 has no rate
 	PodsRestarted.WithLabelValues("")
 	PodsRestarted.WithLabelValues("true")
+	ClaimOperations.WithLabelValues("PrepareResources", "false")
+	VolumeMeasures.WithLabelValues("du")
 }
 
 // Resizes.

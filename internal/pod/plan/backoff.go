@@ -28,7 +28,7 @@ func (p *planner) crashBackOff(c *container) (delay time.Duration, streak int32)
 		return 0, 1
 	case p.startsAfresh(c):
 		return 0, 0
-	case c.replaced() && last.Attempt == 0: // upstream begins to count at the first exit that it finds
+	case c.replaced() && last.Attempt == 0 && !p.hookPending(c): // upstream begins to count at the first exit that it finds
 		return 0, 0
 	case last.Streak == 0 || ranSteadily(last):
 		return 0, 1
