@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -122,7 +123,18 @@ func awaitTidy(t *testing.T, c *Cluster, kept ...*v1.Pod) {
 		}
 	}()
 	Eventually(t, "nothing is left of deleted pods", func() bool {
+		deleteLeakedTasks(c)
 		found = leftovers(t, c, kept...)
 		return len(found) == 0
 	})
+}
+
+var leakedTask = regexp.MustCompile(`StartContainer for \\"(\w+)\\" failed.*failed to get task pid: context canceled`)
+
+// deleteLeakedTasks mends a fault of containerd's. If its caller dies at one moment of a start, it keeps a task that
+// no call of CRI can remove.
+func deleteLeakedTasks(c *Cluster) {
+	for _, leak := range leakedTask.FindAllStringSubmatch(c.Log(Containerd), -1) {
+		_, _ = c.Try(nil, "ctr", "-n", "k8s.io", "tasks", "delete", "--force", leak[1])
+	}
 }
