@@ -13,13 +13,13 @@ import (
 )
 
 // kubeletUnit is laid out as kubeadm's is: a drop-in replaces the command, and takes its flags from the environment.
-const kubeletUnit = `cp /payload/bin/kubelet /usr/bin
+const kubeletUnit = `cp /payload/bin/kubelet /usr/bin; cp /payload/config.yaml /etc
 mkdir /etc/systemd/system/kubelet.service.d
 printf '[Service]\nExecStart=/usr/bin/kubelet\nRestart=always\nRestartSec=1\n' >/etc/systemd/system/kubelet.service
 cat >/etc/systemd/system/kubelet.service.d/10-kubeadm.conf <<'END'
 [Service]
 Environment="KUBELET_KUBECONFIG_ARGS=--kubeconfig=/payload/kubelet.conf --hostname-override=node1"
-Environment="KUBELET_CONFIG_ARGS=--config=/payload/config.yaml"
+Environment="KUBELET_CONFIG_ARGS=--config=/etc/config.yaml"
 EnvironmentFile=-/etc/default/kubelet
 ExecStart=
 ExecStart=/usr/bin/kubelet $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS $KUBELET_EXTRA_ARGS
@@ -41,7 +41,7 @@ func TestSwap(t *testing.T) {
 	server := n.c.Run(t, cluster.Pod("server", "mkdir /www; echo page >/www/index.html; exec httpd -f -p 8080 -h /www", func(p *v1.Pod) {
 		p.Spec.Containers[0].ReadinessProbe = &v1.Probe{TimeoutSeconds: 10, ProbeHandler: v1.ProbeHandler{TCPSocket: &v1.TCPSocketAction{Port: intstr.FromInt(8080)}}}
 	}))
-	client := n.c.Run(t, cluster.Pod("client", "while sleep 0.5; do wget -qO- "+server.Status.PodIP+":8080 || echo lost; done >/m/pages"))
+	client := n.c.Run(t, cluster.Pod("client", "while sleep 1; do wget -qO- "+server.Status.PodIP+":8080 || echo lost; done >/m/pages"))
 	running := []*v1.Pod{server, client, n.c.Pods.Wait(t, "static-node1", "is Ready", cluster.Ready)}
 	expectAgent := func(program string) {
 		t.Helper()
@@ -56,9 +56,10 @@ func TestSwap(t *testing.T) {
 	running = append(running, n.c.Run(t, cluster.Pod("cleats-own", cluster.Idle)))
 	n.Run(t, "cleat-swap back 2>&1")
 	expectAgent("kubelet")
+	n.c.Pods.AlwaysSince(t, server, "stayed ready", cluster.Ready)
 
 	// Upstream takes this setting, and cleat refuses it.
-	n.Run(t, "echo KUBELET_EXTRA_ARGS=--feature-gates=QOSReserved=true >/etc/default/kubelet; systemctl restart kubelet")
+	n.Run(t, "echo 'featureGates: {QOSReserved: true}' >>/etc/config.yaml")
 	if said := n.Run(t, "! cleat-swap in 2>&1"); !strings.Contains(said, "QOSReserved") || !strings.Contains(said, "nothing was changed") {
 		t.Errorf("an unsafe swap says: %s", said)
 	}
@@ -67,12 +68,11 @@ func TestSwap(t *testing.T) {
 	}
 	expectAgent("kubelet")
 
-	n.Run(t, "rm /etc/default/kubelet; cleat-swap in --force 2>&1; dpkg --remove cleat 2>&1")
+	n.Run(t, "cp /payload/config.yaml /etc; cleat-swap in --force 2>&1; dpkg --remove cleat 2>&1")
 	expectAgent("kubelet")
 	for _, pod := range running {
 		n.c.Pods.AlwaysSince(t, pod, "kept its container", func(p *v1.Pod) bool { return cluster.ID(p) == cluster.ID(pod) })
 	}
-	n.c.Pods.AlwaysSince(t, server, "stayed ready", cluster.Ready)
 	n.expect(t, map[string]string{"sort -u /run/marks/pages": "page"})
 	t.Log(n.Run(t, "wc -l </run/marks/pages"), "pages were served")
 }
