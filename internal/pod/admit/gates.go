@@ -79,7 +79,8 @@ func checkGates(pod *v1.Pod, node NodeInfo) *podspec.Rejection {
 }
 
 func checkResizeGates(allocated, wanted *v1.Pod, host Host) *podspec.Rejection {
-	gate, obstacle := "", "feature_gate_off"
+	var gate string
+	obstacle := "feature_gate_off"
 	switch {
 	case host.isOff("InPlacePodVerticalScaling"):
 		gate = "InPlacePodVerticalScaling"
