@@ -13,6 +13,7 @@ import (
 // TestHarness runs this test binary inside the machine, to show that the project's boxes work on cgroup v2.
 func TestHarness(t *testing.T) {
 	needMachine(t)
+	t.Parallel()
 	self, err := os.Executable()
 	cluster.Must(t, err)
 	m := Boot(t, cluster.StartNode(t, cluster.Options{NoAgent: true}), map[string]string{

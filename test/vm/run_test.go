@@ -11,6 +11,7 @@ import (
 // TestRunOnV2 runs the demo's example where a box cannot: on cgroup v2, from a cgroup that systemd owns.
 func TestRunOnV2(t *testing.T) {
 	needMachine(t)
+	t.Parallel()
 	m := Boot(t, cluster.StartNode(t, cluster.Options{NoAgent: true}), map[string]string{"examples": filepath.Join(cluster.Repository(), "examples")})
 	out := m.Run(t, `cp -r /payload/examples /root
 		/root/examples/make-image /root/examples/images/busybox.tar

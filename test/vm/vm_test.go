@@ -240,7 +240,9 @@ func (n node) testRemoval(t *testing.T) {
 }
 
 func (n node) testOOM(t *testing.T) {
-	n.c.Create(t, cluster.Pod("oom", hold(100), cluster.Never, cluster.HostNetwork, sized("", "cpu=1 memory=32Mi")))
+	// containerd misses a kill that comes before it has begun to watch.
+	n.c.Run(t, cluster.Pod("oom", cluster.Gate("hog")+"; "+hold(100), cluster.Never, cluster.HostNetwork, sized("", "cpu=1 memory=32Mi")))
+	n.Run(t, "touch /run/marks/hog")
 	if ended := cluster.Main(n.c.Pods.Wait(t, "oom", "has failed", cluster.Failed)).State.Terminated; ended.Reason != "OOMKilled" {
 		t.Errorf("it ended as %+v", ended)
 	}

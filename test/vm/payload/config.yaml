@@ -16,4 +16,4 @@ enforceNodeAllocatable: [pods, system-reserved-compressible]
 evictionHard: {memory.available: 1Gi}
 evictionPressureTransitionPeriod: 1s
 shutdownGracePeriod: 60s
-shutdownGracePeriodCriticalPods: 20s
+shutdownGracePeriodCriticalPods: 30s # no less than the others get, so a static pod goes last
