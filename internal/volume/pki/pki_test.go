@@ -1,6 +1,12 @@
 package pki
 
 import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/rsa"
+	"crypto/sha256"
+	"crypto/x509"
 	"encoding/pem"
 	"strings"
 	"testing"
@@ -46,6 +52,34 @@ func TestAnchors(t *testing.T) {
 		got, err := anchors(all, &test.source)
 		if string(got) != test.want || (err == nil) != (test.wantErr == "") || err != nil && !strings.Contains(err.Error(), test.wantErr) {
 			t.Errorf("%s: got %q, %v", name, got, err)
+		}
+	}
+}
+
+func TestKeyMatchesItsOlderProof(t *testing.T) {
+	for _, keyType := range []string{"RSA3072", "ECDSAP256", "ECDSAP384", "ECDSAP521", "ED25519"} {
+		private, err := newKey(keyType)
+		if err != nil {
+			t.Fatal(err)
+		}
+		request := certificateRequest{}
+		request.Spec.PodUID = "uid"
+		if err := proveAsBefore(private, &request.Spec); err != nil {
+			t.Fatal(err)
+		}
+		encoded, proof := request.Spec.PKIXPublicKey, request.Spec.ProofOfPossession //nolint:staticcheck // older servers have only these
+		public, err := x509.ParsePKIXPublicKey(encoded)
+		digest, holds := sha256.Sum256([]byte("uid")), false
+		switch public := public.(type) {
+		case *rsa.PublicKey:
+			holds = public.Equal(private.Public()) && rsa.VerifyPSS(public, crypto.SHA256, digest[:], proof, nil) == nil
+		case *ecdsa.PublicKey:
+			holds = public.Equal(private.Public()) && ecdsa.VerifyASN1(public, digest[:], proof)
+		case ed25519.PublicKey:
+			holds = public.Equal(private.Public()) && ed25519.Verify(public, []byte("uid"), proof)
+		}
+		if !holds {
+			t.Errorf("%s: the proof is not of this key (%v)", keyType, err)
 		}
 	}
 }
