@@ -19,7 +19,7 @@ import (
 var layers = []string{
 	"cli",
 	"agent",
-	"node server evict stats staticpod handover",
+	"node server evict stats staticpod handover services",
 	"pod",
 	"runtime",
 	"volume hardware",
@@ -43,6 +43,7 @@ var pure = []string{
 	"pod/redact",
 	"runtime/cri/termination",
 	"runtime/crispec",
+	"services/routing",
 	"volume/staging",
 }
 

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"cleat/internal/cli/check"
@@ -17,6 +18,8 @@ const checkUsage = `Usage:
   cleat check            Check this node, with the flags of the kubelet that runs on it.
   cleat check FLAG...    Check this node, with these flags of the agent's.
   cleat check FILE...    Check just these static pod manifests.
+  cleat check --offline [FLAG...]
+                         List the pods that would not come back from a reboot without the API server, and why.
 
 Nothing is changed. The exit status is 1 if a finding is unsafe.
 `
@@ -25,6 +28,11 @@ func runCheck(ctx context.Context, args []string) error {
 	slog.SetLogLoggerLevel(slog.LevelError) // the report says what the parts would warn of
 	if len(args) > 0 && !strings.HasPrefix(args[0], "-") {
 		return conclude(check.Manifests(args), "", "")
+	}
+	look, safe, unsafe := check.Node, "The swap is safe.\n", "The swap is NOT safe.\n"
+	if i := slices.Index(args, "--offline"); i >= 0 {
+		args = slices.Delete(args, i, i+1)
+		look, safe, unsafe = check.Offline, "Every pod would come back.\n", "NOT every pod would come back.\n"
 	}
 	if len(args) == 0 {
 		running, err := check.RunningAgent()
@@ -37,14 +45,14 @@ func runCheck(ctx context.Context, args []string) error {
 		fmt.Printf("Using the flags of %q, process %s.\n", running.Program, filepath.Base(running.Process))
 		args = running.Args
 	}
-	report, err := check.Node(ctx, args)
+	report, err := look(ctx, args)
 	if errors.Is(err, config.ErrHelp) {
 		_, err = fmt.Print(checkUsage)
 		return err
 	} else if err != nil {
 		return err
 	}
-	return conclude(report, "The swap is safe.\n", "The swap is NOT safe.\n")
+	return conclude(report, safe, unsafe)
 }
 
 func conclude(report *check.Report, safe, unsafe string) error {

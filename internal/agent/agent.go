@@ -23,7 +23,6 @@ import (
 	"cleat/internal/host/machine"
 	"cleat/internal/kube"
 	"cleat/internal/kube/certs"
-	"cleat/internal/kube/offline"
 	"cleat/internal/node"
 	"cleat/internal/pod/fleet"
 	"cleat/internal/pod/ledger"
@@ -51,7 +50,8 @@ type agent struct {
 	api          api
 	identity     *certs.Client // nil outside a cluster, like client
 	client       *kube.Client
-	offline      *offline.Keeper // nil without offline recovery
+	offline      *recovery // nil without offline recovery
+	recallAt     atomic.Pointer[time.Time]
 	runtime      runtimeapi.RuntimeServiceClient
 	imageAPI     runtimeapi.ImageServiceClient
 	pods         *fleet.Index

@@ -46,6 +46,7 @@ type api struct {
 	events            recorder
 	pods              report.API // never called without a server, which alone can show a pod or the Node
 	storage           persistent.API
+	keptVolumes       persistent.Kept // nil without offline recovery
 	driverObjects     csi.FollowObject
 	reviewer          server.Reviewer
 	mirror            func(ctx context.Context, namespace, name string) (*v1.Pod, error)
@@ -89,7 +90,7 @@ func (a *agent) connectAPI() (err error) {
 		events:            events,
 		pods:              report.NewAPI(a.client),
 		storage:           persistent.Server{Client: a.client},
-		driverObjects:     csi.WatchObject(a.client),
+		driverObjects:     csi.WatchObject(a.client, objects.KeptDriver),
 		reviewer:          server.APIReviewer{Client: a.client},
 		mirror:            a.client.Pod,
 		refreshNode:       func(ctx context.Context) error { return a.reporter.Refresh(ctx) },
@@ -98,8 +99,8 @@ func (a *agent) connectAPI() (err error) {
 	}
 	a.background(func(ctx context.Context) { a.identity.Run(ctx, a.client) })
 	a.background(a.identity.KeepStored)
+	a.openOffline(objects, events)
 	a.background(events.Run)
-	a.openOffline(objects)
 	return nil
 }
 

@@ -3,6 +3,9 @@ package agent
 import (
 	"context"
 	"maps"
+	"time"
+
+	"k8s.io/utils/ptr"
 
 	"cleat/internal/evict/pressure"
 	"cleat/internal/pod/explain"
@@ -14,10 +17,16 @@ import (
 // startExplaining comes early, since an agent that cannot finish starting has the most to explain.
 // The parts that later stages build may be read only once a.server is set.
 func (a *agent) startExplaining() error {
-	explainer := &server.Explainer{NodeName: a.cfg.NodeName, Pods: a.pods, Refusals: a.refusedManifests, Node: a.nodeFacts}
+	explainer := &server.Explainer{NodeName: a.cfg.NodeName, Pods: a.pods, Refusals: a.refusedManifests, Node: a.nodeFacts, Awaiting: a.awaiting}
 	maps.Copy(a.routes, explainer.Routes())
 	a.background(func(ctx context.Context) { explainer.ServeLocal(ctx, server.SocketPath(a.cfg.Layout), a.server.Load) })
 	return nil
+}
+
+func (a *agent) awaiting(now time.Time) string {
+	var facts explain.NodeFacts
+	a.api.explain(&facts)
+	return explain.Awaiting(a.pods.Awaited(), facts.API, ptr.Deref(a.recallAt.Load(), time.Time{}), now)
 }
 
 func (a *agent) refusedManifests() (refusals []explain.Refusal) {

@@ -69,6 +69,7 @@ func (a *agent) clusterNode() []stage {
 		a.servePodsAPI,
 		a.followStaticPods,
 		a.followAPIPods,
+		a.routeOffline,
 		a.recallPods,
 		a.announceReady,
 	}

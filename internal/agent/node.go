@@ -50,8 +50,8 @@ func (a *agent) learn(change func(*facts)) {
 
 	planning := &plan.NodeState{
 		RuntimeName: f.health.Version.GetRuntimeName(), IPs: a.node.HostIPs(), NetworkError: f.health.NetworkError(),
-		DiskIsShort: f.diskIsShort,
-		MaxBackOff:  a.cfg.CrashLoopBackOff.MaxContainerRestartPeriod.Duration,
+		DiskIsShort: f.diskIsShort, OfflineRecovery: a.offline != nil,
+		MaxBackOff: a.cfg.CrashLoopBackOff.MaxContainerRestartPeriod.Duration,
 		RecursiveReadOnly: slices.ContainsFunc(f.health.Status.GetRuntimeHandlers(), func(handler *runtimeapi.RuntimeHandler) bool {
 			return handler.Name == "" && handler.GetFeatures().GetRecursiveReadOnlyMounts()
 		}),

@@ -210,7 +210,7 @@ func ImageOptions(cfg *config.Config) image.Options {
 		policy = v1beta1.NeverVerify
 	}
 	return image.Options{
-		Root: cfg.Layout.Root,
+		Root: cfg.Layout.Root, OfflineRecovery: cfg.OfflineRecovery,
 		Credentials: credential.Options{
 			Root:                     cfg.Layout.Root,
 			CredentialProviderConfig: cfg.CredentialProviderConfig,

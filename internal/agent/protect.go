@@ -7,7 +7,11 @@ import (
 )
 
 func (a *agent) protectNode() error {
-	collector := image.NewCollector(collectorOptions(a.cfg), a.images, a.runtime, a.pods, a.pods.KnowsAll)
+	collection := collectorOptions(a.cfg)
+	if a.offline != nil { // an image that is removed may not be had again
+		collection.MayBegin = a.pods.ShowsAPIPods
+	}
+	collector := image.NewCollector(collection, a.images, a.runtime, a.pods, a.pods.KnowsAll)
 	a.background(collector.Run)
 	a.meter = stats.NewMeter(statsOptions(a.cfg), a.machine, a.cgroups, a.runtime, a.imageAPI)
 	a.evictor = evict.Start(a.ctx, evict.Options{

@@ -28,6 +28,7 @@ func (a *agent) rotateServingCertificate() error {
 func (a *agent) buildServer() error {
 	parts := server.Parts{
 		Pods: a.pods, Runtime: a.runtime, Logs: a.logs, Reviewer: a.api.reviewer, LogLevel: a.cfg.LogLevel, Routes: a.routes, Health: a.health,
+		Restart: a.pods.Restart,
 	}
 	if a.serving != nil {
 		parts.GetCertificate, parts.ClientCAs = a.serving.GetCertificate, a.serving.ClientCAs

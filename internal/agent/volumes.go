@@ -20,7 +20,7 @@ func (a *agent) openVolumes() error {
 	claims, err := persistent.New(a.ctx, persistent.Options{
 		Layout: a.cfg.Layout, NodeName: a.cfg.NodeName, Scheduler: a.scheduler, Disk: persistent.NodeDisk{}, API: a.api.storage,
 		Node: a.node, Drivers: a.drivers, Objects: a.api.objects, Recorder: a.api.events, Pods: a.pods,
-		NoController: a.api.noController, MountsWithLabel: a.mountsWithLabel,
+		Kept: a.api.keptVolumes, NoController: a.api.noController, MountsWithLabel: a.mountsWithLabel,
 	})
 	if err != nil {
 		return err

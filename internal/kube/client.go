@@ -122,6 +122,9 @@ func (c *Client) Resource() *rest.RESTClient { return c.groups[resourcev1.Scheme
 // State says how the connection fares.
 func (c *Client) State() State { return c.link.snapshot() }
 
+// Refused is closed once the server's machine has said that nothing listens there.
+func (c *Client) Refused() <-chan struct{} { return c.link.refused }
+
 // Reconnect closes the connection, so that the next request presents the current client certificate.
 func (c *Client) Reconnect() { c.link.hangUp() }
 

@@ -23,8 +23,9 @@ type entry struct {
 	missed  bool    // a reader left with an error
 	polled  *polled // nil for a watch
 
-	known   bool
-	objects []Object // sorted by name; replaced, never changed
+	known    bool
+	restored bool     // objects is from the disk, where an earlier release may have kept less of them
+	objects  []Object // sorted by name; replaced, never changed
 }
 
 func (o *Objects) join(ref reference, h *holder) {
@@ -32,7 +33,7 @@ func (o *Objects) join(ref reference, h *holder) {
 	if e == nil {
 		e = &entry{holders: map[*holder]struct{}{}}
 		if kept, found := o.claim(ref.String()); found {
-			e.objects, e.known = kept.objects(), true
+			e.objects, e.known, e.restored = kept.objects(), true, true
 		}
 		if o.polls(ref) {
 			e.polled = &polled{wake: make(chan struct{}, 1), progress: make(chan struct{})}
@@ -74,8 +75,11 @@ func (o *Objects) leave(ref reference, h *holder) {
 
 func (o *Objects) selection(ref reference) Selection {
 	what := Selection{Group: o.client.Core(), Resource: ref.resource, Namespace: ref.namespace, Name: ref.name}
-	if ref.resource == runtimeClasses {
+	switch ref.resource {
+	case runtimeClasses:
 		what.Group = o.client.Node()
+	case csiDrivers:
+		what.Group = o.client.Storage()
 	}
 	return what
 }
@@ -95,11 +99,11 @@ func (o *Objects) follow(ctx context.Context, ref reference, e *entry) {
 	Follow(ctx, o.client, what, Handler[Object]{
 		Listed: func(all []Object) {
 			for i := range all {
-				all[i] = shrink(all[i])
+				all[i] = o.shrink(all[i])
 			}
 			publish(all)
 		},
-		Changed: func(object Object) { publish(append(without(object), shrink(object))) },
+		Changed: func(object Object) { publish(append(without(object), o.shrink(object))) },
 		Deleted: func(object Object) { publish(without(object)) },
 		Failed: func(err error) {
 			o.mu.Lock()
@@ -142,10 +146,15 @@ func (o *Objects) update(ctx context.Context, ref reference, e *entry, objects [
 			notify = append(notify, func() { changed(ref.dependency()) })
 		}
 	}
-	if o.keep != nil && (differs || !e.known) {
+	if o.keep != nil && (differs || !e.known || e.restored && ref.resource == services) {
 		notify = append(notify, func() { o.keep(ref.String()) })
+		for h := range e.holders {
+			if boundReferences(h.bindings)[ref] {
+				notify = append(notify, func() { o.keep(volumesPrefix + string(h.uid)) })
+			}
+		}
 	}
-	e.objects, e.known, e.missed, e.failure = objects, true, false, nil
+	e.objects, e.known, e.restored, e.missed, e.failure = objects, true, false, false, nil
 	if e.pending != nil {
 		close(e.pending)
 		e.pending = nil
@@ -188,7 +197,7 @@ func immutable(object Object) bool {
 }
 
 // shrink drops what no pod can see. kubectl's last-applied annotation alone repeats the whole object.
-func shrink(object Object) Object {
+func (o *Objects) shrink(object Object) Object {
 	object.SetAnnotations(nil)
 	object.SetLabels(nil)
 	object.SetOwnerReferences(nil)
@@ -199,6 +208,10 @@ func shrink(object Object) Object {
 	small := &v1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: service.Name, Namespace: service.Namespace, ResourceVersion: service.ResourceVersion},
 		Spec:       v1.ServiceSpec{ClusterIP: service.Spec.ClusterIP},
+	}
+	if o.keep != nil { // the node may have to route for them
+		small.Spec = service.Spec
+		return small
 	}
 	for _, port := range service.Spec.Ports {
 		small.Spec.Ports = append(small.Spec.Ports, v1.ServicePort{Name: port.Name, Protocol: port.Protocol, Port: port.Port})

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -66,13 +67,18 @@ type link struct {
 	conns map[*conn]struct{}
 	state State
 	back  chan struct{} // nil unless the server is away; closed on its return
+
+	refused chan struct{} // closed once a connection has been
+	refuse  func()
 }
 
 func newLink(server string, dialer dialFunc) *link {
 	if dialer == nil {
 		dialer = (&net.Dialer{Timeout: dialTimeout, KeepAlive: 30 * time.Second}).DialContext
 	}
+	refused := make(chan struct{})
 	return &link{
+		refused: refused, refuse: sync.OnceFunc(func() { close(refused) }),
 		dialer: dialer, dialing: make(chan struct{}, 1), scouting: make(chan struct{}, 1), conns: map[*conn]struct{}{},
 		brakes: brakes{on: map[flow]*brake{}}, suspicions: rate.NewLimiter(rate.Every(suspicionPeriod), 1),
 		state: State{Server: server, Since: time.Now(), Failure: "not contacted yet"},
@@ -194,6 +200,9 @@ func (l *link) snapshot() State {
 
 func (l *link) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	raw, err := l.dialer(ctx, network, address)
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		l.refuse()
+	}
 	if err != nil {
 		return nil, err
 	}

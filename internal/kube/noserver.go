@@ -51,7 +51,7 @@ func (NoObjects) ServiceAccount(context.Context, string, string) (*v1.ServiceAcc
 }
 
 // Services fails.
-func (NoObjects) Services(context.Context, string) ([]*v1.Service, error) {
+func (NoObjects) Services(context.Context, *v1.Pod) ([]*v1.Service, error) {
 	return nil, fmt.Errorf("cannot read services: %w", ErrNoServer)
 }
 

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -33,7 +34,10 @@ type Objects struct {
 }
 
 type holder struct {
-	references map[reference]bool
+	uid        types.UID
+	named      map[reference]bool // by its spec
+	bindings   map[string]Binding // only after Restore; replaced, never changed
+	references map[reference]bool // of both
 	mounted    map[reference]bool // those of its volumes; only with polling
 	changed    func(podspec.Dependency)
 	tokens     map[tokenKey]token
@@ -49,13 +53,17 @@ func NewObjects(client *Client) *Objects {
 // It calls changed, which must not block, when one of the pod's ConfigMaps or Secrets changes, and when an answer
 // comes that a reader had given up on.
 func (o *Objects) Hold(pod *v1.Pod, changed func(podspec.Dependency)) {
-	wanted := references(pod)
+	named := references(pod)
+	if o.keep != nil { // its neighbours may look for it by a Service's name
+		named[servicesOf(pod.Namespace)] = true
+	}
 	defer sched.Unrecoverable()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	h := o.pods[pod.UID]
 	if h == nil {
-		h = &holder{tokens: map[tokenKey]token{}}
+		h = &holder{uid: pod.UID, tokens: map[tokenKey]token{}}
+		o.restoreVolumes(h)
 		kept, _ := o.claim(tokensPrefix + string(pod.UID))
 		for _, t := range kept.Tokens {
 			h.tokens[t.tokenKey] = t
@@ -64,6 +72,17 @@ func (o *Objects) Hold(pod *v1.Pod, changed func(podspec.Dependency)) {
 	}
 	if o.polling != nil {
 		h.mounted = mounted(pod)
+	}
+	h.named, h.changed = named, changed
+	o.hold(h)
+}
+
+// hold makes the pod's watches those that it needs. The caller holds the lock.
+func (o *Objects) hold(h *holder) {
+	wanted := h.named
+	if len(h.bindings) > 0 {
+		wanted = boundReferences(h.bindings)
+		maps.Copy(wanted, h.named)
 	}
 	for ref := range wanted {
 		if !h.references[ref] {
@@ -75,7 +94,7 @@ func (o *Objects) Hold(pod *v1.Pod, changed func(podspec.Dependency)) {
 			o.leave(ref, h)
 		}
 	}
-	h.references, h.changed = wanted, changed
+	h.references = wanted
 }
 
 // Release forgets the pod's tokens, and ends the watches that no other pod needs.
@@ -190,15 +209,17 @@ func (o *Objects) fetch(ctx context.Context, ref reference) (Object, error) {
 	return object, err
 }
 
-// Services returns default/kubernetes and, if a held pod there wants service links, the namespace's other Services.
+// Services returns default/kubernetes and, if the pod wants service links, its namespace's other Services.
 // They have only their names, cluster IPs and ports. Headless ones are left out.
-func (o *Objects) Services(ctx context.Context, namespace string) ([]*v1.Service, error) {
-	for _, ref := range []reference{apiService, {services, namespace, ""}} {
-		if _, _, err := o.await(ctx, ref); err != nil {
-			return nil, err
-		}
+func (o *Objects) Services(ctx context.Context, pod *v1.Pod) ([]*v1.Service, error) {
+	_, _, err := o.await(ctx, apiService)
+	if err == nil && wantsLinks(pod) {
+		_, _, err = o.await(ctx, servicesOf(pod.Namespace))
 	}
-	return o.KnownServices(namespace), nil
+	if err != nil {
+		return nil, err
+	}
+	return o.KnownServices(pod.Namespace), nil
 }
 
 // KnownServices is Services without the wait, for static pods, which may have to start the API server.
@@ -206,7 +227,7 @@ func (o *Objects) KnownServices(namespace string) []*v1.Service {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	var found []*v1.Service
-	for _, ref := range []reference{apiService, {services, namespace, ""}} {
+	for _, ref := range []reference{apiService, servicesOf(namespace)} {
 		e := o.entries[ref]
 		if e == nil {
 			continue

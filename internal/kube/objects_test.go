@@ -134,7 +134,7 @@ func TestWatchesOfObjectsComeBackOneByOne(t *testing.T) {
 					hold(t, objects, podUsing(types.UID("new-"+name), name))
 					synctest.Wait()
 					_, err := objects.ConfigMapFor(t.Context(), podUsing("reader", ""), name)
-					services, _ := objects.Services(t.Context(), "ns")
+					services, _ := objects.Services(t.Context(), podUsing("reader", ""))
 					expect(t, "a new pod sees the present", err == nil && len(services) == i+1, true)
 				}
 				pass(time.Minute)
@@ -234,7 +234,7 @@ func TestServices(t *testing.T) {
 			pod := podUsing("1", "")
 			pod.Namespace, pod.Spec.EnableServiceLinks = c.namespace, &c.links
 			hold(t, objects, pod)
-			services, err := objects.Services(t.Context(), c.namespace)
+			services, err := objects.Services(t.Context(), pod)
 			var got strings.Builder
 			for _, service := range services {
 				got.WriteString(service.Name + " ")
@@ -281,7 +281,7 @@ func TestTokensAreCachedRefreshedAndOutlastAnOutage(t *testing.T) {
 func TestWithoutAServerReadsFailClearly(t *testing.T) {
 	objects, pod := kube.NoObjects{}, podUsing("1", "settings")
 	_, configMap := objects.ConfigMapFor(t.Context(), pod, "settings")
-	_, services := objects.Services(t.Context(), "ns")
+	_, services := objects.Services(t.Context(), podUsing("reader", ""))
 	_, _, token := objects.Token(t.Context(), pod, "", nil)
 	for _, err := range []error{configMap, services, token} {
 		expect(t, "ErrNoServer", errors.Is(err, kube.ErrNoServer), true)

@@ -131,7 +131,7 @@ func (o *Objects) read(ctx context.Context, ref reference, e *entry) error {
 		return errWrongType
 	default:
 		object.SetManagedFields(nil)
-		o.update(ctx, ref, e, []Object{shrink(object)})
+		o.update(ctx, ref, e, []Object{o.shrink(object)})
 	}
 	return nil
 }

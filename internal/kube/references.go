@@ -5,6 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"cleat/internal/pod/podspec"
 )
@@ -14,6 +15,7 @@ const (
 	secrets        = "secrets"
 	services       = "services"
 	runtimeClasses = "runtimeclasses"
+	csiDrivers     = "csidrivers"
 )
 
 // reference names one object or, without a name, all those of a namespace.
@@ -29,6 +31,8 @@ func (r reference) dependency() podspec.Dependency {
 		return podspec.Dependency{Kind: podspec.OnSecret, Name: r.name}
 	case runtimeClasses:
 		return podspec.Dependency{Kind: podspec.OnRuntimeClass, Name: r.name}
+	case csiDrivers:
+		return podspec.Dependency{Kind: podspec.OnCSIDriver, Name: r.name}
 	}
 	return podspec.Dependency{Kind: podspec.OnServices}
 }
@@ -46,6 +50,10 @@ func parseReference(text string) (r reference) {
 // apiService is in every container's environment.
 var apiService = reference{services, metav1.NamespaceDefault, "kubernetes"}
 
+func servicesOf(namespace string) reference { return reference{services, namespace, ""} }
+
+func wantsLinks(pod *v1.Pod) bool { return ptr.Deref(pod.Spec.EnableServiceLinks, true) }
+
 // references lists all that a pod needs from the API server in order to start its containers.
 func references(pod *v1.Pod) map[reference]bool {
 	found := map[reference]bool{apiService: true}
@@ -54,8 +62,8 @@ func references(pod *v1.Pod) map[reference]bool {
 			found[reference{resource, pod.Namespace, name}] = true
 		}
 	}
-	if links := pod.Spec.EnableServiceLinks; links == nil || *links {
-		found[reference{services, pod.Namespace, ""}] = true
+	if wantsLinks(pod) {
+		found[servicesOf(pod.Namespace)] = true
 	}
 	if class := pod.Spec.RuntimeClassName; class != nil && *class != "" {
 		found[reference{runtimeClasses, "", *class}] = true

@@ -11,11 +11,11 @@ import (
 
 	"cleat/internal/base/retry"
 	"cleat/internal/base/sched"
+	"cleat/internal/pod/podspec"
 )
 
 const (
-	longestTokenAge = 24 * time.Hour
-	tokenRetry      = 20 * time.Second
+	tokenRetry = 20 * time.Second
 	// So many quick retries take about 1.5 s, in which the server's caches learn of a pod that was just bound.
 	tokenAttempts = 7
 )
@@ -27,9 +27,8 @@ type tokenKey struct {
 
 type token struct {
 	tokenKey
-	Value     string    `json:"value"`
-	RefreshAt time.Time `json:"refreshAt"`
-	Expires   time.Time `json:"expires"`
+	podspec.TokenLife
+	Value string `json:"value"`
 }
 
 // Token returns a token of the pod's service account, bound to the pod, and when to ask again. An empty audience
@@ -47,12 +46,11 @@ func (o *Objects) Token(ctx context.Context, pod *v1.Pod, audience string, expir
 	}
 	o.mu.Unlock()
 	now := time.Now()
-	if now.Before(old.RefreshAt) {
+	if !old.IsDue(now) {
 		return old.Value, old.RefreshAt, nil
 	}
-	// On a node that is to work offline, a pod had better start with an expired token than not at all.
-	usable := now.Before(old.Expires) || old.Value != "" && o.keep != nil
-	if usable && !o.client.State().Reachable {
+	usable := old.Serves(now, o.keep != nil)
+	if usable && o.Away() {
 		return old.Value, now.Add(sched.Jitter(tokenRetry)), nil
 	}
 
@@ -106,6 +104,6 @@ func newToken(key tokenKey, reply *authenticationv1.TokenRequest, now time.Time)
 	if reply.Spec.ExpirationSeconds != nil {
 		life = time.Duration(*reply.Spec.ExpirationSeconds) * time.Second
 	}
-	age := min(life/5*4, longestTokenAge)
-	return token{tokenKey: key, Value: reply.Status.Token, RefreshAt: now.Add(age - sched.Jitter(age/100)), Expires: now.Add(life)}
+	age := min(life/5*4, podspec.LongestTokenAge)
+	return token{key, podspec.TokenLife{RefreshAt: now.Add(age - sched.Jitter(age/100)), Expires: now.Add(life)}, reply.Status.Token}
 }

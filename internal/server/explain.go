@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -19,6 +20,8 @@ type Explainer struct {
 	Pods     podview.Lister
 	Refusals func() []explain.Refusal
 	Node     func(context.Context) explain.NodeFacts
+	// Awaiting is explain.Awaiting, with the agent's facts.
+	Awaiting func(now time.Time) string
 }
 
 // Routes is for Parts.Routes.
@@ -41,7 +44,7 @@ func (e *Explainer) routes(local bool) map[string]http.Handler {
 			options.ShowOutput = local && r.URL.Query().Has("showOutput")
 			pod, err := explain.Find(e.Pods, e.NodeName, r.PathValue("namespace"), r.PathValue("pod"), options)
 			if err != nil {
-				return refuse(http.StatusNotFound, "%v", err)
+				return refuse(http.StatusNotFound, "%s", strings.TrimSpace(err.Error()+"\n"+e.Awaiting(options.Now)))
 			}
 			return writeExplanation(w, r, pod)
 		}),
@@ -66,6 +69,8 @@ func writeExplanation(w http.ResponseWriter, r *http.Request, explanation interf
 type Listing struct {
 	Pods     []ListedPod       `json:"pods"`
 	Refusals []explain.Refusal `json:"refusals"`
+	// Awaiting says why pods may be missing.
+	Awaiting string `json:"awaiting,omitempty"`
 }
 
 // ListedPod is a pod with its line in the table.
@@ -84,7 +89,7 @@ func (e *Explainer) list(w http.ResponseWriter, r *http.Request) error {
 	for {
 		changed := e.Pods.Changed()
 		options, present := e.options(), map[types.UID]*podview.Pod{}
-		listing := Listing{Refusals: options.Refusals}
+		listing := Listing{Refusals: options.Refusals, Awaiting: e.Awaiting(options.Now)}
 		add := func(view *podview.Pod) {
 			listing.Pods = append(listing.Pods, ListedPod{explain.RowOf(view, options), view.Pod})
 		}

@@ -30,9 +30,13 @@ func (e *Explainer) ServeLocal(ctx context.Context, socket string, started func(
 		mux.Handle(pattern, route)
 	}
 	mux.Handle("GET /list", handler(e.list))
-	mux.Handle("GET /containerLogs/{namespace}/{pod}/{container}", handler(func(w http.ResponseWriter, r *http.Request) error {
-		return started().containerLogs(w, r)
-	}))
+	for pattern, route := range map[string]func(*Server, http.ResponseWriter, *http.Request) error{
+		"GET /containerLogs/{namespace}/{pod}/{container}": (*Server).containerLogs,
+		"POST /exec/{namespace}/{pod}/{container}":         (*Server).exec,
+		"POST /restart/{namespace}/{pod}":                  (*Server).restart,
+	} {
+		mux.Handle(pattern, handler(func(w http.ResponseWriter, r *http.Request) error { return route(started(), w, r) }))
+	}
 	answer := handler(func(w http.ResponseWriter, r *http.Request) error {
 		if started() == nil && r.URL.Path != "/explain" {
 			return refuse(http.StatusServiceUnavailable, "the agent is still starting, and does not know its pods yet\nSee why: cleat explain --node")
@@ -51,7 +55,7 @@ func (e *Explainer) ServeLocal(ctx context.Context, socket string, started func(
 			continue // the socket was removed
 		}
 		if err != nil && attempt == 1 {
-			slog.Warn("cleat pods, explain and logs do not work until their socket can be opened", "socket", socket, "err", err)
+			slog.Warn("cleat pods, explain, logs, exec and restart do not work until their socket can be opened", "socket", socket, "err", err)
 		}
 		if !sched.Sleep(ctx, sched.Jitter(10*time.Second)) {
 			return

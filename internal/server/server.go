@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"cleat/internal/pod/podview"
@@ -37,6 +38,8 @@ type Parts struct {
 	Runtime  runtimeapi.RuntimeServiceClient
 	Logs     *logs.Manager
 	Reviewer Reviewer
+	// Restart passes on what plan.RestartsFor has made of a request on the local socket.
+	Restart func(uid types.UID, restarts map[string]int32)
 
 	GetCertificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 	// ClientCAs is asked on every request. If it is nil, or gives nil, client certificates count for nothing.

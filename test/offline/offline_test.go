@@ -1,4 +1,3 @@
-// Package offline tests a node that loses its control plane, or its place in it.
 package offline
 
 import (
@@ -38,7 +37,7 @@ func needy() *v1.Pod {
 		})
 }
 
-// powerCut ends every pod's processes and empties the volumes that were in memory. The agent must be down.
+// powerCut ends every pod's processes and unmounts its volumes. The agent must be down.
 func powerCut(t *testing.T, n *Node, pods ...string) {
 	t.Helper()
 	for _, pod := range pods {
@@ -47,7 +46,7 @@ func powerCut(t *testing.T, n *Node, pods ...string) {
 		}
 		Eventually(t, pod+" is dead", func() bool { return len(n.Live(t, pod))+len(n.LiveSandboxes(t, pod)) == 0 })
 	}
-	n.Exec(t, "sh", "-c", `findmnt -rnt tmpfs -o TARGET | grep ^/var/lib/kubelet/pods/ | xargs umount`)
+	n.Exec(t, "sh", "-c", `findmnt -rn -o TARGET | grep ^/var/lib/kubelet/p | sort -r | xargs umount`)
 }
 
 // kept is the content of all files of offline recovery.

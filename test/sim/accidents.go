@@ -43,6 +43,7 @@ func (w *world) reboot(wipe bool) string {
 	w.runtime.PowerOff(wipe)
 	w.storage.powerOff()
 	w.devices.powerOff()
+	w.recovery.localRouting = localRouting{}
 	for _, held := range w.holdings {
 		held.cgroup = nil
 		clear(held.volumes)
@@ -179,8 +180,9 @@ func (w *world) damageRecord() string {
 	return key
 }
 
-func (w *world) stepClock() string {
-	by := w.Between(-2*time.Minute, 10*time.Minute)
+func (w *world) stepClock() string { return w.stepClockBy(w.Between(-2*time.Minute, 10*time.Minute)) }
+
+func (w *world) stepClockBy(by time.Duration) string {
 	w.StepClock(by)
 	w.offerChanged() // the wait for a plugin may be over
 	w.leaps, w.setbacks = w.leaps+max(by, 0), w.setbacks-min(by, 0)

@@ -59,6 +59,7 @@ func actions() []action {
 		{powerOff, 1, false, func(w *world) string { return w.reboot(false) }},
 		{"node reboots and the runtime loses its records", 0.3, false, func(w *world) string { return w.reboot(true) }},
 		{"node shuts down gracefully", 0.5, false, (*world).shutDown},
+		{"pod is restarted by hand", 1.5, false, (*world).restartByHand},
 		{"runtime restarts", 1.5, false, (*world).restartRuntime},
 		{"sandbox dies", 2, false, (*world).killSandbox},
 		{"sandbox is removed behind the agent's back", 0.7, false, (*world).removeSandbox},

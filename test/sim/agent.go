@@ -39,6 +39,9 @@ type agent struct {
 	storage *agentStorage
 
 	podStream, runtimeStream *stream // nil while not connected
+	keeper                   stream  // of writes for offline recovery
+	listed                   bool    // the API server has listed the pods
+	recalled                 []*v1.Pod
 	diskIsShort              bool
 	reading                  bool // the manifests have been read once
 	shuttingDown             bool
@@ -80,6 +83,9 @@ func (w *world) startAgent() {
 	}
 	a.openStorage(env)
 	a.pace(env)
+	if w.recovery.enabled {
+		a.index.Observe(a.sawView)
+	}
 	a.fleet = fleet.New(env, a.index, a.ledger, fleet.Past{
 		Records: w.loadRecords(), UserIDs: func(types.UID) *podspec.IDRange { return nil }, Spared: func(types.UID) bool { return false },
 		Admitted: func(*v1.Pod) *v1.Pod { return nil },
@@ -109,7 +115,7 @@ func (w *world) loadRecords() (records map[string]plan.Record) {
 }
 
 func (w *world) planningFacts() plan.NodeState {
-	node := plan.NodeState{RuntimeName: runtimeName, IPs: nodeIPs, MaxBackOff: longestCrashWait}
+	node := plan.NodeState{RuntimeName: runtimeName, IPs: nodeIPs, MaxBackOff: longestCrashWait, OfflineRecovery: w.recovery.enabled}
 	node.DiskIsShort = w.agent != nil && w.agent.diskIsShort
 	if w.holds(networkDown) {
 		node.NetworkError = "no plugin"
@@ -148,6 +154,10 @@ func (a *agent) watchRuntime() {
 			a.startEvictor()
 			w.After(w.Between(0, 300*time.Millisecond), a.readManifests)
 			w.After(w.Between(0, 300*time.Millisecond), a.listPods)
+			if w.recovery.enabled {
+				a.startRouter()
+				w.After(pick(w, time.Second, 10*time.Second), a.recall)
+			}
 		}
 		if round, wait = round+1, time.Second; w.hasEvents && round > 1 {
 			wait = a.awaitRelist()
@@ -205,7 +215,8 @@ func (a *agent) listPods() {
 		w.After(time.Second, a.listPods)
 	default:
 		w.note("agent", "lists the pods")
-		a.podStream = &stream{}
+		a.podStream, a.listed = &stream{}, true
+		a.keepAll(w.api.List())
 		a.toldAll(w.api.List(), false)
 		a.fleet.SetPods(podspec.SourceAPI, w.api.List())
 		a.fleet.SetNode(nodeName)
@@ -226,6 +237,7 @@ func (w *world) apiChanged(event apiserver.Event) {
 		if a.podStream != connection {
 			return
 		}
+		a.keep(event.Pod, event.Deleted)
 		if a.told(event.Pod, event.Deleted); event.Deleted {
 			a.fleet.PodDeleted(event.Pod)
 		} else {

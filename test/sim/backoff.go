@@ -205,7 +205,7 @@ func (w *world) followsCrash(c, earlier *containerd.Container) bool {
 	alike := before.Image == after.Image && equality.Semantic.DeepEqual(before.Resources, after.Resources)
 	inPlace := earlier.Sandbox == c.Sandbox && !w.doomed(c.Sandbox) && w.runtime.Container(earlier.ID) != nil
 	ranBriefly := ended.ended.age-ended.created.age < steadyRun
-	askedFor := ended.outdated || w.storyOfInstance(earlier).restartedWithAll(earlier)
+	askedFor := ended.outdated || ended.byHand || w.storyOfInstance(earlier).restartedWithAll(earlier)
 	return alike && inPlace && ranBriefly && !askedFor
 }
 

@@ -37,8 +37,10 @@ func (w *world) expireGrounds() {
 		if story.unrecorded {
 			story.forgotten = w.Elapsed()
 		}
-		if w.records[string(story.pod.UID)].Verdict == nil {
+		if verdict := w.records[string(story.pod.UID)].Verdict; verdict == nil {
 			clear(story.grounds)
+		} else if story.takenBack[verdict.Reason] {
+			story.grounds[verdict.Reason] = true
 		}
 	}
 }

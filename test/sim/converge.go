@@ -41,7 +41,7 @@ func (w *world) whyNotConverged() string {
 			return fmt.Sprintf("%s: %v", why, status{pod})
 		}
 	}
-	return cmp.Or(w.traceOfOthers(wanted), w.whyHardwareDiffers())
+	return cmp.Or(w.traceOfOthers(wanted), w.whyHardwareDiffers(), w.whyRecoveryDiffers())
 }
 
 func (w *world) whyPodDiffers(pod *v1.Pod, story *story) string {
@@ -186,8 +186,12 @@ func (w *world) whatIsLeft() string {
 	}
 	a := w.agent
 	requested, _ := a.ledger.Usage()
-	// The fleet, the evictor, the stager and the hardware manager are machines, and the runtime's watcher is a task.
-	if a.Machines > 4 || a.Tasks > 1 || len(a.index.All())+len(a.held)+len(a.tracked) > 0 || !requested.Pods().IsZero() || len(requested) > 1 {
+	// The fleet, the evictor, the stager, the hardware manager and any router are machines. The runtime's watcher is a task.
+	machines := 4
+	if w.recovery.enabled {
+		machines++
+	}
+	if a.Machines > machines || a.Tasks > 1 || len(a.index.All())+len(a.held)+len(a.tracked) > 0 || !requested.Pods().IsZero() || len(requested) > 1 {
 		return fmt.Sprintf("the agent has %d machines, %d tasks, %d snapshots, the objects of %v, the logs of %v, and %s pods booked",
 			a.Machines, a.Tasks, len(a.index.All()), slices.Sorted(maps.Keys(a.held)), a.tracked, requested.Pods())
 	}

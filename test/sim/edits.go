@@ -138,7 +138,7 @@ func (w *world) addEphemeral() string {
 
 func (w *world) touchPod() string {
 	return w.edit(func(pod *v1.Pod, _ *story) string {
-		pod.Labels = map[string]string{"touched": pod.ResourceVersion}
+		pod.Labels = map[string]string{"touched": pod.ResourceVersion, serviceLabel: pod.Labels[serviceLabel]}
 		return ""
 	})
 }

@@ -60,6 +60,7 @@ var rated = []struct {
 // Faults lists every fault that a run can count.
 func Faults() []Fault {
 	all := []Fault{noEvents, stuckPod, fewPods, outOfMemory, crashLoop, earlyRetry, imageTurnsUp, debugVolumeFails}
+	all = append(all, longOutage, weekPasses, clockReset, podsRecalled, podComesBack, tokenExpired, claimRecalled, nodeRoutes)
 	all = append(all, slices.Sorted(maps.Values(verdicts))...)
 	for _, fault := range rated {
 		all = append(all, fault.Fault)
@@ -72,7 +73,7 @@ func Faults() []Fault {
 
 // StepKinds lists every kind of step that a run can count.
 var StepKinds = []plan.Kind{
-	plan.Store, plan.AssignHardware, plan.AcquireVolumes, plan.SetCgroup, plan.MountVolumes, plan.RunSandbox, plan.PullImage, plan.FindImage,
+	plan.Store, plan.AssignHardware, plan.AcquireVolumes, plan.SetCgroup, plan.MountVolumes, plan.RunSandbox, plan.PullImage, plan.FindImage, plan.ReuseImage,
 	plan.CreateContainer, plan.StartContainer, plan.PostStart, plan.ProbeStartup, plan.ProbeReadiness, plan.ProbeLiveness,
 	plan.ResizeContainer, plan.SetCPUs, plan.PreStop, plan.StopContainer, plan.StopSandbox, plan.ReleaseHardware, plan.ListVolumes, plan.UnmountVolumes,
 	plan.RemoveCgroup, plan.RemoveContainer, plan.RemoveSandbox, plan.RemoveFiles,
@@ -80,6 +81,7 @@ var StepKinds = []plan.Kind{
 
 // chaos gives each seed about half of the faults. With all of them at once, few pods would get far.
 func (w *world) chaos() {
+	w.recovery.enabled = w.Chance(1.0 / 3)
 	w.storage.choose()
 	w.pickHardware()
 	w.rates = map[Fault]float64{}
@@ -111,6 +113,9 @@ func (w *world) chaos() {
 	length := w.Between(20*time.Second, 90*time.Second)
 	for range 4 + w.Rand.IntN(16) {
 		w.After(w.Between(0, length), w.act)
+	}
+	if w.recovery.enabled && w.Chance(0.7) {
+		w.After(w.Between(length/3, length), w.cutOff)
 	}
 	w.run(length)
 }

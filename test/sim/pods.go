@@ -61,7 +61,7 @@ func (w *world) plainPod(name string) *v1.Pod {
 			Containers: []v1.Container{{Name: "a", Image: "image", Command: containerd.Program{Seconds: containerd.Forever}.Command()}},
 		},
 	}
-	w.stories[key] = &story{pod: pod, born: w.age(), grounds: map[string]bool{}}
+	w.stories[key] = &story{pod: pod, born: w.age(), grounds: map[string]bool{}, takenBack: map[string]bool{}, shownCounts: map[string]int32{}}
 	return pod
 }
 
@@ -183,6 +183,7 @@ func (w *world) createNamed(name string) string {
 	system := name == apiNames[0] && w.Chance(0.4)
 	pod := w.randomPod(name, system)
 	w.storage.addVolumes(pod)
+	w.furnish(pod)
 	if system {
 		pod.Spec.Priority, w.storyOf(pod.Annotations).protected = new(int32(podspec.SystemPriority)), true
 	}

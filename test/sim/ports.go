@@ -107,14 +107,20 @@ func (n nodePorts) Acquire(ctx context.Context, pod *v1.Pod, volume *v1.Volume) 
 func (n nodePorts) Staging(types.UID) map[string]plan.VolumeState { return nil }
 
 func (n nodePorts) SetUp(ctx context.Context, pod *v1.Pod, volume *v1.Volume) (time.Time, error) {
-	err := n.change(ctx, plan.MountVolumes, pod.UID, func(held *holdings) error {
-		err := n.w.project(held, volume)
+	refreshAt := n.Now().Add(48 * time.Minute)
+	err := n.change(ctx, plan.MountVolumes, pod.UID, func(held *holdings) (err error) {
+		if n.w.recovery.enabled && volume.Name == tokenVolume && !podspec.IsStatic(pod) {
+			if refreshAt, err = n.token(pod.UID); err != nil {
+				return err
+			}
+		}
+		err = n.w.project(held, volume)
 		if held.folder = true; err == nil {
 			held.volumes[volume.Name] = true
 		}
 		return err
 	})
-	return n.Now().Add(48 * time.Minute), err
+	return refreshAt, err
 }
 
 func (n nodePorts) OnDisk(uid types.UID) (found []plan.DiskVolume, err error) {
@@ -163,7 +169,15 @@ func (n nodePorts) ContainerMemory(_ *v1.Pod, id string) (int64, error) {
 }
 
 func (n nodePorts) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, _ *runtimeapi.RunPodSandboxRequest) (crispec.Images, error) {
-	return crispec.Images{Ref: c.Image}, n.change(ctx, plan.PullImage, pod.UID, func(*holdings) error { return n.w.pull(c.Image) })
+	id := c.Image
+	err := n.change(ctx, plan.PullImage, pod.UID, func(*holdings) (err error) {
+		if c.ImagePullPolicy != v1.PullAlways {
+			return n.w.pull(c.Image)
+		}
+		id, err = n.w.pullAlways(c.Image)
+		return err
+	})
+	return crispec.Images{Ref: id}, err
 }
 
 func (n nodePorts) Present(_ context.Context, pod *v1.Pod, c *v1.Container, _ *runtimeapi.RunPodSandboxRequest) bool {
@@ -286,6 +300,9 @@ func (l ledgerPort) End(uid types.UID) { l.ledger.End(uid) }
 func (l ledgerPort) Release(uid types.UID) {
 	l.w.mustHaveStopped(TeardownComesLast, uid, "the release of its room")
 	delete(l.booked, uid)
+	if story := l.w.byUID[uid]; story != nil {
+		story.released = l.w.moment()
+	}
 	l.ledger.Release(uid)
 }
 

@@ -156,7 +156,7 @@ func (w *world) mayRunAgain(earlier *containerd.Container, in *containerd.Sandbo
 		return true
 	case role == podspec.Ephemeral:
 		return false
-	case story.restartedWithAll(earlier), apiserver.Restarts(story.pod, spec, earlier.ExitCode) && !initSucceeded:
+	case story.restartedWithAll(earlier), w.mayRunAfterComeback(earlier, story), apiserver.Restarts(story.pod, spec, earlier.ExitCode) && !initSucceeded:
 		return true
 	case role == podspec.Init && earlier.Sandbox != in:
 		return story.pod.Spec.RestartPolicy != v1.RestartPolicyNever

@@ -76,6 +76,7 @@ type world struct {
 	devices     devices
 	usage
 	sources
+	recovery recovery
 	// leaps sums the wall clock's steps forward, setbacks those back.
 	leaps, setbacks time.Duration
 	hasEvents       bool
@@ -125,7 +126,7 @@ func newWorld(seed uint64, options Options) *world {
 		bug:     func(string, types.UID) {},
 		stories: map[string]*story{}, byUID: map[types.UID]*story{}, instances: map[string]*containerd.Container{},
 		condemned: map[string]bool{}, fates: map[string]*fate{}, madeFrom: map[*runtimeapi.ContainerConfig]*v1.Container{},
-		changes: map[cause]time.Duration{}, passed: map[ailment]bool{},
+		recovery: newRecovery(), changes: map[cause]time.Duration{}, passed: map[ailment]bool{},
 	}
 	w.allocatable[v1.ResourcePods] = 2000
 	w.storage = newStorage(w)

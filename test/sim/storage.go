@@ -177,9 +177,13 @@ func (a *agent) openStorage(env *worker.Env) {
 	a.storage = &agentStorage{usable: map[types.UID]map[string]*persistent.Mounted{}, registersAt: w.Elapsed() + registration}
 	rates := w.rates
 	w.rates = nil // an agent that dies before it has begun is one that starts later
+	var kept persistent.Kept
+	if w.recovery.enabled {
+		kept = keptVolumes{a}
+	}
 	manager, err := persistent.New(a.Context, persistent.Options{
 		Layout: layout, NodeName: nodeName, Scheduler: a.Process, Disk: diskPort{a, w.storage.files}, API: storageAPI{a},
-		Node: nodePort{a}, Drivers: driverLink{agent: a}, Recorder: storageEvents{env.Events}, Pods: a.index,
+		Node: nodePort{a}, Drivers: driverLink{agent: a}, Recorder: storageEvents{env.Events}, Pods: a.index, Kept: kept,
 	})
 	if w.rates = rates; err != nil {
 		w.broke(NoPanic, "the agent cannot start: %v", err)
@@ -211,9 +215,12 @@ func (p claimsPort) Acquire(ctx context.Context, pod *v1.Pod, volume *v1.Volume)
 	if !persistent.Handles(volume) {
 		return p.Volumes.Acquire(ctx, pod, volume)
 	}
+	unanswered := p.w.holds(apiOutage)
 	adopted, err := p.storage.Acquire(ctx, pod, volume)
 	if adopted != nil {
 		p.remember(pod.UID, volume.Name, adopted)
+	} else if err == nil && unanswered && p.w.holds(apiOutage) && volume.CSI == nil {
+		p.w.storage.checkAcquired(pod.UID, volume.Name)
 	}
 	return adopted != nil, err
 }

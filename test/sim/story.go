@@ -39,6 +39,13 @@ type story struct {
 	// pruned means that somebody took a sandbox from the runtime, and with it the count of attempts.
 	pruned bool
 	ended  bool // the API has shown a terminal phase
+
+	// released is when it last gave up its room, and cameBack when it last got that again offline.
+	released moment
+	cameBack time.Duration
+	// takenBack are the grounds from before that, which the disk may still have.
+	takenBack   map[string]bool
+	shownCounts map[string]int32 // of restarts, on the node
 }
 
 // fate is what the model knows of one instance, beyond what the runtime does.
@@ -47,6 +54,7 @@ type fate struct {
 	// outdated means that it had an old image or size when it exited, and asked that the agent stopped it for only that.
 	outdated, asked bool
 	interrupted     bool // there was a cause to replace it when it exited
+	byHand          bool // somebody has asked for its restart
 	shown           bool // the API has named it
 	shownEnded      bool // the API has shown its exit
 	crashes         int  // in a row, that led to it

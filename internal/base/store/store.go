@@ -136,7 +136,12 @@ func (t *Table[T]) load(key string) error {
 	return nil
 }
 
-func (t *Table[T]) path(key string) string { return filepath.Join(t.dir, url.PathEscape(key)+suffix) }
+func (t *Table[T]) path(key string) string { return pathOf(t.dir, key) }
+
+func pathOf(dir, key string) string { return filepath.Join(dir, url.PathEscape(key)+suffix) }
+
+// Has reports whether a table that another process has open holds a record.
+func Has(dir, key string) bool { return StampOf(pathOf(dir, key)) != Stamp{} }
 
 // Put returns once the record is on disk.
 func (t *Table[T]) Put(key string, value T) error {

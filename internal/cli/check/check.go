@@ -34,7 +34,7 @@ const patience = 20 * time.Second
 
 // Finding is one difference, and what to do about it.
 type Finding struct {
-	Unsafe    bool // cleat would not start, or would disturb or refuse a pod
+	Unsafe    bool // cleat would not start, or a pod would be disturbed, refused or lost
 	What, Fix string
 }
 
@@ -123,6 +123,16 @@ type survey struct {
 
 // Node checks this machine, with the agent's arguments. The error is for arguments that ask for help or the version.
 func Node(ctx context.Context, args []string) (*Report, error) {
+	return look(ctx, args, func(s *survey) []step {
+		s.checkSettings()
+		return []step{s.checkRuntime, s.checkAPI, s.checkStaticPods, s.checkAPIPods, s.checkMetrics}
+	})
+}
+
+type step = func(context.Context)
+
+// look reads the configuration, and takes the steps with a connection to the runtime.
+func look(ctx context.Context, args []string, steps func(*survey) []step) (*Report, error) {
 	cfg, warnings, err := config.Load(args)
 	if err == config.ErrHelp || err == config.ErrVersion { //nolint:errorlint // Load does not wrap them
 		return nil, err
@@ -137,7 +147,7 @@ func Node(ctx context.Context, args []string) (*Report, error) {
 		}
 		return &s.Report, nil
 	}
-	s.checkSettings()
+	chosen := steps(s)
 	conn, err := cri.Dial(cfg.ContainerRuntimeEndpoint, patience)
 	if s.stops(err, "correct containerRuntimeEndpoint.") {
 		return &s.Report, nil
@@ -149,7 +159,7 @@ func Node(ctx context.Context, args []string) (*Report, error) {
 	}
 	defer imageConn.Close()
 	s.runtime, s.images = runtimeapi.NewRuntimeServiceClient(conn), runtimeapi.NewImageServiceClient(imageConn)
-	for _, step := range []func(context.Context){s.checkRuntime, s.checkAPI, s.checkStaticPods, s.checkAPIPods, s.checkMetrics} {
+	for _, step := range chosen {
 		limited, cancel := context.WithTimeout(ctx, patience)
 		step(limited)
 		cancel()

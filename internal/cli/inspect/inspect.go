@@ -1,4 +1,4 @@
-// Package inspect is the commands that ask the agent on this node: cleat pods, cleat explain and cleat logs.
+// Package inspect is the commands that ask the agent on this node: cleat pods, explain, logs, exec and restart.
 // They go through the agent's Unix socket, so they work while the API server is down.
 package inspect
 
@@ -48,6 +48,7 @@ const answerTimeout = 30 * time.Second
 
 // Console is where a command writes.
 type Console struct {
+	In       io.Reader
 	Out, Err io.Writer
 	Terminal bool // Out is one
 	Colour   bool
@@ -56,7 +57,7 @@ type Console struct {
 // Standard is the process's own console.
 func Standard() Console {
 	terminal := term.IsTerminal(int(os.Stdout.Fd()))
-	return Console{os.Stdout, os.Stderr, terminal, terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+	return Console{os.Stdin, os.Stdout, os.Stderr, terminal, terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
 }
 
 // call is one run of a command.
@@ -111,16 +112,30 @@ func (c *call) run(ctx context.Context, args []string, work func() error) int {
 	return exit.code
 }
 
+func (c *call) socket() string { return server.SocketPath(paths.Layout{Root: c.root}) }
+
+func (c *call) transport() *http.Transport {
+	return &http.Transport{
+		DialContext:           func(ctx context.Context, _, _ string) (net.Conn, error) { return server.DialLocal(ctx, c.socket()) },
+		ResponseHeaderTimeout: answerTimeout, DisableKeepAlives: true,
+	}
+}
+
+func agentURL(path string, query url.Values) string {
+	return "http://agent" + path + "?" + query.Encode()
+}
+
 func (c *call) get(ctx context.Context, path string, query url.Values) (io.ReadCloser, error) {
-	socket := server.SocketPath(paths.Layout{Root: c.root})
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://agent"+path+"?"+query.Encode(), nil)
+	return c.send(ctx, http.MethodGet, path, query)
+}
+
+func (c *call) send(ctx context.Context, method, path string, query url.Values) (io.ReadCloser, error) {
+	socket := c.socket()
+	request, err := http.NewRequestWithContext(ctx, method, agentURL(path, query), nil)
 	if err != nil {
 		return nil, err
 	}
-	response, err := (&http.Transport{
-		DialContext:           func(ctx context.Context, _, _ string) (net.Conn, error) { return server.DialLocal(ctx, socket) },
-		ResponseHeaderTimeout: answerTimeout, DisableKeepAlives: true,
-	}).RoundTrip(request)
+	response, err := c.transport().RoundTrip(request)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return nil, exitf(exitNoAgent, "only root may ask the agent; try again with sudo")
@@ -133,7 +148,9 @@ func (c *call) get(ctx context.Context, path string, query url.Values) (io.ReadC
 	}
 	defer response.Body.Close()
 	message, _ := io.ReadAll(response.Body)
-	codes := map[int]int{http.StatusNotFound: exitNotFound, http.StatusBadRequest: exitNotFound, http.StatusUnprocessableEntity: exitUsage}
+	codes := map[int]int{
+		http.StatusNotFound: exitNotFound, http.StatusBadRequest: exitNotFound, http.StatusUnprocessableEntity: exitUsage, http.StatusConflict: exitTrouble,
+	}
 	return nil, exitf(cmp.Or(codes[response.StatusCode], exitNoAgent), "%s", message)
 }
 

@@ -97,7 +97,7 @@ func startNode(t *testing.T) *node {
 	api, err := server.New(server.Options{Layout: layout}, server.Parts{Pods: n, Logs: reader})
 	must(t, err)
 	explainer := &server.Explainer{
-		NodeName: "node1", Pods: n, Refusals: func() []explain.Refusal { return nil },
+		NodeName: "node1", Pods: n, Refusals: func() []explain.Refusal { return nil }, Awaiting: func(time.Time) string { return "" },
 		Node: func(context.Context) explain.NodeFacts { return explain.NodeFacts{Name: "node1"} },
 	}
 	socket := server.SocketPath(layout)

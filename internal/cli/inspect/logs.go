@@ -9,7 +9,6 @@ import (
 	"io"
 	"math"
 	"net/url"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -70,30 +69,13 @@ func (c Console) Logs(ctx context.Context, args []string) int {
 }
 
 func (c *call) printLog(ctx context.Context, podName, container string, query url.Values) error {
-	pod, err := c.findPod(ctx, podName, url.Values{})
+	pod, err := c.findPresent(ctx, podName, container, "log")
 	if err != nil {
 		return err
 	}
-	seeWhy := fmt.Sprintf("See why: cleat explain %s/%s", pod.Namespace, pod.Name)
-	if pod.Status == explain.StatusGone || len(pod.Containers) == 0 {
-		return exitf(exitNotFound, "pod %q is not on the node, so it has no log\n%s", pod.Name, seeWhy)
-	}
-	var names []string
-	for _, each := range pod.Containers {
-		names = append(names, each.Name)
-	}
-	if container == "" {
-		container = names[max(0, slices.IndexFunc(pod.Containers, func(each explain.Container) bool { return each.Default }))]
-		if len(names) > 1 {
-			fmt.Fprintf(c.Err, "Defaulted container %q out of: %s\n", container, explain.Escape(strings.Join(names, ", ")))
-		}
-	} else if !slices.Contains(names, container) {
-		return exitf(exitNotFound, "pod %q has no container %q; it has: %s", pod.Name, container, strings.Join(names, ", "))
-	}
-
-	log, err := c.get(ctx, "/containerLogs/"+url.PathEscape(pod.Namespace)+"/"+url.PathEscape(pod.Name)+"/"+url.PathEscape(container), query)
+	log, err := c.get(ctx, "/containerLogs"+pathOf(pod, c.orDefault(pod, container)), query)
 	if exit, ok := errors.AsType[*exitError](err); ok && exit.code == exitNotFound && !pod.Settled {
-		exit.message += "\n" + seeWhy
+		exit.message += "\n" + seeWhy(pod)
 	}
 	if err != nil {
 		return err

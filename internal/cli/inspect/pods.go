@@ -82,6 +82,9 @@ func (p *podPrinter) print(listing server.Listing, first bool) (err error) {
 	pods := slices.DeleteFunc(listing.Pods, func(pod server.ListedPod) bool {
 		return p.namespace != "" && pod.Row.Namespace != p.namespace || !p.isNews(pod)
 	})
+	if first && listing.Awaiting != "" {
+		fmt.Fprintln(p.Err, listing.Awaiting)
+	}
 	if p.isData() {
 		return p.printData(pods)
 	}
@@ -90,7 +93,7 @@ func (p *podPrinter) print(listing server.Listing, first bool) (err error) {
 		rows = append(rows, p.columns(explain.Row{
 			Namespace: "NAMESPACE", Name: "NAME", Ready: "READY", Status: "STATUS", Age: "AGE", IP: "IP", QOS: "QOS", Source: "SOURCE", Why: "WHY",
 		}, "RESTARTS"))
-	} else if first {
+	} else if first && listing.Awaiting == "" {
 		fmt.Fprintln(p.Err, strings.TrimSuffix("No pods on this node in namespace "+explain.Escape(p.namespace), " in namespace ")+".")
 	}
 	for _, pod := range pods {

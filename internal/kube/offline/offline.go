@@ -49,7 +49,24 @@ type keptPod struct {
 func folder(paths paths.Layout) string { return filepath.Join(paths.State(), "offline") }
 
 // Erase removes all that was ever kept, for an agent that starts without offline recovery.
-func Erase(paths paths.Layout) error { return os.RemoveAll(folder(paths)) }
+func Erase(paths paths.Layout) (wasOn bool, err error) {
+	_, err = os.Lstat(folder(paths))
+	return err == nil, os.RemoveAll(folder(paths))
+}
+
+// Missing names what the disk lacks of a pod, and of the objects that its spec names. It only reads.
+func Missing(paths paths.Layout, pod *v1.Pod) (missing []string) {
+	if !store.Has(filepath.Join(folder(paths), "pods"), string(pod.UID)) {
+		return []string{"the pod"}
+	}
+	return slices.DeleteFunc(kube.Needs(pod), func(key string) bool { return store.Has(filepath.Join(folder(paths), "objects"), fileKey(key)) })
+}
+
+// Backlog opens the table for the warnings that have yet to reach the API server.
+func Backlog(paths paths.Layout) (table *store.Table[[]*v1.Event], events []*v1.Event) {
+	table, records := load[[]*v1.Event](filepath.Join(folder(paths), "events"))
+	return table, slices.Concat(records...)
+}
 
 // Open reads what earlier agents kept and restores it to objects, which must not have been used yet.
 func Open(paths paths.Layout, objects *kube.Objects) *Keeper {

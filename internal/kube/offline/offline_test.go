@@ -131,7 +131,7 @@ func TestAPodHasAllItNeedsWithoutAServer(t *testing.T) {
 			r.must("the latest Secret is kept", r.secret() == "second")
 			_, err := r.objects.Secret(t.Context(), "ns", "absent")
 			r.must("absence is kept", apierrors.IsNotFound(err))
-			services, err := r.objects.Services(t.Context(), "ns")
+			services, err := r.objects.Services(t.Context(), pod)
 			r.must("Services are kept", err == nil && len(services) == 1 && services[0].Spec.ClusterIP == "10.0.0.2")
 		}
 
@@ -179,7 +179,9 @@ func TestNothingOutlivesItsPods(t *testing.T) {
 		r.must("a crash in between leaves nothing", r.disk() == "")
 
 		r.run("1")
-		r.must("turning it off leaves nothing", r.onDisk("first") && Erase(r.paths) == nil && r.disk() == "")
+		r.must("the Secret is kept again", r.onDisk("first"))
+		wasOn, err := Erase(r.paths)
+		r.must("turning it off leaves nothing", wasOn && err == nil && r.disk() == "")
 	})
 }
 
@@ -209,5 +211,28 @@ func TestAFailedWriteIsTriedAgain(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.restart()
 		r.must("all was written", len(r.Recall()) == 1 && r.onDisk("first"))
+	})
+}
+
+// The files are those that the first release wrote for a running pod. Only the token's text and a path were replaced.
+func TestVersionOneOpens(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.server.Stop()
+		r.must("the files are copied", os.CopyFS(folder(r.paths), os.DirFS("testdata/version-1")) == nil)
+		r.restart()
+		recalled := r.Recall()
+		r.must("the pod is recalled", len(recalled) == 1 && recalled[0].Name == "till" && recalled[0].Status.Phase == v1.PodRunning)
+		pod, ctx := recalled[0], t.Context()
+		r.must("nothing of it is missing", len(Missing(r.paths, pod)) == 0)
+		r.objects.Hold(pod, func(podspec.Dependency) {})
+		defer r.objects.Release(pod.UID)
+		settings, err := r.objects.ConfigMapFor(ctx, pod, "settings")
+		r.must("its ConfigMap is whole", err == nil && settings.Data["key"] == "old")
+		password, err := r.objects.SecretFor(ctx, pod, "password")
+		r.must("its Secret is whole", err == nil && string(password.Data["key"]) == "hunter2")
+		services, err := r.objects.Services(ctx, pod)
+		r.must("its Services are whole", err == nil && len(services) == 2 && services[1].Spec.ClusterIP == "10.96.0.77")
+		token, _, err := r.objects.Token(ctx, pod, "", new(int64(3607)))
+		r.must("its token is whole", err == nil && token == "a token")
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"cleat/internal/base/retry"
 	"cleat/internal/base/sched"
+	"cleat/internal/pod/podspec"
 )
 
 // Run brings the disk up to date after each change, and once more when the context ends. No pod waits for it.
@@ -79,7 +80,11 @@ func (k *Keeper) writePod(uid types.UID, pod *v1.Pod) error {
 	if pod == nil {
 		return k.podTable.Delete(string(uid))
 	}
-	return k.podTable.Put(string(uid), pod)
+	err := k.podTable.Put(string(uid), pod)
+	if err != nil && (pod.DeletionTimestamp != nil || podspec.IsTerminal(pod.Status.Phase)) {
+		_ = k.podTable.Delete(string(uid)) // even a full disk allows that, and the older copy would run the pod again
+	}
+	return err
 }
 
 func (k *Keeper) writeObject(key string) error {

@@ -65,6 +65,15 @@ func Check(pod *v1.Pod, node NodeInfo) *podspec.Rejection {
 	return nil
 }
 
+// CheckComeback is Check for a pod that the node has ended, and would run again with no API server. It has passed the
+// rest before, and the Node's labels may not be known. Any pressure counts, or what evicted it would do so again.
+func CheckComeback(pod *v1.Pod, node NodeInfo) *podspec.Rejection {
+	if len(node.Pressure) > 0 && !podspec.IsProtected(pod) {
+		return reject(podspec.ReasonEvicted, "The node has condition: %v.", node.Pressure)
+	}
+	return checkShutdown(pod, node)
+}
+
 func reject(reason, format string, args ...any) *podspec.Rejection {
 	return &podspec.Rejection{Reason: reason, Detail: fmt.Sprintf(format, args...)}
 }

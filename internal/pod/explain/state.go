@@ -74,8 +74,11 @@ func (s *subject) aboutVerdict() []Finding {
 		}
 	case podspec.NoVerdict:
 	}
-	if s.pod().DeletionTimestamp != nil && len(s.Waits) > 0 {
-		finding.rank = rankRestarted // What holds up the deletion matters more.
+	if s.Provisional {
+		finding.Next = "cleat runs it again, unless the API server answers first"
+	}
+	if (s.Provisional || s.pod().DeletionTimestamp != nil) && len(s.Waits) > 0 {
+		finding.rank = rankRestarted // What holds up its comeback or its deletion matters more.
 	}
 	return []Finding{finding}
 }

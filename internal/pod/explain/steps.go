@@ -24,6 +24,7 @@ var stepVerbs = map[plan.Kind]struct{ do, doing string }{
 	plan.RunSandbox:      {"create its sandbox", "creating its sandbox and network"},
 	plan.PullImage:       {"get the image of container %s", "pulling the image of container %s"},
 	plan.FindImage:       {"look for the image of container %s on the node", "looking for the image of container %s on the node"},
+	plan.ReuseImage:      {"find the image that container %s ran last", "looking for the image that container %s ran last"},
 	plan.CreateContainer: {"create container %s", "creating container %s"},
 	plan.StartContainer:  {"start container %s", "starting container %s"},
 	plan.PostStart:       {"run the postStart hook of container %s", "running the postStart hook of container %s"},

@@ -34,6 +34,8 @@ func (s *subject) aboutWait(wait plan.Wait) Finding {
 		}
 	case plan.WaitAdmission:
 		return aboutAdmission(wait.Holdup)
+	case plan.WaitComeback:
+		return aboutComeback(wait.Holdup)
 	case plan.WaitVolume:
 		return aboutVolume(wait)
 	case plan.WaitTurn:
@@ -108,6 +110,16 @@ func aboutAdmission(holdup plan.Holdup) Finding {
 		finding.Next = "cleat starts it once the pods that are stopping have gone"
 	}
 	return finding
+}
+
+func aboutComeback(holdup plan.Holdup) Finding {
+	if holdup == (plan.Holdup{}) {
+		return Finding{rank: rankBlocked, Summary: "it has ended offline, and backs off before it runs again", Next: "cleat runs it again"}
+	}
+	return Finding{
+		rank: rankBlocked, Summary: "it has ended offline, and runs again once the node can take it",
+		Next: "cleat runs it again as soon as that changes, or reports its end if the API server answers first", Advice: roomAdvice,
+	}
 }
 
 func aboutResize(holdup plan.Holdup) Finding {

@@ -37,6 +37,9 @@ type Fleet struct {
 	synced    bool                  // the API server itself has listed the pods
 	noAPI     bool                  // there is no API server to ask
 	nodeUID   types.UID
+
+	recalled   bool     // the pods that were kept on disk stand in for the API server's
+	unadmitted []string // those of them that wait for it
 }
 
 // Past is what earlier agents have left.
@@ -109,13 +112,23 @@ func (f *Fleet) allAnswered() bool {
 }
 
 // Recall gives API pods that were kept on disk. They run as if the API server had sent them, but nothing is
-// concluded from what they lack.
+// concluded from what they lack. One that was never admitted waits: without the Node's labels it could be rejected wrongly.
 func (f *Fleet) Recall(pods []*v1.Pod) {
 	f.mailbox.Send(func() {
-		if !f.answered[podspec.SourceAPI] {
-			f.putAll(podspec.SourceAPI, pods)
-			f.takeStock()
+		if f.answered[podspec.SourceAPI] {
+			return
 		}
+		var admitted []*v1.Pod
+		for _, pod := range pods {
+			if f.ledger.Grant(pod.UID).Allocation != nil || podspec.HasStarted(pod) {
+				admitted = append(admitted, pod)
+			} else if !podspec.IsTerminal(pod.Status.Phase) {
+				f.unadmitted = append(f.unadmitted, podspec.FullName(pod))
+			}
+		}
+		f.recalled = true
+		f.putAll(podspec.SourceAPI, admitted)
+		f.takeStock()
 	})
 }
 
@@ -280,7 +293,7 @@ func (f *Fleet) start(origin worker.Origin) *member {
 		origin.Record, origin.Found = left.record, true
 		delete(f.leftovers, uid)
 	}
-	origin.Mirror = f.mirrors[uid]
+	origin.Mirror, origin.Recalled = f.mirrors[uid], !f.answered[podspec.SourceAPI] && sourceOf(origin.Pod) == podspec.SourceAPI
 	origin.Publish = func(view *podview.Pod) {
 		f.publish(view)
 		if !view.GoneAt.IsZero() {

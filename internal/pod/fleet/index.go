@@ -29,6 +29,7 @@ type Index struct {
 
 	sourcesAnswered, complete bool
 	leftovers                 int
+	awaited                   podview.Awaited
 
 	observers []func(*podview.Pod) // never changed once there are workers
 }
@@ -49,6 +50,13 @@ func (x *Index) Wake(uid types.UID) {
 func (x *Index) DependencyChanged(uid types.UID, dependency podspec.Dependency) {
 	if w := x.worker(uid); w != nil {
 		w.DependencyChanged(dependency)
+	}
+}
+
+// Restart passes on to a pod's worker what plan.RestartsFor has made of a person's wish.
+func (x *Index) Restart(uid types.UID, restarts map[string]int32) {
+	if w := x.worker(uid); w != nil {
+		w.Restart(restarts)
 	}
 }
 
@@ -132,10 +140,31 @@ func (x *Index) KnowsAll() bool {
 	return complete && x.leftovers == 0
 }
 
-func (x *Index) noteProgress(sourcesAnswered bool, leftovers int) {
+// Awaited tells how far the API server's pods are known.
+func (x *Index) Awaited() podview.Awaited {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.sourcesAnswered, x.leftovers = sourcesAnswered, leftovers
+	return x.awaited
+}
+
+// ShowsAPIPods reports whether the API server's pods, or those that stand in for them, have all had a snapshot.
+func (x *Index) ShowsAPIPods() bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return (x.awaited.Answered || x.awaited.Recalled) && len(x.views) == len(x.workers)
+}
+
+func (x *Index) noteProgress(sourcesAnswered bool, leftovers int, awaited podview.Awaited) {
+	var waiting []func()
+	x.mu.Lock()
+	if awaited.Answered != x.awaited.Answered || awaited.Recalled != x.awaited.Recalled {
+		waiting = x.change()
+	}
+	x.sourcesAnswered, x.leftovers, x.awaited = sourcesAnswered, leftovers, awaited
+	x.mu.Unlock()
+	for _, wake := range waiting {
+		wake()
+	}
 }
 
 // Observe has each worker call saw with each of its snapshots. Call it before the fleet is made.
@@ -187,6 +216,11 @@ func (x *Index) store(view *podview.Pod) (waiting []func()) {
 			x.ended = append([]*podview.Pod{view}, x.ended[:min(len(x.ended), endedLength-1)]...)
 		}
 	}
+	return x.change()
+}
+
+// change tells those who wait for one. The caller holds the lock, and calls the results once it does not.
+func (x *Index) change() (waiting []func()) {
 	if x.changed != nil {
 		close(x.changed)
 		x.changed = nil

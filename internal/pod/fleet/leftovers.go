@@ -14,6 +14,7 @@ import (
 
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/podview"
 	"cleat/internal/pod/worker"
 	"cleat/internal/runtime/cri"
 )
@@ -139,7 +140,22 @@ func (f *Fleet) takeStock() {
 		}
 	}
 	f.ledger.SetUncounted(uncounted)
-	f.noteProgress(f.allAnswered(), len(f.leftovers))
+	f.noteProgress(f.allAnswered(), len(f.leftovers), f.awaited())
+}
+
+func (f *Fleet) awaited() podview.Awaited {
+	if f.answered[podspec.SourceAPI] {
+		return podview.Awaited{Answered: true}
+	}
+	awaited := podview.Awaited{Recalled: f.recalled, Pods: slices.Clone(f.unadmitted)}
+	for _, left := range f.leftovers {
+		if !podspec.IsStatic(left.sketch) && left.sketch.Name != "" {
+			awaited.Pods = append(awaited.Pods, podspec.FullName(left.sketch))
+		}
+	}
+	slices.Sort(awaited.Pods)
+	awaited.Pods = slices.Compact(awaited.Pods)
+	return awaited
 }
 
 // spare keeps the room of a pod that runs on without a worker, if its mirror tells how much that is.

@@ -66,7 +66,7 @@ func (l *Ledger) admit(e *entry, promised *[]admit.Claim) bool {
 	if short == nil {
 		if needsUserIDs(e.pod) {
 			if allocation.UserIDs = l.freeUserIDs(); allocation.UserIDs == nil {
-				return l.refuse(e, &podspec.Rejection{Reason: "OutOfUserIDs", Detail: "every range of user IDs for hostUsers: false is in use"})
+				return l.refuse(e, new(outOfUserIDs))
 			}
 		}
 		l.book(e, allocation)

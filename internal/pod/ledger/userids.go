@@ -11,6 +11,8 @@ type UserIDPool struct {
 	First, PerPod, Ranges uint32
 }
 
+var outOfUserIDs = podspec.Rejection{Reason: "OutOfUserIDs", Detail: "every range of user IDs for hostUsers: false is in use"}
+
 func needsUserIDs(pod *v1.Pod) bool { return pod.Spec.HostUsers != nil && !*pod.Spec.HostUsers }
 
 // freeUserIDs returns the lowest free range, or nil.

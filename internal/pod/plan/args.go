@@ -26,7 +26,7 @@ type CgroupArgs struct {
 // SandboxArgs is for RunSandbox.
 type SandboxArgs struct{ Attempt int32 }
 
-// ImageArgs is for PullImage and FindImage.
+// ImageArgs is for PullImage, FindImage and ReuseImage.
 type ImageArgs struct {
 	Image   string // as the spec names it
 	Attempt int32  // each instance resolves the name anew

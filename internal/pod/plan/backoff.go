@@ -76,7 +76,7 @@ func (p *planner) startsAfresh(c *container) bool {
 
 func (p *planner) exitSaysNothing(c *container) bool {
 	rebooted := slices.Contains(p.seen.Found.DeadSandboxes, c.last.SandboxID)
-	return c.lastIs(c.marks.Asked) || c.wasRetired() || rebooted || c.hasNewImage()
+	return c.lastIs(c.marks.Asked) || p.restartIsAsked(c) || c.wasRetired() || rebooted || c.hasNewImage()
 }
 
 func (c *container) hasNewImage() bool {

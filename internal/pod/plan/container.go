@@ -168,12 +168,12 @@ func (p *planner) recallLost(c *container) {
 	if before := shown.LastTerminationState.Terminated; before != nil && shown.State.Waiting == nil && c.last != nil {
 		c.recall(remembered(shown, before, attempt-1))
 	}
-	if p.policy(c) != v1.RestartPolicyNever {
-		return
-	}
-	started := c.marks.Started
-	if logged, ok := p.seen.Logged[c.Name]; ok {
-		started = max(started, logged+1)
+	started := c.marks.Reached
+	if p.policy(c) == v1.RestartPolicyNever {
+		started = max(started, c.marks.Started)
+		if logged, ok := p.seen.Logged[c.Name]; ok {
+			started = max(started, logged+1)
+		}
 	}
 	if started > 0 && (c.created == nil || c.created.Attempt < started-1) {
 		c.recall(lostInstance(c.Name, started-1))

@@ -28,18 +28,17 @@ func (p *planner) describeContainers(status *v1.PodStatus) {
 
 func (p *planner) containerStatus(c *container) v1.ContainerStatus {
 	status := v1.ContainerStatus{
-		Name: c.Name, Image: c.Image, RestartCount: c.shown.RestartCount,
+		Name: c.Name, Image: c.Image, RestartCount: p.leastRestarts(c),
 		VolumeMounts: p.mountStatuses(c), AllocatedResourcesStatus: p.seen.Hardware.Health[c.Name],
 	}
 	if c.role != podspec.Ephemeral {
 		status.Started = new(p.started(c))
 	}
 	status.State, status.LastTerminationState = p.states(c)
-	// The API refuses to see a container leave the terminated state unless its policy would restart it.
-	// That happens to the init containers of a pod that has lost its sandbox.
-	if revived := c.shown.State.Terminated != nil && status.State.Terminated == nil; revived &&
-		(p.staysTerminated(c, &p.seen.Memory.Status) || p.staysTerminated(c, p.seen.Reported)) {
-		return *c.shown
+	if final := p.finalStatus(c); final != nil && status.State.Terminated == nil {
+		kept := *final
+		kept.RestartCount = status.RestartCount
+		return kept
 	}
 	if last := c.last; last != nil {
 		status.ContainerID, status.RestartCount, status.User = p.fullID(last), max(last.Attempt, status.RestartCount), last.User
@@ -57,6 +56,27 @@ func (p *planner) containerStatus(c *container) v1.ContainerStatus {
 		status.AllocatedResources, status.Resources = c.Resources.Requests, p.shownResources(c)
 	}
 	return status
+}
+
+// finalStatus is a terminated one that the container's policy would not restart, or nil. The API refuses to see it leave
+// that state, as the init containers of a pod that has lost its sandbox do.
+func (p *planner) finalStatus(c *container) *v1.ContainerStatus {
+	reported := p.staysTerminated(c, p.seen.Reported)
+	switch {
+	case c.shown.State.Terminated != nil && (reported || p.staysTerminated(c, &p.seen.Memory.Status)):
+		return c.shown
+	case reported && !podspec.IsStatic(p.Pod): // a node that started offline did not know of it
+		return findStatus(p.seen.Reported, c.Name)
+	}
+	return nil
+}
+
+// leastRestarts keeps the count from falling where the previous status is one that was kept for offline recovery.
+func (p *planner) leastRestarts(c *container) int32 {
+	if !p.seen.Node.OfflineRecovery || podspec.IsStatic(p.Pod) || p.seen.Reported == nil {
+		return c.shown.RestartCount
+	}
+	return max(c.shown.RestartCount, p.seen.Logged[c.Name], c.marks.Reached-1, findStatus(p.seen.Reported, c.Name).RestartCount)
 }
 
 func (p *planner) staysTerminated(c *container, status *v1.PodStatus) bool {
@@ -87,7 +107,7 @@ func (p *planner) states(c *container) (now, before v1.ContainerState) {
 		lost := lostInstance(c.Name, 0)
 		lost.Message = "The pod ended before this container was started"
 		return p.terminated(lost), before
-	case c.wasRetired():
+	case c.wasRetired() && p.mayRestartAll():
 		now.Waiting = &v1.ContainerStateWaiting{Reason: "RestartingAllContainers"}
 	case len(p.Pod.Spec.InitContainers) > 0 && (c.last == nil || !p.initialized):
 		now.Waiting = &v1.ContainerStateWaiting{Reason: "PodInitializing"}
@@ -125,7 +145,7 @@ func (p *planner) mustHaveSucceeded(c *container) bool {
 // missedItsTurn reports whether the pod has ended while the container was due. Of init containers only the first
 // is shown so, which gives every pod that has ended an exit code.
 func (p *planner) missedItsTurn(c *container) bool {
-	if over := p.Stage >= Released || p.Memory.Record.Outcome != ""; !over {
+	if over := p.Stage >= Released || p.Memory.Record.Outcome != ""; !over || p.mayComeBack() {
 		return false
 	}
 	if c.isInit() {

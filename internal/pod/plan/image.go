@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -41,7 +42,7 @@ func (p *planner) pullStep(c *container) Step {
 // hasImage reports whether the image for the container's next instance is in hand. If the runtime has since failed to
 // create that instance the image may have gone, so the retry begins with the image.
 func (p *planner) hasImage(c *container) bool {
-	pulled := p.success(p.pullStep(c))
+	pulled := p.imageFor(c, ImageArgs{c.Image, p.nextAttempt(c)})
 	if pulled == nil {
 		return false
 	}
@@ -50,11 +51,50 @@ func (p *planner) hasImage(c *container) bool {
 	return !suspect || p.now.Before(p.retryAt(failed))
 }
 
+// imageFor is the latest step that got the images of one instance, if any has.
+func (p *planner) imageFor(c *container, instance ImageArgs) *Success {
+	pulled := p.success(Step{Key: Key{Kind: PullImage, Container: c.Name}, Args: instance})
+	reused := p.success(Step{Key: Key{Kind: ReuseImage, Container: c.Name}, Args: instance})
+	if len(resultOf[Pulled](reused)) > 0 && (pulled == nil || reused.At.After(pulled.At)) {
+		return reused
+	}
+	return pulled
+}
+
+// noteImages records, for offline recovery, what the container's latest instance was made from.
+func (p *planner) noteImages(c *container) {
+	if !p.seen.Node.OfflineRecovery || c.last == nil || c.last.Hash != podspec.ContainerHash(c.Container) {
+		return
+	}
+	images := resultOf[Pulled](p.imageFor(c, ImageArgs{c.Image, c.last.Attempt}))
+	if madeByAnother := images == nil && c.marks.Images[c.Image] == ""; madeByAnother && c.last.ImageID != "" {
+		images = Pulled{c.Image: c.last.ImageID}
+	}
+	if images != nil && !maps.Equal(images, c.marks.Images) {
+		c.marks.Images = images
+		p.mark(c)
+	}
+}
+
+// reuseImage looks once, after each pull that did not reach the registry, for what the container ran last.
+func (p *planner) reuseImage(c *container, failed *Failure) {
+	step := Step{Key: Key{Kind: ReuseImage, Container: c.Name}, Args: failed.Args, Why: because(RegistryAway)}
+	looked := p.success(step)
+	if hasRun := p.seen.Node.OfflineRecovery && c.marks.Images[c.Image] != ""; hasRun && (looked == nil || looked.At.Before(failed.At)) {
+		p.want(step)
+	}
+}
+
 // pull reports whether getting the image is going well.
 func (p *planner) pull(c *container) bool {
 	step := p.pullStep(c)
-	if failed := p.failure(step); failed != nil && c.ImagePullPolicy != v1.PullAlways {
-		p.lookForImage(failed)
+	if failed := p.failure(step); failed != nil {
+		if c.ImagePullPolicy != v1.PullAlways {
+			p.lookForImage(failed)
+		}
+		if failed.Cause == podspec.RegistryUnreachable {
+			p.reuseImage(c, failed)
+		}
 	}
 	return p.want(step) && p.failure(p.createStep(c)) == nil
 }

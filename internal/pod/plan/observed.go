@@ -24,9 +24,14 @@ type Observed struct {
 	Withdrawn bool
 	// Reported is the status that the API server holds, if any.
 	Reported *v1.PodStatus
+	Contact  Contact
 	Changes  Changes
+	// Restarts has, by container, the attempt plus one of the instance that somebody on the node wants restarted.
+	Restarts map[string]int32
 
 	Grant Grant
+	// Readmission is why the ledger last turned down a Plan.Comeback.
+	Readmission Holdup
 	// HasTurn means that the pod may make its sandbox now. See Plan.NeedsTurn.
 	HasTurn bool
 	// Staging tells how far the attachment and staging of the pod's volumes are, by name. Most volumes need neither.
@@ -50,6 +55,10 @@ func (o *Observed) NoteFailedStart(instance Instance, failure *Failure) {
 	}
 	instance.State, instance.FinishedAt = Exited, failure.At
 	instance.ExitCode, instance.Reason, instance.Message = exitCodeNeverStarted, termination.ReasonNeverStarted, failure.Message
+	if failure.Count > 1 { // an earlier call may have started it after all
+		lost := lostInstance(instance.Name, instance.Attempt)
+		instance.ExitCode, instance.Reason, instance.Message = lost.ExitCode, lost.Reason, lost.Message
+	}
 	if o.Discarded == nil {
 		o.Discarded = map[string]Instance{}
 	}
@@ -70,6 +79,7 @@ type NodeState struct {
 	DiskIsShort       bool   // the evictor is making room, and what can be spared has to go
 	RecursiveReadOnly bool
 	MaxBackOff        time.Duration // between restarts of a container
+	OfflineRecovery   bool
 }
 
 // Memory is what one plan tells the next.
@@ -85,10 +95,13 @@ type Memory struct {
 	EndGrace time.Duration
 	// StopBy is the same for instances that are stopped while the pod goes on, by ID.
 	StopBy map[string]time.Time
+	// PutOff has the later deadlines of instances whose preStop hook has had to wait for the runtime.
+	PutOff map[string]time.Time
 	// Unsignalled has the instances whose signal was due while the runtime was away.
 	Unsignalled []string
 	// Overrunning has the preStop hooks that go on although their containers are being signalled.
 	Overrunning []Key
 	// ReplacedAt is when a container's instance was marked Replaced, by its name, until it is seen to have exited.
 	ReplacedAt map[string]time.Time
+	Comebacks  Comebacks
 }

@@ -33,7 +33,12 @@ type Plan struct {
 	// Unmounted means that the pod has no mounts left, so that what it shared with other pods may be unstaged.
 	Unmounted bool
 	Stage     Stage
+	// Comeback asks the ledger to admit again a pod whose end is provisional. See Observed.ComeBack.
+	Comeback *Memory
 }
+
+// Provisional reports whether the pod's terminal status is held back from the API server.
+func (p *Plan) Provisional() bool { return p.Memory.Comebacks.Withheld }
 
 // Stage is how far a pod is on its way off the node. The order matters.
 type Stage uint8
@@ -105,6 +110,7 @@ func Next(pod *v1.Pod, seen *Observed, now time.Time) Plan {
 	}
 	p.moveContainers()
 	p.describe()
+	p.reviewEnd()
 	p.removeSpent()
 	p.storeFirst()
 	p.tellOfCutHooks()
@@ -117,6 +123,7 @@ func (p *planner) noteOutcomes() {
 	for c := range p.each() {
 		p.noteHook(c)
 		p.noteResources(c)
+		p.noteImages(c)
 	}
 }
 

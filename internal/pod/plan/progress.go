@@ -40,10 +40,15 @@ type Mounted struct {
 	RefreshAt time.Time // when to repeat it; zero for never
 }
 
+// Pulled is the result of PullImage and ReuseImage: the runtime's IDs, by the names that the spec has for the container's
+// image and for those of its volumes. It is empty if there was nothing to reuse.
+type Pulled map[string]string
+
 // DiskVolumes is the result of ListVolumes.
 type DiskVolumes []DiskVolume
 
 func (Answer) isResult()      {}
+func (Pulled) isResult()      {}
 func (Mounted) isResult()     {}
 func (DiskVolumes) isResult() {}
 

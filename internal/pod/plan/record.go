@@ -29,6 +29,8 @@ type Record struct {
 	Verdict    *podspec.Verdict `json:"verdict,omitempty"`
 	Outcome    v1.PodPhase      `json:"outcome,omitempty"`
 	Containers map[string]Marks `json:"containers,omitempty"`
+	// Told is set, with offline recovery, before the cluster hears of the outcome. It can then not be taken back.
+	Told bool `json:"told,omitempty"`
 }
 
 // Marks are decisions about a container's instances. Each holds an attempt plus one, so that zero means none.
@@ -41,7 +43,7 @@ type Marks struct {
 	Hooked int32 `json:"hooked,omitempty"`
 	// Replaced is set before stopping an instance in order to run it again. Its exit code then decides nothing.
 	Replaced int32 `json:"replaced,omitempty"`
-	// Asked is set with Replaced if a change to the spec is the cause. That restart is no crash.
+	// Asked is set with Replaced if the cause is no fault of the instance's, such as a change to the spec. That is no crash.
 	Asked int32 `json:"asked,omitempty"`
 	// Retired covers every instance from before the latest restart of all containers.
 	Retired int32 `json:"retired,omitempty"`
@@ -52,6 +54,11 @@ type Marks struct {
 	Resources *v1.ResourceRequirements `json:"resources,omitempty"`
 	// ResizedAt is the record's revision when that resize began.
 	ResizedAt int `json:"resizedAt,omitempty"`
+
+	// The rest is for offline recovery. Reached is the last instance before an end that may be taken back.
+	Reached int32 `json:"reached,omitempty"`
+	// Images are those that the latest instance was made from.
+	Images Pulled `json:"images,omitempty"`
 }
 
 func markOf(instance *Instance) int32 { return instance.Attempt + 1 }
@@ -178,20 +185,20 @@ func (p *planner) finalFailure() *podspec.Verdict {
 const evictionPatience = 200 * time.Millisecond
 
 // storeFirst holds back the steps that act on a decision until it is on disk, or the disk has refused it.
-// Only a resize and the start of a run-once container insist.
+// Only a resize, a comeback and the start of a run-once container insist.
 func (p *planner) storeFirst() {
 	step := p.storeStep()
 	if p.stored() || p.Stage >= Released && p.seen.Withdrawn {
 		return
 	}
 	p.want(step)
-	if p.failure(step) != nil || p.evictionIsOverdue() {
+	if mayGoAhead := p.Stage != Alive || p.comebackIsStored(); mayGoAhead && (p.failure(step) != nil || p.evictionIsOverdue()) {
 		return
 	}
 	p.NeedsTurn = p.NeedsTurn && p.underWay(RunSandbox) // others need not wait for this pod's disk
 	p.Steps = slices.DeleteFunc(p.Steps, func(step Step) bool {
 		switch step.Kind {
-		case Store, AssignHardware, SetCPUs, AcquireVolumes, MountVolumes, SetCgroup, PullImage, FindImage:
+		case Store, AssignHardware, SetCPUs, AcquireVolumes, MountVolumes, SetCgroup, PullImage, FindImage, ReuseImage:
 			return false // a crash undoes nothing here
 		default:
 			return !step.Kind.IsProbe() && p.progress(step.Key).Running == nil

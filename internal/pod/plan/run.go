@@ -98,11 +98,11 @@ func (p *planner) createStep(c *container) Step {
 	if p.sandbox != nil {
 		args.SandboxID = p.sandbox.ID
 	}
-	return Step{Key: Key{Kind: CreateContainer, Container: c.Name}, Args: args, Why: whyStart(c)}
+	return Step{Key: Key{Kind: CreateContainer, Container: c.Name}, Args: args, Why: p.whyStart(c)}
 }
 
 func (p *planner) start(c *container) bool {
-	step := Step{Key: c.startKey(), Why: whyStart(c)}
+	step := Step{Key: c.startKey(), Why: p.whyStart(c)}
 	runsOnce := p.policy(c) == v1.RestartPolicyNever
 	mustBeKnown := runsOnce || c.role == podspec.Init || postStart(c) != nil
 	if mustBeKnown && c.marks.Started != markOf(c.created) {
@@ -121,11 +121,11 @@ func (p *planner) start(c *container) bool {
 	return p.want(step)
 }
 
-func whyStart(c *container) Why {
+func (p *planner) whyStart(c *container) Why {
 	switch {
 	case c.last == nil:
 		return because(FirstRun)
-	case c.wasRetired():
+	case c.wasRetired() && p.mayRestartAll():
 		return because(RestartRule)
 	case !c.current && c.last.Reason != termination.ReasonLost:
 		return because(NewSandbox)

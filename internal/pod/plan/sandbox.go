@@ -37,9 +37,7 @@ func (p *planner) isWhole(sandbox *Sandbox) bool {
 // clearLostSandboxes stops all that runs outside the current sandbox, and reports whether that is done.
 func (p *planner) clearLostSandboxes() bool {
 	for c := range p.each() {
-		// A sandbox that is lost from a Never pod ends the pod, so an init container may always run again.
-		runsAgain := c.isInit() || p.policy(c) != v1.RestartPolicyNever
-		if c.live() && !c.current && runsAgain {
+		if c.live() && !c.current && p.policy(c) != v1.RestartPolicyNever {
 			p.replace(c, SandboxLost)
 		}
 	}

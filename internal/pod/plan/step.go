@@ -11,8 +11,9 @@ const (
 	SetCgroup       Kind = "SetCgroup"
 	MountVolumes    Kind = "MountVolumes" // set one volume up, or refresh it
 	RunSandbox      Kind = "RunSandbox"
-	PullImage       Kind = "PullImage" // or find it on the node
-	FindImage       Kind = "FindImage" // look whether it has come by another way, while a pull backs off
+	PullImage       Kind = "PullImage"  // or find it on the node
+	FindImage       Kind = "FindImage"  // look whether it has come by another way, while a pull backs off
+	ReuseImage      Kind = "ReuseImage" // take the one that the container ran last, while the registry is away
 	CreateContainer Kind = "CreateContainer"
 	StartContainer  Kind = "StartContainer"
 	PostStart       Kind = "PostStart"
@@ -40,7 +41,7 @@ func (k Kind) IsProbe() bool { return k == ProbeStartup || k == ProbeReadiness |
 // The others are short, and cutting them off would leave their outcome unknown.
 func (k Kind) Interruptible() bool {
 	switch k {
-	case AssignHardware, AcquireVolumes, MountVolumes, PullImage, FindImage, PostStart, PreStop, StopContainer:
+	case AssignHardware, AcquireVolumes, MountVolumes, PullImage, FindImage, ReuseImage, PostStart, PreStop, StopContainer:
 		return true
 	default:
 		return k.IsProbe()

@@ -15,6 +15,9 @@ import (
 func (p *planner) end(why Why) {
 	p.Stage, p.Memory.EndWhy = Ending, why
 	p.setEndBy()
+	if p.mayComeBack() {
+		p.prepareComeback()
+	}
 	all := func(string) bool { return true }
 	if !p.stopInstances(all, why) {
 		p.keepServing()
@@ -42,7 +45,7 @@ func (p *planner) end(why Why) {
 				Message: fmt.Sprintf("the pod has left the node, but finalizers %v keep it in the API", p.Pod.Finalizers),
 			}})
 		}
-	case len(runtime.Sandboxes)+len(runtime.Instances) == 0 && p.undo(RemoveFiles, why, Store, PullImage, FindImage):
+	case len(runtime.Sandboxes)+len(runtime.Instances) == 0 && p.undo(RemoveFiles, why, Store, PullImage, FindImage, ReuseImage):
 		p.Stage = Gone
 	}
 }
@@ -123,12 +126,18 @@ func (p *planner) stopBy(instance *Instance, grace time.Duration) time.Time {
 	}
 	if !stopping {
 		by = p.now.Add(grace)
-		deadlines := map[string]time.Time{instance.ID: by}
-		maps.Copy(deadlines, p.Memory.StopBy)
-		maps.DeleteFunc(deadlines, func(id string, _ time.Time) bool { return p.seen.Runtime.Instance(id) == nil })
-		p.Memory.StopBy = deadlines
+		p.Memory.StopBy = p.withDeadline(p.Memory.StopBy, instance, by)
 	}
 	return by
+}
+
+// withDeadline copies the deadlines of the instances that still exist, and sets one.
+func (p *planner) withDeadline(old map[string]time.Time, instance *Instance, by time.Time) map[string]time.Time {
+	deadlines := map[string]time.Time{}
+	maps.Copy(deadlines, old)
+	maps.DeleteFunc(deadlines, func(id string, _ time.Time) bool { return p.seen.Runtime.Instance(id) == nil })
+	deadlines[instance.ID] = by
+	return deadlines
 }
 
 // stopInstances stops all instances in the chosen sandboxes, and reports whether that is done.
@@ -169,6 +178,12 @@ func (p *planner) stop(instance *Instance, why Why, by time.Time, itsTurn bool) 
 	why.Stops = instance.Name
 	hook := Key{Kind: PreStop, Container: instance.Name, ID: instance.ID}
 	signal := Key{Kind: StopContainer, Container: instance.Name, ID: instance.ID}
+	if p.seen.RuntimeError != "" && !p.begun(signal) && p.owesPreStop(instance, hook) {
+		p.Memory.PutOff = p.withDeadline(p.Memory.PutOff, instance, p.now.Add(p.wholeGrace()))
+	}
+	if later := p.Memory.PutOff[instance.ID]; later.After(by) {
+		by = later
+	}
 	switch mayDelay := p.now.Before(by) && !p.begun(signal); {
 	case mayDelay && p.owesPreStop(instance, hook):
 		p.want(Step{Key: hook, Why: why})
@@ -194,6 +209,10 @@ func (p *planner) graceAfresh(signal Key) time.Duration {
 		gone := func(id string) bool { return p.seen.Runtime.Instance(id) == nil }
 		p.Memory.Unsignalled = append(slices.DeleteFunc(slices.Clone(p.Memory.Unsignalled), gone), signal.ID)
 	}
+	return p.wholeGrace()
+}
+
+func (p *planner) wholeGrace() time.Duration {
 	if p.Stage != Alive {
 		return p.Memory.EndGrace
 	}

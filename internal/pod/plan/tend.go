@@ -59,6 +59,8 @@ func (p *planner) whyStop(c *container) (why Why, grace time.Duration) {
 		why = Why{Motive: DefinitionChanged, Again: true}
 	case p.resizeRestarts(c):
 		why = Why{Motive: ResizeNeedsRestart, Again: true}
+	case p.restartIsAsked(c):
+		why = Why{Motive: RestartAsked, Again: true}
 	case c.replaced():
 		why = Why{Motive: WasBeingStopped, Again: true}
 	}
@@ -99,7 +101,7 @@ func (p *planner) replace(c *container, motive Motive) {
 		return
 	}
 	c.marks.Replaced = markOf(c.last)
-	if motive == DefinitionChanged || motive == ResizeNeedsRestart {
+	if motive == DefinitionChanged || motive == ResizeNeedsRestart || motive == RestartAsked || motive == HasVerdict {
 		c.marks.Asked = c.marks.Replaced
 	}
 	p.mark(c)

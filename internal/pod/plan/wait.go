@@ -25,6 +25,7 @@ const (
 	WaitGate      Cause = "Gate"      // a readiness gate
 	WaitResize    Cause = "Resize"    // room for a resize
 	WaitStopOrder Cause = "StopOrder" // a sidecar stops after the containers that need it
+	WaitComeback  Cause = "Comeback"  // it has ended offline, and is to run again
 	WaitFinalizer Cause = "Finalizer" // nothing is left on the node, but the API object is held
 )
 
@@ -34,7 +35,7 @@ type Wait struct {
 	Step      Kind // for WaitRetry, the step that failed
 	Container string
 	Role      podspec.Role // for WaitInit
-	Holdup    Holdup       // for WaitAdmission and WaitResize
+	Holdup    Holdup       // for WaitAdmission, WaitResize and WaitComeback
 	Volume    string
 	// Problem is what is wrong, where the cause does not say it all. Its Reason is the one in pod status or events.
 	Problem podspec.Problem
@@ -51,6 +52,11 @@ func (w Wait) IsRoutine() bool {
 func (w Wait) Message() string {
 	switch w.Cause {
 	case WaitAdmission, WaitResize:
+		return w.Holdup.String()
+	case WaitComeback:
+		if w.Holdup == (Holdup{}) {
+			return "the API server is out of reach, so the node will run the pod again"
+		}
 		return w.Holdup.String()
 	case WaitNetwork:
 		return "network is not ready: " + w.Problem.Message

@@ -30,6 +30,7 @@ const (
 	NeedsNewSandbox
 	NeedsImage
 	PullBacksOff
+	RegistryAway
 	HasPostStart
 	HasStartupProbe
 	HasReadinessProbe
@@ -52,6 +53,7 @@ const (
 	LivenessProbeFailed
 	DefinitionChanged
 	ResizeNeedsRestart
+	RestartAsked
 	WasBeingStopped
 	NotCurrent
 	SandboxLost
@@ -90,6 +92,8 @@ var motiveWords = [...]string{
 	NeedsSandbox:        "the pod has no sandbox yet",
 	NeedsNewSandbox:     "the pod's sandbox was lost, and containers are still to run",
 	PullBacksOff:        "the image may have come onto the node by another way",
+	RegistryAway:        "the registry is out of reach, and the container has run before",
+	RestartAsked:        "was picked by cleat restart",
 	HasPostStart:        "the container has a postStart hook",
 	HasStartupProbe:     "the container has a startup probe",
 	HasReadinessProbe:   "the container has a readiness probe",

@@ -101,6 +101,28 @@ func (w *world) apply(command string) {
 		w.seen.Withdrawn = true
 	case "gate": // TYPE STATUS
 		w.seen.Reported = &v1.PodStatus{Conditions: []v1.PodCondition{{Type: v1.PodConditionType(args[0]), Status: v1.ConditionStatus(args[1])}}}
+	case "runtime": // [ERROR]
+		w.seen.RuntimeError = rest
+	case "offline-recovery": // [controlled]
+		w.seen.Node.OfflineRecovery, w.seen.Reported = true, &v1.PodStatus{Phase: v1.PodRunning}
+		if args[0] != "" {
+			w.pod.OwnerReferences = []metav1.OwnerReference{{Controller: new(true)}}
+		}
+	case "server": // away|answers
+		w.seen.Contact = map[string]Contact{"away": ServerAway, "answers": ServerAnswers}[args[0]]
+	case "api-catches-up":
+		w.seen.Reported = w.seen.Memory.Status.DeepCopy()
+	case "readmission": // [REFUSAL]
+		if w.seen.Readmission = (Holdup{}); rest != "" {
+			w.seen.Readmission = Holdup{Kind: NodeUnfit, Rejection: podspec.Rejection{Detail: rest}}
+		}
+	case "restart": // [CONTAINER]
+		shown := *w.pod
+		shown.Status = w.seen.Memory.Status
+		var err error
+		if w.seen.Restarts, err = RestartsFor(&shown, args[0]); err != nil {
+			fmt.Fprintln(&w.out, "  refused:", err)
+		}
 	case "network": // [ERROR]
 		w.seen.Node.NetworkError = rest
 	case "wait": // SECONDS
@@ -174,18 +196,16 @@ func (w *world) apply(command string) {
 		w.seen.Memory, w.seen.Found = Memory{Status: w.seen.Memory.Status}, runtime.Found()
 		w.seen.Recall(w.disk)
 		if args[0] == "offline" {
-			w.seen.Memory.Status = v1.PodStatus{}
+			w.seen.Memory.Status = *cmp.Or(w.seen.Reported, &v1.PodStatus{})
 		}
 	case "hold": // KIND
 		w.held[Kind(args[0])] = true
 	case "finish", "answer-no": // KIND [CONTAINER|VOLUME]
 		delete(w.held, Kind(args[0]))
 		w.finish(w.running(args[0], args[1]), verb == "finish")
-	case "fail": // KIND CONTAINER|VOLUME|- REASON [for-good|runtime-away|AWAITED-KIND/NAME]
+	case "fail": // KIND CONTAINER|VOLUME|- REASON [for-good|runtime-away|registry-away|AWAITED-KIND/NAME]
 		problem := podspec.Problem{Reason: args[2], Message: "it failed", Final: args[3] == "for-good"}
-		if args[3] == "runtime-away" {
-			problem.Cause = podspec.RuntimeUnavailable
-		}
+		problem.Cause = map[string]podspec.Cause{"runtime-away": podspec.RuntimeUnavailable, "registry-away": podspec.RegistryUnreachable}[args[3]]
 		if kind, name, awaits := strings.Cut(args[3], "/"); awaits {
 			problem.Awaits = podspec.Dependency{Kind: podspec.DependencyKind(kind), Name: name}
 		}
@@ -232,6 +252,10 @@ func (w *world) finish(step Step, answer bool) {
 		result = Answer(slices.ContainsFunc(w.mounted, func(v DiskVolume) bool { return v.Name == step.Volume }))
 	case FindImage, ProbeStartup, ProbeReadiness, ProbeLiveness:
 		result = Answer(answer)
+	case PullImage, ReuseImage:
+		if answer {
+			result = Pulled{argsOf[ImageArgs](step).Image: "id"}
+		}
 	default:
 	}
 	w.seen.Succeed(step.Key, result, w.now)
@@ -265,6 +289,7 @@ func (w *world) finish(step Step, answer bool) {
 		i := slices.IndexFunc(runtime.Sandboxes, func(s Sandbox) bool { return s.ID == step.ID })
 		runtime.Sandboxes[i].Ready, runtime.Sandboxes[i].IPs = false, nil
 	case RemoveContainer, RemoveSandbox:
+		delete(w.seen.Steps, Key{Kind: StopSandbox, ID: step.ID}) // the next sandbox may get its ID
 		runtime.Sandboxes = slices.DeleteFunc(runtime.Sandboxes, func(s Sandbox) bool { return s.ID == step.ID })
 		runtime.Instances = slices.DeleteFunc(runtime.Instances, func(i Instance) bool { return i.ID == step.ID || i.SandboxID == step.ID })
 	default:
@@ -285,12 +310,21 @@ func (w *world) settle() {
 		for _, event := range w.plan.Events {
 			fmt.Fprintf(&w.out, "  event: %s\n", event.Reason)
 		}
-		if !w.act() {
+		if !w.act() && !w.comeBack() {
 			w.summarize()
 			return
 		}
 	}
 	w.t.Fatalf("the plan never settles:\n%s", &w.out)
+}
+
+func (w *world) comeBack() bool {
+	if w.plan.Comeback == nil || w.seen.Readmission != (Holdup{}) {
+		return false
+	}
+	w.seen.Grant.Verdict = nil
+	w.seen.ComeBack(w.plan.Comeback)
+	return true
 }
 
 func (w *world) act() (acted bool) {
@@ -357,6 +391,9 @@ func (w *world) summarize() {
 	}
 	if w.plan.Stage > Alive {
 		words = append(words, []string{Ending: "ending", Released: "released", Cleared: "cleared", Gone: "gone"}[w.plan.Stage])
+	}
+	if w.plan.Provisional() {
+		words = append(words, "untold")
 	}
 	for _, wait := range w.plan.Waits {
 		words = append(words, strings.TrimSpace(fmt.Sprint("waits for ", wait.Cause, " ", wait.Container, wait.Volume)))

@@ -18,13 +18,18 @@ type Pod struct {
 	// which the API server may not have yet. A static pod has its own UID and its mirror's priority.
 	Pod *v1.Pod
 	// APIUID is the UID that API clients know: the pod's own, its mirror's, or none.
-	APIUID  types.UID
-	Runtime plan.Runtime
+	APIUID types.UID
+	// ReportedIP is the pod's address as far as the API server knows.
+	ReportedIP string
+	Runtime    plan.Runtime
+	Marks      map[string]plan.Marks // by container
 
 	// Active means admitted and not yet finished: the pod holds resources.
 	Active bool
 	// Ending means that the pod is being stopped for good, or has been.
 	Ending bool
+	// Provisional means that it has ended, and will run again unless the API server answers first.
+	Provisional bool
 	// Withdrawn means that its source no longer has it.
 	Withdrawn bool
 	// SawDiskShortage means that the pod's plan was made while a disk was short, and so removes all that it can spare.
@@ -70,4 +75,14 @@ type Lister interface {
 	Ended() []*Pod
 	// Changed returns a channel that is closed when any pod next changes.
 	Changed() <-chan struct{}
+}
+
+// Awaited is what the node lacks until the API server has listed its pods.
+type Awaited struct {
+	// Answered means that it has, or that there is none. The rest is then empty.
+	Answered bool
+	// Recalled means that the pods which were kept on disk have their workers.
+	Recalled bool
+	// Pods names those that are on the node, or were kept, and are left as they are.
+	Pods []string
 }

@@ -34,6 +34,9 @@ func (r *Pod) Done(now time.Time, reply Reply) {
 	}
 	r.flight, r.steady = nil, false
 	err := reply.Err
+	if q.Verb == Get && r.wish.Provisional && (err == nil || apierrors.IsForbidden(err)) {
+		r.answered = true
+	}
 	deleted := q.Verb == Delete && (err == nil || apierrors.IsConflict(err))
 	switch {
 	case err == nil && q.Verb == Get:

@@ -59,7 +59,11 @@ type Events struct {
 	limiter flowcontrol.RateLimiter // nil for none
 	wake    chan struct{}
 	hurry   chan struct{} // also woken, for an event that should not wait for others
-	queue   []*series     // under the log's lock
+	unsent  chan struct{} // woken when the warnings that are yet to be sent have changed
+
+	// Under the log's lock.
+	queue   []*series
+	sending *v1.Event
 }
 
 // subject is what an event is about, and why.
@@ -80,7 +84,7 @@ type topic struct {
 type series struct {
 	topic       *topic
 	digest      uint64
-	serial      int64
+	name        string // of the object
 	count       int32
 	first, last time.Time
 	annotations map[string]string
@@ -100,7 +104,9 @@ func NewEventLog(nodeName string) *EventLog {
 // NewEvents makes a recorder that sends at most qps events a second, or any number if that is 0. That limit is
 // apart from the client's, so events never delay other requests.
 func NewEvents(client *kube.Client, nodeName string, qps float32, burst int) *Events {
-	e := &Events{EventLog: NewEventLog(nodeName), client: client, wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1)}
+	e := &Events{
+		EventLog: NewEventLog(nodeName), client: client, wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1), unsent: make(chan struct{}, 1),
+	}
 	e.routine, e.forward = slog.LevelDebug, e.enqueue
 	if qps > 0 {
 		e.limiter = flowcontrol.NewTokenBucketRateLimiter(qps, max(burst, 1))
@@ -171,7 +177,8 @@ func (e *EventLog) admit(about subject, message string, annotations map[string]s
 	}
 	if i == len(t.series) {
 		e.serial = max(e.serial+1, now.UnixNano())
-		t.series = append(t.series, &series{topic: t, digest: digest, serial: e.serial, first: now, annotations: annotations})
+		name := fmt.Sprintf("%s.%x", strings.TrimRight(about.name[:min(len(about.name), maxNameStem)], ".-"), e.serial)
+		t.series = append(t.series, &series{topic: t, digest: digest, name: name, first: now, annotations: annotations})
 	}
 	if i == topicMessages {
 		message = "(combined from similar events): " + message
@@ -189,38 +196,56 @@ func (e *Events) enqueue(s *series, message string) {
 	s.message = message
 	if !s.queued {
 		if len(e.queue) == maxQueued {
-			e.pop() // in a long outage, the latest events tell more
+			e.pop(e.leastMissed())
 		}
 		s.queued, e.queue = true, append(e.queue, s)
 	}
 	raise(e.wake)
-	if s.topic.eventType == v1.EventTypeWarning || s.topic.kind == "Node" {
+	if s.isWarning() || s.topic.kind == "Node" {
 		raise(e.hurry)
+	}
+	if s.isWarning() {
+		raise(e.unsent)
 	}
 }
 
-func (e *Events) pop() (s *series, message string) {
-	s = e.queue[0]
-	e.queue[0], e.queue = nil, e.queue[1:]
+func (s *series) isWarning() bool { return s.topic.eventType == v1.EventTypeWarning }
+
+// leastMissed is the oldest routine event in the queue or, with none, the oldest warning that is not among the first.
+func (e *Events) leastMissed() int {
+	if i := slices.IndexFunc(e.queue, func(s *series) bool { return !s.isWarning() }); i >= 0 {
+		return i
+	}
+	return maxBacklog / 2
+}
+
+func (e *Events) pop(i int) (s *series, message string) {
+	s = e.queue[i]
+	e.queue = slices.Delete(e.queue, i, i+1)
 	message, s.message, s.queued = s.message, "", false
 	return s, message
 }
 
-// take returns the oldest queued event, or nil.
+// take returns the oldest queued event, or nil. The one that it returned before is done with.
 func (e *Events) take() (*series, *v1.Event) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if len(e.queue) == 0 {
+	if e.sending != nil && e.sending.Type == v1.EventTypeWarning {
+		raise(e.unsent)
+	}
+	if e.sending = nil; len(e.queue) == 0 {
 		e.queue = nil
 		return nil, nil
 	}
-	s, message := e.pop()
+	s, message := e.pop(0)
+	e.sending = e.eventOf(s, message)
+	return s, e.sending.DeepCopy() // encoding writes to it
+}
+
+func (e *Events) eventOf(s *series, message string) *v1.Event {
 	about := s.topic.subject
 	event := &v1.Event{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: about.namespace, Annotations: s.annotations,
-			Name: fmt.Sprintf("%s.%x", strings.TrimRight(about.name[:min(len(about.name), maxNameStem)], ".-"), s.serial),
-		},
+		ObjectMeta: metav1.ObjectMeta{Namespace: about.namespace, Name: s.name, Annotations: s.annotations},
 		InvolvedObject: v1.ObjectReference{
 			APIVersion: "v1", Kind: about.kind, Namespace: about.namespace, Name: about.name, UID: about.uid, FieldPath: about.fieldPath,
 		},
@@ -232,5 +257,5 @@ func (e *Events) take() (*series, *v1.Event) {
 	if event.Namespace == "" {
 		event.Namespace = metav1.NamespaceDefault
 	}
-	return s, event
+	return event
 }

@@ -42,8 +42,10 @@ func (e *Events) Run(ctx context.Context) {
 		case <-e.hurry:
 		case <-time.After(gathering):
 		}
-		for s, event := e.take(); s != nil && sending.Err() == nil; s, event = e.take() {
-			e.deliver(sending, s, event)
+		for s, event := e.take(); s != nil; s, event = e.take() {
+			if e.deliver(sending, s, event); sending.Err() != nil {
+				return
+			}
 		}
 	}
 }
@@ -55,10 +57,10 @@ func (e *Events) deliver(ctx context.Context, s *series, event *v1.Event) {
 		if err == nil {
 			return
 		}
-		if status := apierrors.APIStatus(nil); errors.As(err, &status) && !apierrors.IsTooManyRequests(err) {
-			code := status.Status().Code
-			passing := code >= http.StatusInternalServerError || code == http.StatusUnauthorized
-			if answers++; !passing || answers == eventAttempts {
+		// None of these is about the event: a proxy with no server behind it, an overload, an expired certificate.
+		outage := !e.client.State().Reachable || apierrors.IsTooManyRequests(err) || apierrors.IsUnauthorized(err)
+		if status := apierrors.APIStatus(nil); errors.As(err, &status) && !outage {
+			if answers++; status.Status().Code < http.StatusInternalServerError || answers == eventAttempts {
 				slog.Debug("The API server refused an event", "event", event.Name, "error", err)
 				return
 			}

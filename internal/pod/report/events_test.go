@@ -154,3 +154,74 @@ func TestANodesEventsCarryItsUIDOnceItHasOne(t *testing.T) {
 		}
 	})
 }
+
+// shelf is a disk that may be full.
+type shelf struct {
+	events []*v1.Event
+	full   bool
+	writes int
+}
+
+func (s *shelf) Put(_ string, events []*v1.Event) error {
+	if s.writes++; s.full {
+		return errors.New("no space left on device")
+	}
+	s.events = events
+	return nil
+}
+
+func (s *shelf) Delete(string) error {
+	s.events = nil
+	return nil
+}
+
+func TestTheFirstAndLatestWarningsOutliveTheAgent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, disk := kubetest.New(t), &shelf{}
+		life := func(story func(*report.Events)) {
+			ctx, stop := context.WithCancel(t.Context())
+			events := report.NewEvents(server.Client(), "node", 0, 0)
+			events.Resume(disk.events)
+			go events.Run(ctx)
+			go events.KeepBacklog(ctx, disk)
+			story(events)
+			stop()
+			time.Sleep(time.Minute)
+			synctest.Wait()
+		}
+		life(func(events *report.Events) {
+			events.Node(v1.EventTypeWarning, "Online", "")
+			time.Sleep(time.Minute)
+			if synctest.Wait(); disk.writes > 0 {
+				t.Error("a warning that was sent is written to disk")
+			}
+			server.Stop()
+			disk.full = true
+			for i := range 2000 {
+				events.Node(v1.EventTypeWarning, "Reason"+strconv.Itoa(i), "")
+				events.Node(v1.EventTypeNormal, "Routine"+strconv.Itoa(i), "")
+			}
+			time.Sleep(time.Hour)
+			synctest.Wait()
+			disk.full = false
+			time.Sleep(time.Minute)
+			if synctest.Wait(); len(disk.events) != 200 {
+				t.Errorf("%d warnings are kept once the disk has room", len(disk.events))
+			}
+		})
+		// A certificate that has expired is no reason to give up on them.
+		server.Start()
+		server.Refuse(func(kubetest.Call) error { return apierrors.NewUnauthorized("") })
+		life(func(*report.Events) { time.Sleep(time.Hour) })
+		server.Refuse(func(kubetest.Call) error { return nil })
+		life(func(*report.Events) { time.Sleep(time.Minute) })
+
+		reasons := map[string]bool{}
+		for _, event := range kubetest.All[v1.Event](server, "events") {
+			reasons[event.Reason] = true
+		}
+		if len(reasons) != 201 || !reasons["Reason0"] || !reasons["Reason99"] || !reasons["Reason1999"] || disk.events != nil {
+			t.Errorf("%d events have come, and %d are still on disk", len(reasons), len(disk.events))
+		}
+	})
+}

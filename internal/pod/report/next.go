@@ -80,6 +80,11 @@ func (r *Pod) owed(now time.Time) (Verb, *v1.PodStatus) {
 			return Create, nil
 		}
 		return "", nil
+	case r.wish.Provisional:
+		if r.answered {
+			return "", nil
+		}
+		return Get, nil
 	case r.static() && !r.mirrorServes():
 		if r.nodeUID == "" {
 			return "", nil // no new one could be made

@@ -29,6 +29,9 @@ type Wish struct {
 	Cleared bool
 	// Withdrawn means that the source no longer has the pod: no status is written and no mirror created.
 	Withdrawn bool
+	// Provisional means that the status may yet be taken back. Nothing is written, and the server is only asked for
+	// the pod until it has Answered.
+	Provisional bool
 }
 
 // Pod brings one pod's API object in line with the latest Wish. It is a step function: it has no goroutine, clock
@@ -48,6 +51,7 @@ type Pod struct {
 	gone     []types.UID
 	leftover string // the hash of the first mirror seen
 	news     int    // counts changes of copy and gone, to tell whether a reply may have been overtaken
+	answered bool   // since the wish became Provisional
 	suspect  bool   // the server has shown that copy is out of date
 
 	flight    *Request
@@ -109,7 +113,7 @@ func (r *Pod) Want(now time.Time, wish Wish) {
 	case r.heldSince.IsZero():
 		r.heldSince = now
 	}
-	r.wish, r.wished, r.steady = wish, true, false
+	r.wish, r.wished, r.steady, r.answered = wish, true, false, r.answered && wish.Provisional
 	if r.copy != nil && !r.concerns(r.copy) {
 		r.copy = nil
 	}
@@ -133,6 +137,9 @@ func (r *Pod) Settled() bool {
 	verb, _ := r.owed(r.writtenAt)
 	return verb == ""
 }
+
+// Answered reports whether the server has shown, since the wish became Provisional, that it is there to be told.
+func (r *Pod) Answered() bool { return r.answered }
 
 // Trouble is why the last request failed. It is empty once one succeeds or nothing is owed.
 func (r *Pod) Trouble() string { return r.trouble }

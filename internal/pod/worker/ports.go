@@ -51,6 +51,8 @@ type Cgroups interface {
 type Images interface {
 	// Ensure pulls, as their policies ask, the container's image and those of the image volumes that it mounts.
 	Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest) (crispec.Images, error)
+	// Reuse is Ensure with the images that the container ran last, and no pull. It reports whether the node has them all.
+	Reuse(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest, ran plan.Pulled) (crispec.Images, bool, error)
 	// Present reports whether Ensure would need no pull.
 	Present(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest) bool
 }
@@ -103,6 +105,7 @@ type Ledger interface {
 	SandboxTurn(uid types.UID, needed bool) bool
 	End(uid types.UID)
 	Release(uid types.UID)
+	Readmit(uid types.UID) plan.Holdup
 }
 
 // Records keeps each pod's decisions on disk, by UID.

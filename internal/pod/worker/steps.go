@@ -34,6 +34,7 @@ var kinds = map[plan.Kind]kind{
 	plan.RunSandbox:      {withArgs((*job).runSandbox), "FailedCreatePodSandBox", "FailedCreatePodSandBox", true},
 	plan.PullImage:       {(*job).pullImage, plan.ReasonPullError, "", false},
 	plan.FindImage:       {(*job).findImage, "InspectFailed", "", false},
+	plan.ReuseImage:      {(*job).reuseImage, "InspectFailed", "", false},
 	plan.CreateContainer: {withArgs((*job).createContainer), plan.ReasonCreateError, "Failed", true},
 	plan.StartContainer:  {(*job).startContainer, "RunContainerError", "Failed", true},
 	plan.PostStart:       {(*job).postStart, "PostStartHookError", "FailedPostStartHook", true},
@@ -42,7 +43,7 @@ var kinds = map[plan.Kind]kind{
 	plan.ProbeLiveness:   {withArgs((*job).probe), "Unhealthy", "", true},
 	plan.ResizeContainer: {(*job).resizeContainer, "ResizeError", "", false},
 	plan.SetCPUs:         {withArgs((*job).setCPUs), "FailedSetCPUs", "", true},
-	plan.PreStop:         {(*job).preStop, plan.ReasonFailedPreStop, "", false},
+	plan.PreStop:         {(*job).preStop, plan.ReasonFailedPreStop, "", true},
 	plan.StopContainer:   {withArgs((*job).stopContainer), "FailedKillPod", "", true},
 	plan.StopSandbox:     {(*job).stopSandbox, "FailedKillPod", "", true},
 	plan.ReleaseHardware: {(*job).releaseHardware, "FailedReleaseHardware", "", false},
@@ -159,8 +160,30 @@ func (j *job) pullImage(ctx context.Context) error {
 	sandbox, err := j.sandboxRequest(ctx)
 	if err == nil {
 		j.images, err = j.Images.Ensure(ctx, j.pod.Pod, j.container, sandbox)
+		j.result = j.pulled()
 	}
 	return err
+}
+
+func (j *job) reuseImage(ctx context.Context) error {
+	sandbox, err := j.sandboxRequest(ctx)
+	if err != nil {
+		return err
+	}
+	images, found, err := j.Images.Reuse(ctx, j.pod.Pod, j.container, sandbox, j.record.Containers[j.Container].Images)
+	if found {
+		j.images = images
+		j.result = j.pulled()
+	}
+	return err
+}
+
+func (j *job) pulled() plan.Pulled {
+	pulled := plan.Pulled{j.container.Image: j.images.Ref}
+	for name, id := range j.images.Volumes {
+		pulled[podspec.Volume(j.pod.Pod, name).Image.Reference] = id
+	}
+	return pulled
 }
 
 func (j *job) findImage(ctx context.Context) error {

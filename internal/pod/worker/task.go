@@ -75,7 +75,7 @@ func (w *Worker) finish(t *task, j *job, err error) {
 	switch {
 	case err == nil:
 		w.seen.Succeed(t.Key, j.result, now)
-		if t.Kind == plan.PullImage {
+		if t.Kind == plan.PullImage || t.Kind == plan.ReuseImage {
 			w.images = with(w.images, t.Container, j.images)
 		}
 		w.remember(t, now, nil)

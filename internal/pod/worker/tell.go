@@ -128,16 +128,19 @@ func (w *Worker) tellProbed(t *task, result probe.Result) {
 }
 
 func (w *Worker) publish(now time.Time, gone bool) {
+	if w.origin.Recalled && !w.seen.RuntimeKnown && w.seen.RuntimeError == "" {
+		return // all that there is to show is a status from before the outage
+	}
 	pod, record := *w.plan.Pod, &w.plan.Memory.Record
 	pod.Status = w.plan.Memory.Status
 	view := &podview.Pod{
 		Pod: &pod, Runtime: w.seen.Runtime, Verdict: record.Verdict, SeenAt: w.seenAt,
 		Active: record.Allocation != nil && w.plan.Stage < plan.Released, Ending: w.plan.Stage >= plan.Ending,
 		Waits: w.plan.Waits, History: w.history, Unreported: w.reporter.Trouble(), SawDiskShortage: w.seen.Node.DiskIsShort,
-		Mask: w.mask, Withdrawn: w.seen.Withdrawn,
+		Mask: w.mask, Withdrawn: w.seen.Withdrawn, Provisional: w.plan.Provisional(), Marks: record.Containers,
 	}
 	if copied := w.reporter.Copy(); copied != nil {
-		view.APIUID = copied.UID
+		view.APIUID, view.ReportedIP = copied.UID, copied.Status.PodIP
 		pod.Spec.Priority = cmp.Or(pod.Spec.Priority, copied.Spec.Priority)
 	}
 	for _, t := range w.tasks {

@@ -57,6 +57,8 @@ type Origin struct {
 	Found bool
 	// Withdrawn means that no source has the pod, so Pod is only a sketch.
 	Withdrawn bool
+	// Recalled means that the pod is from the disk, because the API server has not answered.
+	Recalled bool
 	// Publish receives each new snapshot. The last one has GoneAt set.
 	Publish func(*podview.Pod)
 }
@@ -161,7 +163,21 @@ func (w *Worker) SawMirror(mirror *v1.Pod) {
 func (w *Worker) LostMirror(uid types.UID) { w.mailbox.Send(func() { w.reporter.Lost(uid) }) }
 
 // Synced says that the API server has answered, and which Node owns mirrors.
-func (w *Worker) Synced(nodeUID types.UID) { w.mailbox.Send(func() { w.reporter.Synced(nodeUID) }) }
+func (w *Worker) Synced(nodeUID types.UID) {
+	w.mailbox.Send(func() {
+		w.origin.Recalled = false
+		w.reporter.Synced(nodeUID)
+	})
+}
+
+// Restart passes on a person's wish, as plan.RestartsFor has put it.
+func (w *Worker) Restart(restarts map[string]int32) {
+	w.mailbox.Send(func() {
+		for name, mark := range restarts {
+			w.seen.Restarts = with(w.seen.Restarts, name, mark)
+		}
+	})
+}
 
 // saw passes an API copy to the reporter. The first is where the status carries on from, unless it is a mirror
 // that describes an earlier life of the same manifest.
@@ -226,6 +242,7 @@ func (w *Worker) planAndAct() (wakeAt time.Time, done bool) {
 		w.send(request)
 	}
 	w.measure(&before, now)
+	w.comeBack()
 	return sched.Earliest(w.plan.WakeAt, readAt, reportAt), done
 }
 
@@ -237,6 +254,29 @@ func (w *Worker) observe() {
 	w.seen.Reported = nil
 	if copied := w.reporter.Copy(); copied != nil {
 		w.seen.Reported = &copied.Status
+	}
+	switch w.seen.Contact = plan.NoAnswerYet; {
+	case w.reporter.Answered():
+		w.seen.Contact = plan.ServerAnswers
+	case w.origin.Recalled || w.reporter.Trouble() != "":
+		w.seen.Contact = plan.ServerAway
+	}
+}
+
+// comeBack asks the ledger for the new life that the plan wants, and begins it.
+func (w *Worker) comeBack() {
+	if w.plan.Comeback == nil || len(w.tasks) > 0 {
+		return
+	}
+	refusal := w.env.Ledger.Readmit(w.pod.UID)
+	granted := refusal == plan.Holdup{}
+	if granted {
+		w.seen.ComeBack(w.plan.Comeback)
+		w.plan = plan.Plan{Pod: w.plan.Pod, Memory: w.seen.Memory} // so that advance meets each stage again
+	}
+	if granted || refusal != w.seen.Readmission {
+		w.seen.Readmission = refusal
+		w.Wake()
 	}
 }
 
@@ -250,6 +290,8 @@ func (w *Worker) advance(before *plan.Plan) {
 	}
 	if reached(plan.Released) {
 		w.env.Ledger.Release(w.pod.UID)
+	}
+	if isOver := func(p *plan.Plan) bool { return p.Stage >= plan.Released && !p.Provisional() }; isOver(&w.plan) && !isOver(before) {
 		w.env.Objects.Release(w.pod.UID)
 	}
 	if w.plan.Unmounted && !before.Unmounted {
@@ -264,7 +306,7 @@ func (w *Worker) report(now time.Time) (*report.Request, time.Time) {
 	if w.seen.Grant.Holdup.Kind != plan.BehindOlderSelf || w.seen.Withdrawn {
 		w.reporter.Want(now, report.Wish{
 			Pod: w.pod, Status: w.mask.Status(w.pod, w.plan.Memory.Status, w.seen.Reported), Brief: w.plan.Brief,
-			Cleared: w.plan.Stage >= plan.Cleared, Withdrawn: w.seen.Withdrawn,
+			Cleared: w.plan.Stage >= plan.Cleared, Withdrawn: w.seen.Withdrawn, Provisional: w.plan.Provisional(),
 		})
 	}
 	return w.reporter.Next(now)

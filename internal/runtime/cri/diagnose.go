@@ -82,7 +82,7 @@ func failedWith(err error, errno syscall.Errno) bool {
 var (
 	removing          = []plan.Kind{plan.UnmountVolumes, plan.RemoveFiles}
 	callingTheRuntime = []plan.Kind{
-		plan.RunSandbox, plan.PullImage, plan.FindImage, plan.CreateContainer, plan.StartContainer, plan.PostStart, plan.ResizeContainer,
+		plan.RunSandbox, plan.PullImage, plan.FindImage, plan.ReuseImage, plan.CreateContainer, plan.StartContainer, plan.PostStart, plan.ResizeContainer,
 		plan.SetCgroup, plan.SetCPUs, plan.PreStop, plan.StopContainer, plan.StopSandbox, plan.RemoveContainer, plan.RemoveSandbox,
 	}
 )
@@ -96,6 +96,7 @@ type symptom struct {
 // symptoms is needed because runtimes pass on what registries and network plugins say as text. The first match counts.
 var symptoms = map[plan.Kind][]symptom{
 	plan.PullImage: {
+		{podspec.RegistryUnreachable, []string{"dial tcp"}}, // even if it was on the way to a token
 		{podspec.RegistryDenied, []string{
 			"401 unauthorized", "403 forbidden", "access denied", "authorization failed", "failed to authorize", "basic auth credentials", "denied: ",
 		}},
@@ -103,7 +104,8 @@ var symptoms = map[plan.Kind][]symptom{
 		{podspec.ImageWrongPlatform, []string{"no match for platform"}},
 		{podspec.ImageNotFound, []string{"not found", "manifest unknown"}},
 		{podspec.RegistryUnreachable, []string{
-			"no such host", "connection refused", "i/o timeout", "x509: ", "tls: ", "network is unreachable", "dial tcp",
+			"no such host", "connection refused", "i/o timeout", "x509: ", "tls: ", "network is unreachable", "connection reset", ": eof",
+			"handshake timeout", "timeout awaiting", "deadline exceeded", "bad gateway", "service unavailable", "gateway time",
 		}},
 	},
 	plan.RunSandbox:  {networkPlugin},

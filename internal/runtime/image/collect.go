@@ -31,6 +31,8 @@ const (
 type CollectorOptions struct {
 	ImageGCHighThresholdPercent, ImageGCLowThresholdPercent int32
 	ImageMinimumGCAge, ImageMaximumGCAge                    time.Duration
+	// MayBegin, if set, holds every pass back until it is true. It is asked again when a pod changes.
+	MayBegin func() bool
 }
 
 // Collector removes unused images: when their disk fills, when they grow old, and when eviction asks.
@@ -124,6 +126,9 @@ func (c *Collector) pass(ctx context.Context, wanted uint64) (freed uint64, err 
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}
+	if err := c.awaitPods(ctx); err != nil {
+		return 0, err
+	}
 	unused, err := c.survey(ctx)
 	if err != nil {
 		return 0, err
@@ -150,6 +155,21 @@ func (c *Collector) pass(ctx context.Context, wanted uint64) (freed uint64, err 
 		c.changed()
 	}
 	return freed, errors.Join(failures...)
+}
+
+func (c *Collector) awaitPods(ctx context.Context) error {
+	for c.options.MayBegin != nil {
+		changed := c.pods.Changed()
+		if c.options.MayBegin() {
+			break
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
 }
 
 // survey brings the records up to date, and returns the unused images, least recently used first.

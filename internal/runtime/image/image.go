@@ -8,7 +8,6 @@ import (
 	_ "crypto/sha512"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -39,6 +38,8 @@ type Options struct {
 
 	ImagePullCredentialsVerificationPolicy v1beta1.ImagePullCredentialsVerificationPolicy
 	PreloadedImagesVerificationAllowlist   []string
+
+	OfflineRecovery bool
 }
 
 // Manager implements worker.Images.
@@ -96,6 +97,11 @@ func parseName(given string) (name, error) {
 	return n, nil
 }
 
+func (n name) registry() string {
+	host, _, _ := strings.Cut(n.repository, "/")
+	return host
+}
+
 // request is one pod's need of one image.
 type request struct {
 	name
@@ -113,7 +119,14 @@ func (r *request) spec(image string) *runtimeapi.ImageSpec {
 // Ensure pulls, as their policies ask, the container's image and those of the image volumes that it mounts.
 func (m *Manager) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest) (crispec.Images, error) {
 	r := request{pod: pod, container: c.Name, sandbox: sandbox}
-	image, err := m.ensure(ctx, r, c.Image, c.ImagePullPolicy)
+	return gather(pod, c, func(given string, policy v1.PullPolicy) (*runtimeapi.Image, error) {
+		return m.ensure(ctx, r, given, policy)
+	})
+}
+
+// gather gets the container's image, and those of the image volumes that it mounts.
+func gather(pod *v1.Pod, c *v1.Container, get func(given string, policy v1.PullPolicy) (*runtimeapi.Image, error)) (crispec.Images, error) {
+	image, err := get(c.Image, c.ImagePullPolicy)
 	if err != nil {
 		return crispec.Images{}, err
 	}
@@ -125,7 +138,7 @@ func (m *Manager) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, sand
 		if volume.Image == nil || !podspec.Uses(c, volume.Name) {
 			continue
 		}
-		image, err := m.ensure(ctx, r, volume.Image.Reference, volume.Image.PullPolicy)
+		image, err := get(volume.Image.Reference, volume.Image.PullPolicy)
 		if err != nil {
 			return crispec.Images{}, err
 		}
@@ -139,17 +152,40 @@ func (m *Manager) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, sand
 
 // Present reports whether Ensure would need no pull. It asks no registry, and makes no event.
 func (m *Manager) Present(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest) bool {
-	present := func(given string, policy v1.PullPolicy) bool {
+	_, err := m.onNode(ctx, pod, c, sandbox, nil)
+	return err == nil // an error leaves it to the next pull
+}
+
+// Reuse is Ensure with the images that the container ran last. The pod has proved its right to those.
+func (m *Manager) Reuse(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest, ran plan.Pulled) (crispec.Images, bool, error) {
+	images, err := m.onNode(ctx, pod, c, sandbox, ran)
+	if errors.Is(err, errNeedsPull) {
+		return images, false, nil
+	} else if err != nil {
+		return images, false, err
+	}
+	m.events.Pod(pod, c.Name, v1.EventTypeNormal, "Pulled", fmt.Sprintf("The registry is out of reach, so image %q is used as the container last ran it", c.Image))
+	return images, true, nil
+}
+
+var errNeedsPull = errors.New("the image has to be pulled")
+
+// onNode gathers the images that the pod has run, or may use without a pull.
+func (m *Manager) onNode(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest, ran plan.Pulled) (crispec.Images, error) {
+	return gather(pod, c, func(given string, policy v1.PullPolicy) (*runtimeapi.Image, error) {
 		name, err := parseName(given)
-		if err != nil || policy == v1.PullAlways {
-			return false
+		id := ran[given]
+		if err != nil || policy == v1.PullAlways && id == "" {
+			return nil, errNeedsPull
 		}
 		r := request{name: name, pod: pod, sandbox: sandbox}
-		image, _ := m.status(ctx, r.spec(r.tagged)) // an error leaves it to the next pull
-		return image != nil && m.access.allows(image, name, func() []credential.Credential { return m.credentials.Find(ctx, pod, name.repository).Credentials })
-	}
-	return present(c.Image, c.ImagePullPolicy) && !slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool {
-		return volume.Image != nil && podspec.Uses(c, volume.Name) && !present(volume.Image.Reference, volume.Image.PullPolicy)
+		image, err := m.status(ctx, r.spec(cmp.Or(id, r.tagged)))
+		credentials := func() []credential.Credential { return m.credentials.Find(ctx, pod, name.repository).Credentials }
+		if image == nil || id == "" && !m.access.allows(image, name, credentials) {
+			return nil, cmp.Or(err, errNeedsPull)
+		}
+		m.use(image.GetId(), time.Now())
+		return image, nil
 	})
 }
 

@@ -16,6 +16,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/kubelet/config/v1beta1"
 
+	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
 	"cleat/internal/runtime/image/credential"
@@ -329,5 +330,43 @@ func TestCollectionComesEveryFiveMinutes(t *testing.T) {
 		}
 		c.Run(ctx)
 		expect(t, "passes", strings.Join(passes, " "), "5m0s 10m0s 15m0s")
+	})
+}
+
+func TestOnlyWhatAPodHasRunIsReusedAndSpared(t *testing.T) {
+	n, ctx := newNode(t), t.Context()
+	n.gc.ImageMinimumGCAge = 0
+	n.add("till") // the pod ran this before its tag moved on
+	n.add("private")
+	n.add("unused")
+	m, c := n.start(t), &v1.Container{Image: "private", ImagePullPolicy: v1.PullAlways}
+	n.pods = []*podview.Pod{{
+		Provisional: true, Pod: &v1.Pod{Spec: v1.PodSpec{Containers: []v1.Container{*c}}},
+		Marks: map[string]plan.Marks{"": {Images: plan.Pulled{"private": "till-id"}}},
+	}}
+	expect(t, "reclaiming", m.Reclaim(ctx), nil)
+	expect(t, "what a pod needs to come back", n.held(), "private till")
+	for ran, want := range map[string]string{"till-id": "till-id", "gone-id": "", "": ""} {
+		images, found, err := m.Reuse(ctx, &v1.Pod{}, c, nil, plan.Pulled{"private": ran})
+		expect(t, "after "+ran, fmt.Sprint(images.Ref, found, err), fmt.Sprint(want, want != "", nil))
+	}
+	expect(t, "pulls", n.pulls, 0)
+}
+
+func TestQueuedPullsShareAnOutageOfTheirRegistry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pulls, began := newPulls(Options{SerializeImagePulls: true, OfflineRecovery: true}), time.Now()
+		var waiting sync.WaitGroup
+		for i, registry := range []string{"a", "a", "a", "b"} {
+			waiting.Go(func() {
+				_, _, err := pulls.join(t.Context(), fmt.Sprint(i), registry, func(context.Context) (*runtimeapi.Image, error) {
+					time.Sleep(30 * time.Second)
+					return nil, &podspec.Problem{Cause: podspec.RegistryUnreachable}
+				})
+				expect(t, "the cause", podspec.ProblemOf(err, "").Cause, podspec.RegistryUnreachable)
+			})
+		}
+		waiting.Wait()
+		expect(t, "one wait for each registry", time.Since(began), time.Minute)
 	})
 }

@@ -3,6 +3,7 @@ package image
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -24,8 +25,11 @@ func (c *Collector) needed(ctx context.Context) (sets.Set[string], error) {
 		}
 	}
 	for _, view := range c.pods.All() {
-		if !view.Active {
+		if !view.Active && !view.Provisional {
 			continue
+		}
+		for _, marks := range view.Marks {
+			needed.Insert(slices.Collect(maps.Values(marks.Images))...)
 		}
 		for container := range podspec.Containers(view.Pod) {
 			addName(container.Image)

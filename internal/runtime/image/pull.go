@@ -33,7 +33,7 @@ func (m *Manager) pull(ctx context.Context, r *request, before *runtimeapi.Image
 		key = append(key, fmt.Sprint(c.Hash(), c.Secret, c.Account))
 	}
 	asked := time.Now()
-	image, took, err := m.pulls.join(ctx, strings.Join(key, "\n"), func(ctx context.Context) (*runtimeapi.Image, error) {
+	image, took, err := m.pulls.join(ctx, strings.Join(key, "\n"), r.registry(), func(ctx context.Context) (*runtimeapi.Image, error) {
 		return m.fetch(ctx, r, before, credentials)
 	})
 	if err != nil {

@@ -95,7 +95,7 @@ func (l *Launcher) services(ctx context.Context, pod *v1.Pod) ([]*v1.Service, er
 	if podspec.IsStatic(pod) { // it may be the API server itself
 		return l.options.Objects.KnownServices(pod.Namespace), nil
 	}
-	services, err := l.options.Objects.Services(ctx, pod.Namespace)
+	services, err := l.options.Objects.Services(ctx, pod)
 	if err != nil {
 		return nil, fmt.Errorf("get service variables: %w", err)
 	}

@@ -26,7 +26,7 @@ type Objects interface {
 	ConfigMapFor(ctx context.Context, pod *v1.Pod, name string) (*v1.ConfigMap, error)
 	SecretFor(ctx context.Context, pod *v1.Pod, name string) (*v1.Secret, error)
 	// Services includes the API server's own, whatever the namespace. KnownServices does not wait for an answer.
-	Services(ctx context.Context, namespace string) ([]*v1.Service, error)
+	Services(ctx context.Context, pod *v1.Pod) ([]*v1.Service, error)
 	KnownServices(namespace string) []*v1.Service
 	RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error)
 }

@@ -50,8 +50,10 @@ func (s *surroundings) RuntimeClass(_ context.Context, name string) (*nodev1.Run
 	return answer(s, name, &nodev1.RuntimeClass{Handler: "kata"})
 }
 
-func (s *surroundings) Services(context.Context, string) ([]*v1.Service, error) { return nil, s.outage }
-func (s *surroundings) KnownServices(string) []*v1.Service                      { return nil }
+func (s *surroundings) Services(context.Context, *v1.Pod) ([]*v1.Service, error) {
+	return nil, s.outage
+}
+func (s *surroundings) KnownServices(string) []*v1.Service { return nil }
 
 func (s *surroundings) Source(_ context.Context, _ *v1.Pod, _ string, _ int, mount *v1.VolumeMount, subPath string) (crispec.VolumeSource, error) {
 	return crispec.VolumeSource{HostPath: filepath.Join("/volumes", mount.Name, subPath), ReadOnly: true}, nil

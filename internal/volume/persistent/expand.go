@@ -46,6 +46,9 @@ func (m *Manager) expandLocal(ctx context.Context, t *turn, volume *Volume) {
 // expand does the node's part of a resize, if the claim waits for it. A failure is only an event: the volume is
 // as usable as before.
 func (m *Manager) expand(ctx context.Context, t *turn, volume *Volume, grow func(resource.Quantity) error) {
+	if m.Kept != nil && m.Kept.Away() {
+		return // a request that hangs would hold up the pod's start
+	}
 	t.begin("reading PersistentVolumeClaim %q", volume.Claim)
 	claim, err := m.claim(ctx, volume)
 	if err != nil {

@@ -113,7 +113,7 @@ func (w *world) restart() {
 		w.crash()
 	}
 	ctx, cancel := context.WithCancel(w.t.Context())
-	scheduler, drivers := sched.NewReal(ctx), csi.NewDrivers(csi.WatchObject(w.client), w, "node")
+	scheduler, drivers := sched.NewReal(ctx), csi.NewDrivers(csi.WatchObject(w.client, func(string) *storagev1.CSIDriver { return nil }), w, "node")
 	w.crash = func() { cancel(); scheduler.Wait() }
 	w.t.Cleanup(w.crash)
 	mt.Must(w.t, drivers.Register(ctx, plugin.Info{Name: driverName, Endpoint: "@" + w.root, Versions: []string{"1.0.0"}}))

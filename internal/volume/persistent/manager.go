@@ -36,6 +36,7 @@ type Options struct {
 	Objects   Objects
 	Recorder  Recorder
 	Pods      Pods
+	Kept      Kept // nil without offline recovery
 	// NoController means that nothing attaches volumes to this node, so an iSCSI disk does not wait for that.
 	NoController bool
 	// MountsWithLabel says whether a ReadWriteOncePod volume, or any other, may get its SELinux label when it is mounted.
@@ -80,7 +81,7 @@ func (m *Manager) Wake() { m.stager.mailbox.Wake() }
 // Acquire finds what is behind one of a pod's volumes, and has that attached and staged. It waits for neither.
 // It returns the volume if the pod's containers have had it already: they keep it, whoever else is away.
 func (m *Manager) Acquire(ctx context.Context, pod *v1.Pod, source *v1.Volume) (adopted *Mounted, err error) {
-	volume, err := m.resolve(ctx, pod, source)
+	volume, err := m.lookUp(ctx, pod, source)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +94,10 @@ func (m *Manager) acquire(ctx context.Context, volume *Volume, name string) (ado
 	if volume.PV.Spec.HostPath != nil {
 		return nil, nil
 	}
-	if adopted, err = m.adopt(volume); err != nil {
+	if adopted, err = m.adopt(volume); err == nil && adopted == nil {
+		err = volume.mayMount()
+	}
+	if err != nil {
 		return nil, err
 	}
 	want := staging.Want{Use: m.use(volume), Name: name, Spec: volume.spec(), Adopted: adopted != nil}

@@ -8,6 +8,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/kube"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/volume/csi"
 	"cleat/internal/volume/staging"
@@ -73,6 +74,15 @@ type Drivers interface {
 type Objects interface {
 	Secret(ctx context.Context, namespace, name string) (*v1.Secret, error)
 	Token(ctx context.Context, pod *v1.Pod, audience string, expirationSeconds *int64) (string, time.Time, error)
+}
+
+// Kept is what offline recovery has of pods' volumes. Only DriverSpec may wait.
+type Kept interface {
+	// Away reports whether it is of no use to ask the API server.
+	Away() bool
+	KeepBinding(uid types.UID, volume string, binding kube.Binding)
+	KeptBinding(uid types.UID, volume string) (kube.Binding, bool)
+	DriverSpec(ctx context.Context, name string) (storagev1.CSIDriverSpec, error)
 }
 
 // Recorder also takes events about claims.

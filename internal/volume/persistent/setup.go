@@ -88,6 +88,11 @@ func (m *Manager) SetUp(ctx context.Context, pod *v1.Pod, name string) (usable *
 			m.vanished(volume)
 		}
 	}
+	if m.mountAt(at).phase == notSetUp {
+		if err := m.renew(ctx, volume, name); err != nil {
+			return usable, time.Time{}, err
+		}
+	}
 	setUp := m.setUpBuiltIn
 	if at.kind == kindCSI {
 		setUp = m.setUpCSI

@@ -38,6 +38,8 @@ type Volume struct {
 	AcquiredAt time.Time
 
 	pod           *v1.Pod
+	claim         *v1.PersistentVolumeClaim
+	barred        string // why it must not be mounted on this record, which is from before an outage
 	mountReadOnly bool
 	lun           string   // the folder of an iSCSI disk
 	names         []string // the pod's volumes that are this one
@@ -64,29 +66,34 @@ func (m *Manager) resolve(ctx context.Context, pod *v1.Pod, source *v1.Volume) (
 	} else if err := m.resolveClaim(ctx, volume, source); err != nil {
 		return nil, err
 	}
-	spec := &volume.PV.Spec
+	return volume, volume.check(source)
+}
+
+// check completes a volume that has its PV, and refuses one that cannot be mounted.
+func (v *Volume) check(source *v1.Volume) error {
+	spec := &v.PV.Spec
 	// A PersistentVolume's csi.readOnly is for the driver's controller alone.
 	if source.CSI != nil && spec.CSI.ReadOnly || spec.NFS != nil && spec.NFS.ReadOnly || spec.ISCSI != nil && spec.ISCSI.ReadOnly {
-		volume.ReadOnly, volume.mountReadOnly = true, true
+		v.ReadOnly, v.mountReadOnly = true, true
 	}
 	switch {
 	case spec.CSI != nil:
 		if err := csi.CheckName(spec.CSI.Driver); err != nil {
-			return nil, err
+			return err
 		}
 	case spec.ISCSI != nil:
-		if err := volume.resolveLUN(); err != nil {
-			return nil, err
+		if err := v.resolveLUN(); err != nil {
+			return err
 		}
 	case spec.Local != nil:
 	case spec.NFS == nil && spec.HostPath == nil:
-		return nil, fmt.Errorf("PersistentVolume %q is of kind %s, which cleat does not support; use a CSI driver", volume.PV.Name, kindName(spec))
-	case volume.Block():
-		return nil, fmt.Errorf("PersistentVolume %q is of kind %s, which cannot have volumeMode Block", volume.PV.Name, kindName(spec))
-	case spec.HostPath != nil && len(mountOptions(volume.PV, false)) > 0:
-		return nil, fmt.Errorf("PersistentVolume %q is a hostPath, which cannot have mountOptions", volume.PV.Name)
+		return fmt.Errorf("PersistentVolume %q is of kind %s, which cleat does not support; use a CSI driver", v.PV.Name, kindName(spec))
+	case v.Block():
+		return fmt.Errorf("PersistentVolume %q is of kind %s, which cannot have volumeMode Block", v.PV.Name, kindName(spec))
+	case spec.HostPath != nil && len(mountOptions(v.PV, false)) > 0:
+		return fmt.Errorf("PersistentVolume %q is a hostPath, which cannot have mountOptions", v.PV.Name)
 	}
-	return volume, checkMode(pod, source.Name, volume.Block())
+	return checkMode(v.pod, source.Name, v.Block())
 }
 
 func claimName(pod *v1.Pod, source *v1.Volume) string {
@@ -134,7 +141,7 @@ func (m *Manager) resolveClaim(ctx context.Context, volume *Volume, source *v1.V
 	}
 	pv, err := m.API.PersistentVolume(ctx, claim.Spec.VolumeName)
 	if err != nil {
-		return fmt.Errorf("getting PersistentVolume %q: %w", claim.Spec.VolumeName, err)
+		return fmt.Errorf("getting PersistentVolume %q: %w", claim.Spec.VolumeName, unlessAnswered(err))
 	}
 	if pv.Spec.ClaimRef == nil || pv.Spec.ClaimRef.UID != claim.UID {
 		return fmt.Errorf("PersistentVolume %q is not bound to PersistentVolumeClaim %q", pv.Name, claim.Name)
@@ -147,18 +154,21 @@ func (m *Manager) resolveClaim(ctx context.Context, volume *Volume, source *v1.V
 			return fmt.Errorf("translating PersistentVolume %q to CSI: %w", claim.Spec.VolumeName, err)
 		}
 	}
+	volume.bind(claim, pv, source)
+	return nil
+}
 
+func (v *Volume) bind(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume, source *v1.Volume) {
 	readOnly := func(source *v1.Volume) bool {
 		return source.PersistentVolumeClaim != nil && source.PersistentVolumeClaim.ReadOnly
 	}
-	volume.PV, volume.ReadOnly, volume.mountReadOnly, volume.names = pv, readOnly(source), true, nil
-	for i := range pod.Spec.Volumes {
-		if other := &pod.Spec.Volumes[i]; claimName(pod, other) == volume.Claim {
-			volume.mountReadOnly = volume.mountReadOnly && readOnly(other)
-			volume.names = append(volume.names, other.Name)
+	v.claim, v.PV, v.ReadOnly, v.mountReadOnly, v.names = claim, pv, readOnly(source), true, nil
+	for i := range v.pod.Spec.Volumes {
+		if other := &v.pod.Spec.Volumes[i]; claimName(v.pod, other) == v.Claim {
+			v.mountReadOnly = v.mountReadOnly && readOnly(other)
+			v.names = append(v.names, other.Name)
 		}
 	}
-	return nil
 }
 
 // isLeaving is false for a deleted claim that is kept for its pods. Refusing one of those would leave both stuck.
@@ -169,7 +179,7 @@ func isLeaving(claim *v1.PersistentVolumeClaim) bool {
 func (m *Manager) claim(ctx context.Context, volume *Volume) (*v1.PersistentVolumeClaim, error) {
 	claim, err := m.API.Claim(ctx, volume.pod.Namespace, volume.Claim)
 	if err != nil {
-		return nil, fmt.Errorf("getting PersistentVolumeClaim %q: %w", volume.Claim, err)
+		return nil, fmt.Errorf("getting PersistentVolumeClaim %q: %w", volume.Claim, unlessAnswered(err))
 	}
 	return claim, nil
 }
