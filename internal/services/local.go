@@ -53,9 +53,9 @@ func (l *Local) Close() error {
 
 func (l *Local) serve(setup Setup) error {
 	l.current.Store(&names{setup, l.ClusterDNS, l.Resolvers()})
-	var routes []routing.Route
+	var routed routing.Table
 	if setup.Routes {
-		routes = setup.Table.Routes
+		routed = setup.Table
 	}
 	old, redirects := l.servers, []redirect(nil)
 	l.servers = map[netip.Addr]*dnsServer{}
@@ -73,7 +73,7 @@ func (l *Local) serve(setup Setup) error {
 	if setup.Duties == (routing.Duties{}) {
 		err = RemoveTable()
 	} else {
-		err = writeTable(routes, redirects)
+		err = writeTable(routed, redirects)
 	}
 	for address, server := range old {
 		if l.servers[address] == nil {

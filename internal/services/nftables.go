@@ -69,7 +69,7 @@ func replaceTable(fill func(*nftables.Conn) error) error {
 	return nil
 }
 
-func writeTable(routes []routing.Route, redirects []redirect) error {
+func writeTable(routed routing.Table, redirects []redirect) error {
 	return replaceTable(func(conn *nftables.Conn) error {
 		conn.AddTable(table)
 		// The rules count only while this set has its elements. Left by a rollback, they would override the cluster's for good.
@@ -86,11 +86,14 @@ func writeTable(routes []routing.Route, redirects []redirect) error {
 				conn.AddRule(&nftables.Rule{Table: table, Chain: made, Exprs: slices.Concat(parts...)})
 			}
 		}
-		services := chain("services", "", nil, nil)
+		services, unrouted := chain("services", "", nil, nil), chain("unrouted", "", nil, nil)
 		toServices := rule{&expr.Verdict{Kind: expr.VerdictJump, Chain: "services"}}
+		toUnrouted := rule{&expr.Verdict{Kind: expr.VerdictJump, Chain: "unrouted"}}
 		notOwn := rule{&expr.Meta{Key: expr.MetaKeyMARK, Register: 1}, &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: native(ownMark)}}
 		chain("prerouting", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityRef(beforeProxy))(leased, toServices)
 		chain("output", nftables.ChainTypeNAT, nftables.ChainHookOutput, nftables.ChainPriorityRef(beforeProxy))(leased, notOwn, toServices)
+		chain("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter)(leased, toUnrouted)
+		chain("sent", nftables.ChainTypeFilter, nftables.ChainHookOutput, nftables.ChainPriorityFilter)(leased, notOwn, toUnrouted)
 		hairpin := chain("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityRef(beforeMasquerade))
 		guard := chain("input", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter)
 
@@ -101,8 +104,12 @@ func writeTable(routes []routing.Route, redirects []redirect) error {
 				guard(leased, goesTo(server, protocol), translated(false), rule{&expr.Verdict{Kind: expr.VerdictDrop}})
 			}
 		}
+		for _, address := range routed.Addresses { // a translation, by whoever, has changed the destination by now
+			unrouted(hasAddress(address, false), speaks(v1.ProtocolTCP), rule{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
+			unrouted(hasAddress(address, false), rule{&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_PORT_UNREACH}})
+		}
 		pods := map[netip.Addr]bool{}
-		for _, route := range routes {
+		for _, route := range routed.Routes {
 			for i, to := range route.To {
 				services(goesTo(route.From, route.Protocol), oneIn(len(route.To)-i), translate(to))
 				pods[to.Addr()] = true
@@ -147,10 +154,13 @@ var protocolNumbers = map[v1.Protocol]byte{v1.ProtocolTCP: unix.IPPROTO_TCP, v1.
 
 func portOf(address netip.AddrPort) []byte { return binary.BigEndian.AppendUint16(nil, address.Port()) }
 
+func speaks(protocol v1.Protocol) rule {
+	return rule{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals(protocolNumbers[protocol])}
+}
+
 func goesTo(address netip.AddrPort, protocol v1.Protocol) rule {
-	return append(hasAddress(address.Addr(), false),
-		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals(protocolNumbers[protocol]),
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}, equals(portOf(address)...))
+	return slices.Concat(hasAddress(address.Addr(), false), speaks(protocol),
+		rule{&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2}, equals(portOf(address)...)})
 }
 
 func oneIn(n int) rule {

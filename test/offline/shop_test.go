@@ -122,6 +122,7 @@ func TestShop(t *testing.T) {
 		says(t, s.cleat(t, "exec", s.Till, "--", "sh", "-c", "cat /edition; echo more >&2; exit 7"), "first", "more", "[7]")
 		says(t, s.cleat(t, "exec", s.Database, "main", "--", "wget", "-qO-", "http://db/stock"), Stock+"\n[0]") // itself, by its Service
 		says(t, s.cleat(t, "exec", s.Till, "--", "nslookup", "nowhere.default.svc.cluster.local"), "NXDOMAIN")
+		says(t, s.cleat(t, "exec", s.Till, "--", "timeout", "20", "wget", "http://kubernetes:443"), "Connection refused") // it has no pod here
 		says(t, s.cleat(t, "exec", "attached", "--", "true"), "container not found", "[1]")
 		says(t, s.cleat(t, "exec", s.Till, "true"), "[2]")
 		if out, err := c.Try(strings.NewReader("a b\n$c"), Cleat(), "exec", "-i", s.Till, "--", "cat"); err != nil || out != "a b\n$c" {

@@ -38,9 +38,9 @@ type agent struct {
 
 	storage *agentStorage
 
-	podStream, runtimeStream *stream // nil while not connected
-	keeper                   stream  // of writes for offline recovery
-	listed                   bool    // the API server has listed the pods
+	podStream, runtimeStream *stream               // nil while not connected
+	toKeep                   map[types.UID]*v1.Pod // for offline recovery; nil for one that has gone
+	listed                   bool                  // the API server has listed the pods
 	recalled                 []*v1.Pod
 	diskIsShort              bool
 	reading                  bool // the manifests have been read once
@@ -65,7 +65,7 @@ func (w *world) startAgent() {
 	a := &agent{
 		Process: w.NewProcess(), w: w, index: fleet.NewIndex(),
 		books: w.openBooks(), attempts: map[errand]*attempts{},
-		held: map[types.UID]func(podspec.Dependency){}, tracked: map[string]bool{},
+		held: map[types.UID]func(podspec.Dependency){}, tracked: map[string]bool{}, toKeep: map[types.UID]*v1.Pod{},
 	}
 	w.agent, w.agentStarted = a, w.Elapsed()
 	w.expireGrounds()

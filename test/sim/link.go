@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	grpcstatus "google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
@@ -23,7 +25,7 @@ const callTimeout = 2 * time.Minute
 
 var (
 	errInjected = errors.New("injected failure")
-	errTimeout  = errors.New("deadline exceeded")
+	errTimeout  = grpcstatus.Error(codes.DeadlineExceeded, "deadline exceeded")
 	errCrashed  = errors.New("the agent has crashed")
 )
 
@@ -178,6 +180,9 @@ func (l *runtimeLink) ListPodSandbox(ctx context.Context, in *runtimeapi.ListPod
 
 func (l *runtimeLink) CreateContainer(ctx context.Context, in *runtimeapi.CreateContainerRequest, _ ...grpc.CallOption) (*runtimeapi.CreateContainerResponse, error) {
 	out, err := invoke(ctx, l, plan.CreateContainer, l.owner(in.PodSandboxId), in, l.w.runtime.CreateContainer)
+	if story := l.w.storyOf(in.SandboxConfig.Annotations); err != nil {
+		story.createFailed = true
+	}
 	l.end(ctx, errand{plan.CreateContainer, types.UID(in.SandboxConfig.Metadata.Uid), in.Config.Metadata.Name}, err)
 	return out, err
 }

@@ -75,15 +75,25 @@ func (a *agent) keep(pod *v1.Pod, gone bool) {
 	if !w.recovery.enabled || podspec.IsMirror(pod) {
 		return
 	}
-	w.inOrder(&a.keeper, 0, func() {
-		switch ends := pod.DeletionTimestamp != nil || podspec.IsTerminal(pod.Status.Phase); {
+	if a.toKeep[pod.UID] = pod; gone {
+		a.toKeep[pod.UID] = nil
+	}
+	var write func()
+	write = func() {
+		switch newest, old := a.toKeep[pod.UID], w.recovery.kept[pod.UID]; {
 		case a.Dead():
-		case gone, ends && w.holds(diskFull):
+		case newest == nil:
 			delete(w.recovery.kept, pod.UID)
 		case !w.holds(diskFull):
-			w.recovery.kept[pod.UID] = pod
+			w.recovery.kept[pod.UID] = newest
+		default:
+			if old != nil && podspec.Outdates(newest, old) {
+				delete(w.recovery.kept, pod.UID)
+			}
+			w.After(5*time.Second, write)
 		}
-	})
+	}
+	w.After(w.Between(0, 10*time.Millisecond), write)
 }
 
 func (a *agent) keepAll(pods []*v1.Pod) {

@@ -92,7 +92,7 @@ func (a *agent) wasRecalled(uid types.UID) bool {
 }
 
 func (w *world) checkReuse(pod *v1.Pod, c *v1.Container, id string) {
-	if !slices.ContainsFunc(w.storyOf(pod.Annotations).instances, func(run *containerd.Container) bool {
+	if story := w.storyOf(pod.Annotations); !story.createFailed && !slices.ContainsFunc(story.instances, func(run *containerd.Container) bool {
 		return run.Name() == c.Name && run.Config.Image.Image == id && run.Config.Image.UserSpecifiedImage == c.Image
 	}) {
 		w.broke(ImageHasRun, "%s of %s falls back on %q for %s", c.Name, pod.UID, id, c.Image)

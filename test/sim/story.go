@@ -44,8 +44,10 @@ type story struct {
 	released moment
 	cameBack time.Duration
 	// takenBack are the grounds from before that, which the disk may still have.
-	takenBack   map[string]bool
-	shownCounts map[string]int32 // of restarts, on the node
+	takenBack map[string]bool
+	// createFailed means that a call may have made an instance, and the image have been pulled anew for the next try.
+	createFailed bool
+	shownCounts  map[string]int32 // of restarts, on the node
 }
 
 // fate is what the model knows of one instance, beyond what the runtime does.

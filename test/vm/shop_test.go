@@ -3,6 +3,7 @@ package vm
 import (
 	"strings"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -29,11 +30,12 @@ func TestShop(t *testing.T) {
 				t.Log(got, n.Run(t, "/payload/bin/cleat pods 2>&1 || :"))
 			}
 		}()
-		cluster.Eventually(t, what, func() bool { got = n.Run(t, "{ "+command+"; } 2>&1 || :"); return strings.Contains(got, want) })
+		cluster.Eventually(t, what, func() bool { got = n.Run(t, "{ "+command+"; } 2>/dev/null || :"); return strings.Contains(got, want) })
 	}
 	sells := func(order string) {
 		t.Helper()
 		n.Run(t, "echo "+order+" >/run/marks/order")
+		defer func(began time.Time) { t.Logf("%s: a sale after %v", order, time.Since(began).Round(time.Second)) }(time.Now())
 		shows("the till reaches its database after "+order, "sleep 2; cat /run/marks/sale", offline.Sale(order))
 	}
 	shows("every pod would come back", "/payload/bin/cleat check --offline", "3 pods would come back")
@@ -46,7 +48,7 @@ func TestShop(t *testing.T) {
 	sells("reboot")
 	shows("the shutdown had stopped the pods", "journalctl -b -1 -u cleat | grep -c 'Pod is Failed.*reason=Terminated'", "3")
 
-	n.Run(t, "setsid -f sh -c 'sleep 1; echo b >/proc/sysrq-trigger' &>/dev/null") // nothing is stopped, or written out
+	n.Run(t, "systemd-run -q --no-block sh -c 'sleep 1; echo b >/proc/sysrq-trigger'") // nothing is stopped, or written out
 	n.WaitBoot(t, boot)
 	sells("power-cut")
 

@@ -143,6 +143,14 @@ func pathOf(dir, key string) string { return filepath.Join(dir, url.PathEscape(k
 // Has reports whether a table that another process has open holds a record.
 func Has(dir, key string) bool { return StampOf(pathOf(dir, key)) != Stamp{} }
 
+// Get returns the record that the disk has.
+func (t *Table[T]) Get(key string) (value T, has bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	held, has := t.held[key]
+	return held.value, has
+}
+
 // Put returns once the record is on disk.
 func (t *Table[T]) Put(key string, value T) error {
 	t.writing.RLock()

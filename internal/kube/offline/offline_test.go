@@ -214,6 +214,24 @@ func TestAFailedWriteIsTriedAgain(t *testing.T) {
 	})
 }
 
+func TestAnOutdatedPodDoesNotOutliveAFailedWrite(t *testing.T) {
+	withRig(t, func(r *rig) {
+		pod, _ := r.run("1")
+		update := func(version string, generation int64) {
+			newer := pod.DeepCopy()
+			newer.ResourceVersion, newer.Generation = version, generation
+			newer.ManagedFields = []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1("{")}} // which cannot be written
+			r.PodChanged(newer)
+			synctest.Wait()
+		}
+		update("2", pod.Generation)
+		r.must("a new status is no reason to lose the pod", len(Missing(r.paths, pod)) == 0)
+		update("3", pod.Generation+1)
+		time.Sleep(time.Minute)
+		r.must("the old spec is gone", len(Missing(r.paths, pod)) == 1)
+	})
+}
+
 // The files are those that the first release wrote for a running pod. Only the token's text and a path were replaced.
 func TestVersionOneOpens(t *testing.T) {
 	withRig(t, func(r *rig) {

@@ -81,8 +81,8 @@ func (k *Keeper) writePod(uid types.UID, pod *v1.Pod) error {
 		return k.podTable.Delete(string(uid))
 	}
 	err := k.podTable.Put(string(uid), pod)
-	if err != nil && (pod.DeletionTimestamp != nil || podspec.IsTerminal(pod.Status.Phase)) {
-		_ = k.podTable.Delete(string(uid)) // even a full disk allows that, and the older copy would run the pod again
+	if old, has := k.podTable.Get(string(uid)); err != nil && has && podspec.Outdates(pod, old) {
+		_ = k.podTable.Delete(string(uid)) // even a full disk allows that
 	}
 	return err
 }

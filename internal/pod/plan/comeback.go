@@ -51,9 +51,13 @@ const (
 // mayComeBack reports whether the node would take the pod's end back.
 func (p *planner) mayComeBack() bool {
 	record, reported := &p.Memory.Record, p.seen.Reported
-	bound := !podspec.IsStatic(p.Pod) && p.Pod.DeletionTimestamp == nil && !p.seen.Withdrawn
 	untold := !record.Told && reported != nil && !podspec.IsTerminal(reported.Phase)
-	return p.seen.Node.OfflineRecovery && bound && untold && record.Allocation != nil && p.ownerWantsMore()
+	return p.isKept() && untold && record.Allocation != nil && p.ownerWantsMore()
+}
+
+// isKept reports whether the next agent may have to run the pod from the disk.
+func (p *planner) isKept() bool {
+	return p.seen.Node.OfflineRecovery && !podspec.IsStatic(p.Pod) && p.Pod.DeletionTimestamp == nil && !p.seen.Withdrawn
 }
 
 func (p *planner) ownerWantsMore() bool {
@@ -87,8 +91,11 @@ func (p *planner) decidesOutcome(c *container) bool {
 	return p.finished(c) && (c.role == podspec.Main || c.role == podspec.Init && c.failed())
 }
 
-// prepareComeback records what the pod's next life has to know, before the end removes the instances that show it.
+// prepareComeback records what the pod's next life, or the next agent, has to know before an eviction removes the instances.
 func (p *planner) prepareComeback() {
+	if !p.isKept() || p.Memory.Record.Verdict == nil {
+		return
+	}
 	for c := range p.each() {
 		if c.last == nil || c.role == podspec.Ephemeral {
 			continue
@@ -97,7 +104,7 @@ func (p *planner) prepareComeback() {
 			c.marks.Reached = markOf(c.last)
 			p.mark(c)
 		}
-		if c.live() && p.Memory.Record.Verdict != nil && p.policy(c) != v1.RestartPolicyNever {
+		if c.live() && p.policy(c) != v1.RestartPolicyNever && p.mayComeBack() {
 			p.replace(c, HasVerdict)
 		}
 	}

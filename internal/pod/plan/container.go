@@ -169,7 +169,7 @@ func (p *planner) recallLost(c *container) {
 		c.recall(remembered(shown, before, attempt-1))
 	}
 	started := c.marks.Reached
-	if p.policy(c) == v1.RestartPolicyNever {
+	if p.policy(c) == v1.RestartPolicyNever || p.Pod.Spec.RestartPolicy == v1.RestartPolicyNever {
 		started = max(started, c.marks.Started)
 		if logged, ok := p.seen.Logged[c.Name]; ok {
 			started = max(started, logged+1)

@@ -55,7 +55,7 @@ type Marks struct {
 	// ResizedAt is the record's revision when that resize began.
 	ResizedAt int `json:"resizedAt,omitempty"`
 
-	// The rest is for offline recovery. Reached is the last instance before an end that may be taken back.
+	// The rest is for offline recovery. Reached is the last instance before a verdict.
 	Reached int32 `json:"reached,omitempty"`
 	// Images are those that the latest instance was made from.
 	Images Pulled `json:"images,omitempty"`

@@ -15,9 +15,7 @@ import (
 func (p *planner) end(why Why) {
 	p.Stage, p.Memory.EndWhy = Ending, why
 	p.setEndBy()
-	if p.mayComeBack() {
-		p.prepareComeback()
-	}
+	p.prepareComeback()
 	all := func(string) bool { return true }
 	if !p.stopInstances(all, why) {
 		p.keepServing()

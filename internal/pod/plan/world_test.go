@@ -190,6 +190,9 @@ func (w *world) apply(command string) {
 		w.seen.Reported = &v1.PodStatus{Phase: v1.PodPhase(args[0])}
 	case "wipe-runtime":
 		*runtime = Runtime{}
+	case "reboot-and-wipe":
+		w.apply("wipe-runtime")
+		w.apply("restart-agent offline")
 	case "damage-record":
 		w.disk = Record{}
 	case "restart-agent": // [offline]

@@ -160,3 +160,8 @@ func TrueFirst(a, b bool) int {
 	}
 	return 1
 }
+
+// Outdates reports whether acting on an older copy of the pod would do harm: run it after its end, or go back to an earlier image.
+func Outdates(pod, older *v1.Pod) bool {
+	return pod.Generation != older.Generation || pod.DeletionTimestamp != nil || IsTerminal(pod.Status.Phase)
+}

@@ -20,6 +20,8 @@ import (
 type Table struct {
 	// Routes has only Services with a ready pod on this node. The others are left to whatever else may route them.
 	Routes []Route
+	// Addresses are those of all Services. A connection to one that nothing has routed is refused, or it would hang.
+	Addresses []netip.Addr
 	// Domain and the keys of Names are in lower case, and end in a dot.
 	Domain string
 	Names  map[string]*Name
@@ -69,6 +71,7 @@ func Build(services []*v1.Service, pods []*podview.Pod, domain string) Table {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	}) {
 		members := slices.DeleteFunc(slices.Clone(pods), func(pod *podview.Pod) bool { return !serves(pod, service) })
+		t.Addresses = append(t.Addresses, clusterIPs(service)...)
 		t.addRoutes(service, members)
 		t.addNames(service, members)
 		if len(members) > 0 {
