@@ -41,6 +41,7 @@ var pure = []string{
 	"pod/podspec",
 	"pod/podview",
 	"pod/redact",
+	"pod/vitals",
 	"runtime/cri/termination",
 	"runtime/crispec",
 	"services/routing",

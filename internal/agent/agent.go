@@ -70,6 +70,7 @@ type agent struct {
 	scheduler    *sched.Real
 	fleet        *fleet.Fleet
 	meter        *stats.Meter
+	vitals       *stats.Vitals
 	evictor      *evict.Evictor
 	serving      *certs.Serving // nil unless the kubelet API has a secure port
 	server       atomic.Pointer[server.Server]

@@ -10,6 +10,8 @@ import (
 	"cleat/internal/evict/pressure"
 	"cleat/internal/pod/explain"
 	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/podview"
+	"cleat/internal/pod/vitals"
 	"cleat/internal/server"
 	"cleat/internal/staticpod"
 )
@@ -17,7 +19,9 @@ import (
 // startExplaining comes early, since an agent that cannot finish starting has the most to explain.
 // The parts that later stages build may be read only once a.server is set.
 func (a *agent) startExplaining() error {
-	explainer := &server.Explainer{NodeName: a.cfg.NodeName, Pods: a.pods, Refusals: a.refusedManifests, Node: a.nodeFacts, Awaiting: a.awaiting}
+	explainer := &server.Explainer{
+		NodeName: a.cfg.NodeName, Pods: a.pods, Refusals: a.refusedManifests, Vitals: a.vitalsOf, Node: a.nodeFacts, Awaiting: a.awaiting,
+	}
 	maps.Copy(a.routes, explainer.Routes())
 	a.background(func(ctx context.Context) { explainer.ServeLocal(ctx, server.SocketPath(a.cfg.Layout), a.server.Load) })
 	return nil
@@ -39,6 +43,13 @@ func (a *agent) refusedManifests() (refusals []explain.Refusal) {
 		}
 	}
 	return refusals
+}
+
+func (a *agent) vitalsOf(view *podview.Pod) map[string]vitals.Chart {
+	if a.server.Load() == nil {
+		return nil
+	}
+	return a.vitals.Of(view)
 }
 
 func (a *agent) nodeFacts(ctx context.Context) explain.NodeFacts {

@@ -7,13 +7,14 @@ import (
 )
 
 func (a *agent) protectNode() error {
-	collection := collectorOptions(a.cfg)
+	collector := image.NewCollector(collectorOptions(a.cfg), a.images, a.runtime, a.pods, a.pods.KnowsAll)
 	if a.offline != nil { // an image that is removed may not be had again
-		collection.MayBegin = a.pods.ShowsAPIPods
+		collector.MayBegin = a.pods.ShowsAPIPods
 	}
-	collector := image.NewCollector(collection, a.images, a.runtime, a.pods, a.pods.KnowsAll)
 	a.background(collector.Run)
 	a.meter = stats.NewMeter(statsOptions(a.cfg), a.machine, a.cgroups, a.runtime, a.imageAPI)
+	a.vitals = stats.NewVitals(a.pods, a.cgroups, a.api.events)
+	a.background(a.vitals.Run)
 	a.evictor = evict.Start(a.ctx, evict.Options{
 		Thresholds: a.machine.Thresholds, TransitionPeriod: a.cfg.EvictionPressureTransitionPeriod.Duration,
 		MaxPodGrace: int64(a.cfg.EvictionMaxPodGracePeriod), StorageLimits: *a.cfg.LocalStorageCapacityIsolation,

@@ -12,6 +12,7 @@ import (
 
 	"cleat/internal/pod/explain"
 	"cleat/internal/pod/podview"
+	"cleat/internal/pod/vitals"
 )
 
 // Explainer serves explanations. It is apart from Server because it has to answer before the agent has finished starting.
@@ -19,6 +20,7 @@ type Explainer struct {
 	NodeName string
 	Pods     podview.Lister
 	Refusals func() []explain.Refusal
+	Vitals   func(*podview.Pod) map[string]vitals.Chart
 	Node     func(context.Context) explain.NodeFacts
 	// Awaiting is explain.Awaiting, with the agent's facts.
 	Awaiting func(now time.Time) string
@@ -52,7 +54,7 @@ func (e *Explainer) routes(local bool) map[string]http.Handler {
 }
 
 func (e *Explainer) options() explain.Options {
-	return explain.Options{Now: time.Now(), Refusals: e.Refusals()}
+	return explain.Options{Now: time.Now(), Refusals: e.Refusals(), Vitals: e.Vitals}
 }
 
 func writeExplanation(w http.ResponseWriter, r *http.Request, explanation interface{ Text(colour bool) string }) error {

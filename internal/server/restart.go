@@ -42,8 +42,9 @@ func (s *Server) restart(w http.ResponseWriter, r *http.Request) error {
 		changed := s.Pods.Changed()
 		progress := progressOf(s.Pods.ByUID(view.Pod.UID), restarts)
 		if len(progress.Done) != told || progress.Ended {
-			if told = len(progress.Done); out.Encode(progress) != nil || len(progress.Pending) == 0 || progress.Ended {
-				return nil
+			told = len(progress.Done)
+			if err := out.Encode(progress); err != nil || len(progress.Pending) == 0 || progress.Ended {
+				return nil //nolint:nilerr // the caller has left
 			}
 		}
 		select {

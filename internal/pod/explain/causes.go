@@ -54,6 +54,7 @@ var causes = map[podspec.Cause]struct{ diagnosis, advice string }{
 	},
 
 	podspec.DiskFull:            {"the disk is full", "Free space on the node; cleat explain --node shows how much is left."},
+	podspec.DiskReadOnly:        {"a file system is read-only", "Find it with findmnt -T PATH. If the kernel made it so, dmesg says why."},
 	podspec.FilesBusy:           {"something still uses its files", "Find the process with fuser -vm PATH."},
 	podspec.NetworkPluginFailed: {"the network plugin (CNI) fails", cniAdvice},
 	podspec.RuntimeUnavailable:  {"the container runtime does not answer", runtimeAdvice},
@@ -66,7 +67,7 @@ const runtimeAdvice = "Check the runtime: systemctl status containerd"
 // diagnosed adds what is known of the cause, if anything.
 func (f Finding) diagnosed(cause podspec.Cause) Finding {
 	if words, known := causes[cause]; known {
-		f.Summary, f.Advice = f.Summary+": "+words.diagnosis, words.advice
+		f.Summary, f.Advice, f.diagnosis = f.Summary+": "+words.diagnosis, words.advice, cause
 	}
 	return f
 }

@@ -111,7 +111,8 @@ func (s *subject) exitOf(c *v1.Container, ended *v1.ContainerStateTerminated) (c
 	}
 	switch termination.KindOf(ended.Reason, ended.ExitCode) {
 	case termination.OutOfMemory:
-		return s.outOfMemory(c, after)
+		bound, advice := s.memoryBound(c)
+		return "The kernel killed it" + after + " because it ran out of memory (OOMKilled); " + bound, advice
 	case termination.NeverStarted:
 		return "The runtime could not start it: " + s.startError(c, ended), "Check the container's command, user and mounts against its image."
 	case termination.Lost:
@@ -136,15 +137,15 @@ func (s *subject) exitOf(c *v1.Container, ended *v1.ContainerStateTerminated) (c
 	return cause, ""
 }
 
-func (s *subject) outOfMemory(c *v1.Container, after string) (cause, advice string) {
-	cause = "The kernel killed it" + after + " because it ran out of memory (OOMKilled)"
+// memoryBound says what a container that ran out of memory ran into.
+func (s *subject) memoryBound(c *v1.Container) (bound, advice string) {
 	if limit := c.Resources.Limits.Memory(); !limit.IsZero() {
-		return fmt.Sprintf("%s; its limit is %s", cause, limit), "Raise resources.limits.memory, or have the program use less."
+		return "its limit is " + limit.String(), "Raise resources.limits.memory, or have the program use less."
 	}
 	if shared := s.pod().Spec.Resources; shared != nil && !shared.Limits.Memory().IsZero() {
-		return fmt.Sprintf("%s; the pod's limit is %s", cause, shared.Limits.Memory()), "Raise spec.resources.limits.memory, or have the pod use less."
+		return "the pod's limit is " + shared.Limits.Memory().String(), "Raise spec.resources.limits.memory, or have the pod use less."
 	}
-	return cause + "; it has no limit, so the node ran short", "Give it a memory request that covers what it uses."
+	return "it has no limit, so the node ran short", "Give it a memory request that covers what it uses."
 }
 
 // stopOf returns the step by which cleat stopped an instance, or zero if it did not.

@@ -82,7 +82,8 @@ type NodeReport struct {
 func OfNode(facts NodeFacts, pods []Row, now time.Time) NodeReport {
 	node := NodeReport{NodeFacts: facts, At: now, Pods: len(pods)}
 	node.Unsettled = slices.DeleteFunc(slices.Clone(pods), func(row Row) bool { return row.Why == "" })
-	node.Findings = slices.Concat(node.aboutConditions(), node.aboutCertificates(), node.aboutAPI())
+	nodes, owners := node.aboutSharedCauses()
+	node.Findings = slices.Concat(node.aboutConditions(), node.aboutCertificates(), node.aboutAPI(), nodes)
 	for _, refusal := range facts.Refusals {
 		node.Findings = append(node.Findings, refusal.finding())
 	}
@@ -91,12 +92,16 @@ func OfNode(facts NodeFacts, pods []Row, now time.Time) NodeReport {
 			Summary: "cleat is still starting", Cause: "It does not know its pods until the container runtime has answered.",
 		})
 	}
-	if node.Healthy = len(node.Findings) == 0; node.Healthy {
+	switch node.Healthy = len(node.Findings) == 0; {
+	case node.Healthy && len(owners) > 0:
+		owners[0].Summary = "it is Ready, but " + owners[0].Summary
+	case node.Healthy:
 		node.Findings = []Finding{{
 			Summary: "it is Ready, and under no pressure",
 			Cause:   fmt.Sprintf("Pods: %d, of which %d not settled.", node.Pods, len(node.Unsettled)),
 		}}
 	}
+	node.Findings = append(node.Findings, owners...)
 	return node
 }
 

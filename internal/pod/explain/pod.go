@@ -12,6 +12,7 @@ import (
 
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
+	"cleat/internal/pod/vitals"
 )
 
 // Pod is the explanation of one pod.
@@ -22,7 +23,7 @@ type Pod struct {
 	At        time.Time `json:"at"`
 	// Status is the column of that name in kubectl get pods.
 	Status string `json:"status"`
-	// Settled means that the pod is Ready or has succeeded, and waits for nothing.
+	// Settled means that the pod is Ready or has succeeded, waits for nothing, and is not sick.
 	Settled bool `json:"settled"`
 	// Findings is never empty. The first is the answer.
 	Findings   []Finding   `json:"findings"`
@@ -41,7 +42,8 @@ type Finding struct {
 	// Advice is what an operator can do.
 	Advice string `json:"advice,omitempty"`
 
-	rank rank
+	rank      rank
+	diagnosis podspec.Cause
 }
 
 // rank puts causes before what follows from them.
@@ -60,6 +62,7 @@ const (
 	rankTurn // a wait that is part of a start which is going well
 	rankGate
 	rankManifest
+	rankSick // its status is fine
 	rankBusy
 	rankState // what the pod is, when nothing is in its way
 	rankAside
@@ -80,6 +83,8 @@ type Options struct {
 	Refusals []Refusal
 	// ShowOutput withholds and masks nothing, even if the pod uses a Secret.
 	ShowOutput bool
+	// Vitals, if set, gives the charts of a pod's running containers, by name.
+	Vitals func(*podview.Pod) map[string]vitals.Chart
 }
 
 // subject is the pod that is being explained.
@@ -118,7 +123,7 @@ func (r Refusal) finding() Finding {
 }
 
 func (s *subject) findings() []Finding {
-	found := slices.Concat(s.aboutVerdict(), s.aboutWaits(), s.aboutSteps(), s.aboutExits(), []Finding{s.aboutState()})
+	found := slices.Concat(s.aboutVerdict(), s.aboutWaits(), s.aboutSteps(), s.aboutExits(), s.aboutSickness(), []Finding{s.aboutState()})
 	for _, refusal := range s.Refusals {
 		if slices.Contains(refusal.Pods, podspec.FullName(s.pod())) {
 			finding := refusal.finding()

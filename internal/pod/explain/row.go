@@ -26,6 +26,10 @@ type Row struct {
 	Source    string `json:"source"`
 	// Why is empty for a pod that is settled.
 	Why string `json:"why,omitempty"`
+
+	// For finding the pods that share a cause.
+	cause  podspec.Cause
+	detail string
 }
 
 // RowOf sums a pod up.
@@ -58,7 +62,7 @@ func RowOf(view *podview.Pod, options Options) Row {
 	}
 	row.Ready = fmt.Sprintf("%d/%d", ready, total)
 	if findings := s.findings(); !s.settled(findings) {
-		row.Why = findings[0].Summary
+		row.Why, row.cause, row.detail = findings[0].Summary, findings[0].diagnosis, s.Mask.Apply(pod, findings[0].Cause)
 	}
 	return row
 }

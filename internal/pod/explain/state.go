@@ -34,7 +34,7 @@ func (s *subject) aboutState() Finding {
 	case s.Ending:
 		finding.Summary, finding.Cause = "it has ended", cmp.Or(pod.Status.Message, s.whyEnded())
 	case ready.Status == v1.ConditionTrue:
-		finding.Summary, finding.Cause = "it is running and Ready", s.slowestStep()
+		finding.Summary, finding.Cause = "it is running and Ready", s.wayToReady()
 	default:
 		finding.Summary, finding.Cause = "it is not Ready", ready.Message
 	}

@@ -14,7 +14,7 @@ import (
 
 // Step is one line of a timeline.
 type Step struct {
-	// Kind is a kind of the planner's steps, or Run for the time that a container ran.
+	// Kind is a kind of the planner's steps, Run for the time that a container ran, or NotReady for an outage.
 	Kind      plan.Kind `json:"kind"`
 	Container string    `json:"container,omitempty"`
 	Volume    string    `json:"volume,omitempty"`
@@ -26,18 +26,36 @@ type Step struct {
 	Repeats int `json:"repeats,omitempty"`
 }
 
-const kindRun plan.Kind = "Run"
+const (
+	kindRun    plan.Kind = "Run"
+	kindOutage plan.Kind = "NotReady"
+)
 
 func (s *subject) timeline() []Step {
 	var steps []Step
+	lapsed := map[string]podspec.Complaint{} // by container, from when it stops being ready until it is again or stops
 	for _, entry := range slices.Concat(s.History, s.Doing) {
 		if watching := entry.Kind.IsProbe() && entry.Ended.IsZero(); watching && !s.awaits(entry.Kind, entry.Container) {
 			continue
 		}
-		steps = append(steps, Step{
+		step := Step{
 			Kind: entry.Kind, Container: entry.Container, Volume: entry.Volume, Began: entry.Began, Ended: entry.Ended,
 			Why: entry.Why.String(), Failure: s.quote(entry.Failure), Repeats: entry.Repeats,
-		})
+		}
+		lapse, inOutage := lapsed[entry.Container]
+		switch failed := !entry.Ended.IsZero() && !entry.Failure.IsZero(); {
+		case entry.Kind.IsProbe() && failed:
+			step.Began = cmp.Or(entry.FailingSince, entry.Began) // until then it passed
+			if entry.Kind == plan.ProbeReadiness {
+				lapsed[entry.Container] = entry.Failure
+			}
+		case entry.Kind == plan.ProbeReadiness && inOutage:
+			step.Kind, step.Why, step.Failure = kindOutage, "its readiness probe failed: "+s.quote(cmp.Or(entry.Failure, lapse)), ""
+			delete(lapsed, entry.Container)
+		case entry.Kind == plan.StartContainer:
+			delete(lapsed, entry.Container)
+		}
+		steps = append(steps, step)
 	}
 	// Waiting for an init container is no step of cleat's, but is often why a start is slow.
 	for _, instance := range s.Runtime.Instances {
@@ -62,9 +80,15 @@ func (s *subject) awaits(kind plan.Kind, container string) bool {
 	})
 }
 
-// slowestStep names what took longest on the way to Ready.
-func (s *subject) slowestStep() string {
-	steps := slices.DeleteFunc(s.timeline(), func(step Step) bool {
+// wayToReady names the latest outage or, without one, what took longest in the start.
+func (s *subject) wayToReady() string {
+	steps := s.timeline()
+	for _, step := range slices.Backward(steps) {
+		if step.Kind == kindOutage && !step.Ended.IsZero() {
+			return fmt.Sprintf("Until %s ago, container %s was not ready for %s.", age(s.Now.Sub(step.Ended)), step.Container, took(step.Ended.Sub(step.Began)))
+		}
+	}
+	steps = slices.DeleteFunc(steps, func(step Step) bool {
 		_, role := podspec.Container(s.pod(), step.Container)
 		return step.Ended.IsZero() || step.Kind == kindRun && role != podspec.Init || step.Kind.IsProbe() && step.Failure != ""
 	})

@@ -29,7 +29,7 @@ func (s *subject) aboutWait(wait plan.Wait) Finding {
 	switch wait.Cause {
 	case plan.WaitRuntime:
 		return Finding{
-			rank: rankRuntime, Summary: "cleat cannot see or change its containers",
+			rank: rankRuntime, diagnosis: podspec.RuntimeUnavailable, Summary: "cleat cannot see or change its containers",
 			Next: "cleat asks the runtime again every few seconds", Advice: runtimeAdvice,
 		}
 	case plan.WaitAdmission:
@@ -42,7 +42,7 @@ func (s *subject) aboutWait(wait plan.Wait) Finding {
 		return Finding{rank: rankTurn, Summary: "its sandbox waits for its turn", Next: "cleat creates it after those of the pods ahead"}
 	case plan.WaitNetwork:
 		return Finding{
-			rank: rankBlocked, Summary: "it waits for the node's network plugin (CNI)",
+			rank: rankBlocked, diagnosis: podspec.NetworkPluginFailed, Summary: "it waits for the node's network plugin (CNI)",
 			Next: "cleat starts it once the runtime reports its network ready", Advice: cniAdvice,
 		}
 	case plan.WaitRetry:

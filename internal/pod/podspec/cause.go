@@ -53,6 +53,7 @@ const (
 // Causes that lie in the node.
 const (
 	DiskFull            Cause = "DiskFull"
+	DiskReadOnly        Cause = "DiskReadOnly"
 	FilesBusy           Cause = "FilesBusy" // some process holds what is to be unmounted or removed
 	NetworkPluginFailed Cause = "NetworkPluginFailed"
 	RuntimeUnavailable  Cause = "RuntimeUnavailable" // the call did not reach it, or it went away before it answered

@@ -61,6 +61,10 @@ type Entry struct {
 	KillAt    time.Time // while a container is being stopped: when its grace period ends
 	// Failure is why the step failed or, for a probe, the output of its latest failed attempt.
 	Failure podspec.Complaint
+	// FailingSince is when a probe's attempts stopped passing, or zero if the latest passed.
+	FailingSince time.Time
+	// CannotRun means that a probe's latest attempt could not be made as written.
+	CannotRun bool
 	// Repeats counts the failures just before this one, which it stands for.
 	Repeats int
 }

@@ -52,5 +52,8 @@ func isRefresh(why plan.Why) bool {
 }
 
 func entryOf(t *task) podview.Entry {
-	return podview.Entry{Kind: t.Kind, Container: t.Container, Volume: t.Volume, Why: t.Why, Began: t.Began, Failure: t.probeFailure}
+	return podview.Entry{
+		Kind: t.Kind, Container: t.Container, Volume: t.Volume, Why: t.Why, Began: t.Began,
+		Failure: t.probeFailure, FailingSince: t.failingSince, CannotRun: t.cannotRun,
+	}
 }

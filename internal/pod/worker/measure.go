@@ -144,13 +144,8 @@ func (w *Worker) countFailed(step plan.Step, problem *podspec.Problem) {
 	}
 }
 
-func (w *Worker) countExits(read plan.Runtime) {
-	for i := range read.Instances {
-		instance := &read.Instances[i]
-		if was := w.seen.Runtime.Instance(instance.ID); instance.State == plan.Exited && (was == nil || was.State != plan.Exited) {
-			metrics.ContainersEnded.WithLabelValues(w.typeOf(instance.Name), strconv.Itoa(int(instance.ExitCode)), instance.Reason).Inc()
-		}
-	}
+func (w *Worker) countExit(instance *plan.Instance) {
+	metrics.ContainersEnded.WithLabelValues(w.typeOf(instance.Name), strconv.Itoa(int(instance.ExitCode)), instance.Reason).Inc()
 }
 
 // countAdmission counts here, and not in the ledger, because a pod can also be rejected for its devices or volumes.

@@ -119,7 +119,7 @@ func (w *Worker) read(now time.Time) time.Time {
 				return
 			}
 			if !first {
-				w.countExits(runtime)
+				w.tellExits(runtime)
 			}
 			w.seen.Runtime, w.seen.RuntimeKnown, w.seen.RuntimeError = runtime, true, ""
 			if first {

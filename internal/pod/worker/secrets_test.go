@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/runtime/probe"
@@ -37,7 +38,7 @@ func TestNoFailureTellsASecret(t *testing.T) {
 		"the server has to answer": {nil, nil, ": [secret]"},
 	} {
 		o := &outside{secret: c.atStart}
-		w := &Worker{env: &Env{Objects: o, Events: o}, log: slog.New(slog.NewTextHandler(&o.told, nil)), pod: &v1.Pod{
+		w := &Worker{env: &Env{Objects: o, Events: o, Scheduler: sched.NewReal(t.Context())}, log: slog.New(slog.NewTextHandler(&o.told, nil)), pod: &v1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Name: "web"},
 			Spec:       v1.PodSpec{Volumes: []v1.Volume{{VolumeSource: v1.VolumeSource{Secret: &v1.SecretVolumeSource{}}}}},
 		}}

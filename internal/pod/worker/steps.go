@@ -67,7 +67,7 @@ type job struct {
 	container *v1.Container // nil if the step is not about one, or the spec has none of that name
 	runtime   plan.Runtime
 	record    plan.Record
-	// probed passes back an attempt that has something to complain of.
+	// probed passes back an attempt that has something to complain of, or passes again.
 	probed func(probe.Result)
 
 	// Results.

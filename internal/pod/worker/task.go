@@ -18,6 +18,8 @@ type task struct {
 	cancel       context.CancelFunc
 	cancelled    bool
 	probeFailure podspec.Complaint // of the latest failed attempt
+	failingSince time.Time
+	cannotRun    bool
 }
 
 // reconcile makes the tasks match the plan. A step that replaces another begins once that one has ended.

@@ -117,9 +117,23 @@ func (w *Worker) tellFailed(failure *plan.Failure) {
 	w.event(failure.Container, v1.EventTypeWarning, reason, message)
 }
 
+// tellExits leaves out the termination message, which is the container's own text.
+func (w *Worker) tellExits(read plan.Runtime) {
+	for i := range read.Instances {
+		instance := &read.Instances[i]
+		if was := w.seen.Runtime.Instance(instance.ID); instance.State == plan.Exited && (was == nil || was.State != plan.Exited) {
+			w.countExit(instance)
+			w.log.Info("Container exited", "container", instance.Name, "exitCode", instance.ExitCode, "reason", instance.Reason, "restarts", instance.Attempt)
+		}
+	}
+}
+
 func (w *Worker) tellProbed(t *task, result probe.Result) {
-	if failure := result.Failure(); !failure.IsZero() {
-		t.probeFailure = failure
+	t.cannotRun = result.Outcome == probe.Impossible
+	if failure := result.Failure(); failure.IsZero() {
+		t.failingSince = time.Time{}
+	} else {
+		t.probeFailure, t.failingSince = failure, cmp.Or(t.failingSince, w.env.Scheduler.Now())
 	}
 	result.Complaint = w.vet(result.Complaint)
 	if reason, message := result.Event(t.Kind); reason != "" {

@@ -52,6 +52,8 @@ func causeOf(kind plan.Kind, err error) podspec.Cause {
 		// A hook's output says nothing about the node.
 	case failedWith(err, syscall.ENOSPC):
 		return podspec.DiskFull
+	case failedWith(err, syscall.EROFS):
+		return podspec.DiskReadOnly
 	case failedWith(err, syscall.EBUSY) && slices.Contains(removing, kind):
 		return podspec.FilesBusy
 	}

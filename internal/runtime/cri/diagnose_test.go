@@ -31,6 +31,8 @@ func TestDiagnoseFindsTheCause(t *testing.T) {
 		{plan.PullImage, status.Error(codes.Unavailable, "dial unix /run/c.sock: connect: connection refused"), podspec.RuntimeUnavailable},
 		{plan.RunSandbox, said(`failed to setup network for sandbox "a": plugin type="bridge" failed`), podspec.NetworkPluginFailed},
 		{plan.Store, &fs.PathError{Op: "write", Path: "a", Err: syscall.ENOSPC}, podspec.DiskFull},
+		{plan.Store, &fs.PathError{Op: "open", Path: "a", Err: syscall.EROFS}, podspec.DiskReadOnly},
+		{plan.RunSandbox, said("mkdir /var/lib/containerd/x: read-only file system"), podspec.DiskReadOnly},
 		{plan.RemoveFiles, errors.Join(errors.New("a"), syscall.EBUSY), podspec.FilesBusy},
 		{plan.PostStart, fmt.Errorf("hook: %w", status.Error(codes.Unavailable, "EOF")), podspec.RuntimeUnavailable},
 		{plan.PostStart, status.Error(codes.DeadlineExceeded, "context deadline exceeded"), podspec.RuntimeUnavailable},

@@ -31,13 +31,14 @@ const (
 type CollectorOptions struct {
 	ImageGCHighThresholdPercent, ImageGCLowThresholdPercent int32
 	ImageMinimumGCAge, ImageMaximumGCAge                    time.Duration
-	// MayBegin, if set, holds every pass back until it is true. It is asked again when a pod changes.
-	MayBegin func() bool
 }
 
 // Collector removes unused images: when their disk fills, when they grow old, and when eviction asks.
 type Collector struct {
 	*Manager
+	// MayBegin, if set, holds every pass back until it is true. It is asked again when a pod changes.
+	MayBegin func() bool
+
 	options   CollectorOptions
 	runtime   runtimeapi.RuntimeServiceClient
 	pods      podview.Lister
@@ -158,9 +159,9 @@ func (c *Collector) pass(ctx context.Context, wanted uint64) (freed uint64, err 
 }
 
 func (c *Collector) awaitPods(ctx context.Context) error {
-	for c.options.MayBegin != nil {
+	for c.MayBegin != nil {
 		changed := c.pods.Changed()
-		if c.options.MayBegin() {
+		if c.MayBegin() {
 			break
 		}
 		select {

@@ -46,7 +46,7 @@ func New(runtime runtimeapi.RuntimeServiceClient, events podspec.Recorder) *Prob
 
 // Watch runs the container's probe of that kind until its thresholds give an answer other than the one that holds, which
 // it returns. A startup probe ends on either answer. It calls tell for each attempt that has something to complain of,
-// and returns an error only if the context ends.
+// and for the first to pass after those. It returns an error only if the context ends.
 func (p *Prober) Watch(ctx context.Context, target podspec.Target, kind plan.Kind, args plan.ProbeArgs, tell func(Result)) (bool, error) {
 	spec := probeOf(target.Container, kind)
 	if spec == nil {
@@ -58,7 +58,7 @@ func (p *Prober) Watch(ctx context.Context, target podspec.Target, kind plan.Kin
 
 	origin := time.Now()
 	probing := args.Begin(kind, spec, origin)
-	for {
+	for complained := false; ; {
 		after, early := probing.Next()
 		next := origin.Add(after)
 		if probing.Steady() && spec.Exec == nil {
@@ -73,10 +73,11 @@ func (p *Prober) Watch(ctx context.Context, target podspec.Target, kind plan.Kin
 			return args.Passing, ctx.Err()
 		}
 		count(nameOf(kind), attempt.Outcome, time.Since(origin)-began)
-		if attempt.Outcome != Passed {
+		if attempt.Outcome != Passed || complained {
 			attempt.Early = early && attempt.Outcome != Warned
 			tell(attempt)
 		}
+		complained = attempt.Outcome != Passed
 
 		switch attempt.Outcome {
 		case Passed, Warned:
