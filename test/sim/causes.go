@@ -81,13 +81,19 @@ func (w *world) ranItsCourse(story *story) bool {
 	mainsFinished := true
 	for spec, role := range podspec.Containers(story.pod) {
 		finished, failed := w.mayHaveFinished(story, spec)
-		if role == podspec.Init && failed {
+		if role == podspec.Init && (failed || w.cutShort(story, spec)) {
 			return true
 		}
 		mainsFinished = mainsFinished && (finished || role != podspec.Main)
 	}
 	lostItsSandbox := slices.ContainsFunc(story.instances, func(c *containerd.Container) bool { return w.condemned[c.Sandbox.ID] })
 	return mainsFinished || story.pod.Spec.RestartPolicy == v1.RestartPolicyNever && lostItsSandbox
+}
+
+// cutShort reports whether a run-once container lost its sandbox while it ran.
+func (w *world) cutShort(story *story, spec *v1.Container) bool {
+	last, runsOnce := story.lastRun(spec.Name), spec.RestartPolicy != nil && *spec.RestartPolicy == v1.ContainerRestartPolicyNever
+	return runsOnce && last != nil && w.fateOf(last.ID).interrupted && w.doomed(last.Sandbox)
 }
 
 // mayHaveFinished judges a container's newest instance. One that is no longer in the runtime may have gone unseen.

@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	reasonCrashLoop = "CrashLoopBackOff"
+	// ReasonCrashLoop is what status calls a back-off after an exit.
+	ReasonCrashLoop = "CrashLoopBackOff"
 
 	firstBackOff = 10 * time.Second
 	// steadyRun is how long an instance has to run for its container's back-off to start afresh.
@@ -57,7 +58,7 @@ func (c *container) sinceExitBefore() time.Duration {
 // leavesBackOff reports whether the next instance is being made, after a back-off that the status has shown.
 func (p *planner) leavesBackOff(c *container) bool {
 	shown := c.shown.State.Waiting
-	if c.state < needsImage || shown == nil || shown.Reason != reasonCrashLoop {
+	if c.state < needsImage || shown == nil || shown.Reason != ReasonCrashLoop {
 		return false
 	}
 	delay, _ := p.crashBackOff(c)
@@ -103,7 +104,7 @@ func (p *planner) crashLoop(c *container) Wait {
 	delay, _ := p.crashBackOff(c)
 	return Wait{
 		Cause: WaitBackOff, Container: c.Name, Since: c.last.FinishedAt, Until: c.last.FinishedAt.Add(delay),
-		Problem: podspec.Problem{Reason: reasonCrashLoop, Message: fmt.Sprintf(
+		Problem: podspec.Problem{Reason: ReasonCrashLoop, Message: fmt.Sprintf(
 			"back-off %s restarting failed container=%s pod=%s_%s(%s)", delay, c.Name, p.Pod.Name, p.Pod.Namespace, p.Pod.UID)},
 	}
 }

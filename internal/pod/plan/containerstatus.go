@@ -48,7 +48,7 @@ func (p *planner) containerStatus(c *container) v1.ContainerStatus {
 		}
 	}
 	if c.role == podspec.Init {
-		status.Ready = status.State.Terminated != nil && (p.mustHaveSucceeded(c) || c.last != nil && !c.failed())
+		status.Ready = status.State.Terminated != nil && (p.mustHaveSucceeded(c) || c.last != nil && !c.failed() && !p.cutShortForGood(c))
 	} else {
 		status.Ready = c.role != podspec.Ephemeral && p.ready(c)
 	}

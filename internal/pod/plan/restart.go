@@ -74,6 +74,13 @@ func (c *container) failed() bool {
 	return c.last.ExitCode != 0 || c.role == podspec.Init && outOfMemory
 }
 
+// cutShortForGood reports whether a run-once container was stopped for a lost sandbox. It has not done its work,
+// whatever its exit code.
+func (p *planner) cutShortForGood(c *container) bool {
+	stopped := c.exited() && c.replaced() && !c.lastIs(c.marks.Asked) && !c.wasRetired()
+	return stopped && p.policy(c) == v1.RestartPolicyNever && ruleFor(c, c.last.ExitCode) == ""
+}
+
 // whyFinished says why the pod has run its course, or is zero.
 func (p *planner) whyFinished() Why {
 	if p.finalPhase() != "" {
@@ -83,7 +90,7 @@ func (p *planner) whyFinished() Why {
 	for c := range p.each() {
 		switch c.role {
 		case podspec.Init:
-			if p.finished(c) && c.failed() {
+			if p.finished(c) && c.failed() || p.cutShortForGood(c) {
 				return Why{Motive: InitFailed, Subject: c.Name}
 			}
 		case podspec.Main:

@@ -37,7 +37,8 @@ func (p *planner) isWhole(sandbox *Sandbox) bool {
 // clearLostSandboxes stops all that runs outside the current sandbox, and reports whether that is done.
 func (p *planner) clearLostSandboxes() bool {
 	for c := range p.each() {
-		if c.live() && !c.current && p.policy(c) != v1.RestartPolicyNever {
+		// For a run-once init container, the mark says that it was cut short.
+		if c.live() && !c.current && (c.isInit() || p.policy(c) != v1.RestartPolicyNever) {
 			p.replace(c, SandboxLost)
 		}
 	}
