@@ -3,12 +3,13 @@ package main
 import (
 	"context"
 
+	"cleat/internal/cli/cmdline"
 	"cleat/internal/cli/inspect"
 )
 
 // inspecting runs one of the commands that ask the running agent. They print their own errors.
-func inspecting(command func(inspect.Console, context.Context, []string) int) func(context.Context, []string) error {
+func inspecting(run func(inspect.Console, context.Context, []string) int) func(context.Context, []string) error {
 	return func(ctx context.Context, args []string) error {
-		return exitCode(command(inspect.Standard(), ctx, args))
+		return exitCode(run(inspect.Console(cmdline.Standard()), ctx, args))
 	}
 }

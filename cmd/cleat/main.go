@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"syscall"
 
 	"golang.org/x/term"
 
+	"cleat/internal/cli/cmdline"
 	"cleat/internal/cli/inspect"
+	"cleat/internal/cli/remote"
 )
 
 // command is one subcommand. Its run gets the arguments after its name, and a context that a signal ends.
@@ -44,6 +47,9 @@ func (code exitCode) Error() string { return fmt.Sprintf("exit status %d", int(c
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills at once
+	if filepath.Base(os.Args[0]) == "kubectl-cleat" {
+		os.Exit(remote.Run(ctx, cmdline.Standard(), os.Args[1:]))
+	}
 	err := dispatch(ctx, os.Args[1:])
 	if code, ok := errors.AsType[exitCode](err); ok {
 		os.Exit(int(code))

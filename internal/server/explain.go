@@ -43,7 +43,7 @@ func (e *Explainer) routes(local bool) map[string]http.Handler {
 		}),
 		"GET /explain/{namespace}/{pod}": handler(func(w http.ResponseWriter, r *http.Request) error {
 			options := e.options()
-			options.ShowOutput = local && r.URL.Query().Has("showOutput")
+			options.ShowOutput, options.Afar = local && r.URL.Query().Has("showOutput"), !local
 			pod, err := explain.Find(e.Pods, e.NodeName, r.PathValue("namespace"), r.PathValue("pod"), options)
 			if err != nil {
 				return refuse(http.StatusNotFound, "%s", strings.TrimSpace(err.Error()+"\n"+e.Awaiting(options.Now)))

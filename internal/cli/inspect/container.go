@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"cleat/internal/cli/cmdline"
 	"cleat/internal/pod/explain"
 )
 
@@ -28,9 +29,9 @@ func (c *call) findPresent(ctx context.Context, argument, container, wanted stri
 	switch names := containerNames(pod); {
 	case err != nil:
 	case pod.Status == explain.StatusGone || len(names) == 0:
-		err = exitf(exitNotFound, "pod %q is not on the node, so it has no %s\n%s", pod.Name, wanted, seeWhy(pod))
+		err = cmdline.Exitf(cmdline.NotFound, "pod %q is not on the node, so it has no %s\n%s", pod.Name, wanted, seeWhy(pod))
 	case container != "" && !slices.Contains(names, container):
-		err = exitf(exitNotFound, "pod %q has no container %q; it has: %s", pod.Name, container, strings.Join(names, ", "))
+		err = cmdline.Exitf(cmdline.NotFound, "pod %q has no container %q; it has: %s", pod.Name, container, strings.Join(names, ", "))
 	}
 	return pod, err
 }

@@ -10,6 +10,8 @@ import (
 	"os/signal"
 	"syscall"
 
+	"cleat/internal/cli/cmdline"
+
 	"golang.org/x/term"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/remotecommand"
@@ -39,17 +41,17 @@ Exit code: the command's. If that cannot be run: 1, or 2 for a wrong command lin
 // Exec is `cleat exec`. It returns the exit code.
 func (c Console) Exec(ctx context.Context, args []string) int {
 	run := c.newCall("exec", execHelp)
-	container := run.flags.StringP("container", "c", "", "")
-	stdin, tty := run.flags.BoolP("stdin", "i", false, ""), run.flags.BoolP("tty", "t", false, "")
-	code := run.run(ctx, args, func() error {
-		named := run.flags.ArgsLenAtDash()
-		if named < 1 || named > 2 || named == 2 && *container != "" || named == run.flags.NArg() {
-			return exitf(exitUsage, "name one pod and at most one container, then --, then the command")
+	container := run.Flags.StringP("container", "c", "", "")
+	stdin, tty := run.Flags.BoolP("stdin", "i", false, ""), run.Flags.BoolP("tty", "t", false, "")
+	code := run.Run(ctx, args, func() error {
+		named := run.Flags.ArgsLenAtDash()
+		if named < 1 || named > 2 || named == 2 && *container != "" || named == run.Flags.NArg() {
+			return cmdline.Exitf(cmdline.Usage, "name one pod and at most one container, then --, then the command")
 		}
 		if named == 2 {
-			*container = run.flags.Arg(1)
+			*container = run.Flags.Arg(1)
 		}
-		pod, err := run.findPresent(ctx, run.flags.Arg(0), *container, "container to run that in")
+		pod, err := run.findPresent(ctx, run.Flags.Arg(0), *container, "container to run that in")
 		if err != nil {
 			return err
 		}
@@ -61,11 +63,11 @@ func (c Console) Exec(ctx context.Context, args []string) int {
 		if *tty {
 			defer run.useTerminal(ctx, &streams)()
 		}
-		err = run.stream(ctx, path, run.flags.Args()[named:], streams)
+		err = run.stream(ctx, path, run.Flags.Args()[named:], streams)
 		if exit, ended := errors.AsType[exec.CodeExitError](err); ended {
-			return &exitError{code: exit.Code}
+			return &cmdline.ExitError{Code: exit.Code}
 		} else if err != nil {
-			return exitf(exitTrouble, "cannot run the command in pod %q: %v", pod.Name, err)
+			return cmdline.Exitf(cmdline.Trouble, "cannot run the command in pod %q: %v", pod.Name, err)
 		}
 		return nil
 	})

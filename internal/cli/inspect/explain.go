@@ -2,9 +2,9 @@ package inspect
 
 import (
 	"context"
-	"fmt"
 	"net/url"
 
+	"cleat/internal/cli/cmdline"
 	"cleat/internal/pod/explain"
 )
 
@@ -32,41 +32,27 @@ Exit code: 0 if the pod is settled or the node healthy, 1 if not, 2 for a wrong 
 // Explain is `cleat explain`. It returns the exit code.
 func (c Console) Explain(ctx context.Context, args []string) int {
 	run := c.newCall("explain", explainHelp)
-	node, output := run.flags.Bool("node", false, ""), run.flags.StringP("output", "o", "", "")
-	showOutput := run.flags.Bool("show-output", false, "")
-	return run.run(ctx, args, func() error {
-		switch named := run.flags.NArg(); {
-		case *output != "" && *output != "json" && *output != "yaml":
-			return exitf(exitUsage, "-o must be json or yaml, not %q", *output)
+	node, output := run.Flags.Bool("node", false, ""), run.FormatFlag()
+	showOutput := run.Flags.Bool("show-output", false, "")
+	return run.Run(ctx, args, func() error {
+		switch named := run.Flags.NArg(); {
 		case *node && named == 0:
 			answer, err := getJSON[explain.NodeReport](ctx, run, "/explain", url.Values{})
 			if err != nil {
 				return err
 			}
-			return run.show(answer, *output, answer.Healthy)
+			return run.Show(answer, *output, answer.Healthy)
 		case *node || named != 1:
-			return exitf(exitUsage, "name one pod, or give --node; 'cleat pods' lists the pods")
+			return cmdline.Exitf(cmdline.Usage, "name one pod, or give --node; 'cleat pods' lists the pods")
 		}
 		query := url.Values{}
 		if *showOutput {
 			query.Set("showOutput", "true")
 		}
-		answer, err := run.findPod(ctx, run.flags.Arg(0), query)
+		answer, err := run.findPod(ctx, run.Flags.Arg(0), query)
 		if err != nil {
 			return err
 		}
-		return run.show(answer, *output, answer.Settled)
+		return run.Show(answer, *output, answer.Settled)
 	})
-}
-
-func (c *call) show(explanation interface{ Text(colour bool) string }, format string, well bool) (err error) {
-	if format == "" {
-		_, err = fmt.Fprint(c.Out, explanation.Text(c.Colour))
-	} else {
-		err = printData(c.Out, format, explanation)
-	}
-	if err == nil && !well {
-		return &exitError{code: exitTrouble}
-	}
-	return err
 }

@@ -7,36 +7,19 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"syscall"
 	"time"
-	"unicode"
-	"unicode/utf16"
-	"unicode/utf8"
-
-	"github.com/spf13/pflag"
-	"golang.org/x/term"
-	"sigs.k8s.io/yaml"
 
 	"cleat/internal/base/paths"
+	"cleat/internal/cli/cmdline"
 	"cleat/internal/pod/explain"
 	"cleat/internal/server"
-)
-
-// The commands' exit codes.
-const (
-	exitOK       = 0
-	exitTrouble  = 1 // the pod is not settled, or the node is not healthy
-	exitUsage    = 2
-	exitNotFound = 3 // no such pod, container or log
-	exitNoAgent  = 4
 )
 
 const commonFlags = `  -n, --namespace NAME   The namespace. Without it, every namespace is searched.
@@ -46,70 +29,20 @@ const commonFlags = `  -n, --namespace NAME   The namespace. Without it, every n
 // answerTimeout is how long the agent may take to begin its answer.
 const answerTimeout = 30 * time.Second
 
-// Console is where a command writes.
-type Console struct {
-	In       io.Reader
-	Out, Err io.Writer
-	Terminal bool // Out is one
-	Colour   bool
-}
-
-// Standard is the process's own console.
-func Standard() Console {
-	terminal := term.IsTerminal(int(os.Stdout.Fd()))
-	return Console{os.Stdin, os.Stdout, os.Stderr, terminal, terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
-}
+// Console has the commands.
+type Console cmdline.Console
 
 // call is one run of a command.
 type call struct {
-	Console
-	flags           *pflag.FlagSet
+	*cmdline.Call
 	namespace, root string
 }
 
 func (c Console) newCall(name, help string) *call {
-	run := &call{Console: c, flags: pflag.NewFlagSet(name, pflag.ContinueOnError)}
-	run.flags.SetOutput(io.Discard)
-	run.flags.Usage = func() { fmt.Fprint(c.Out, help) }
-	run.flags.StringVarP(&run.namespace, "namespace", "n", "", "")
-	run.flags.StringVar(&run.root, "root-dir", "/var/lib/kubelet", "")
+	run := &call{Call: cmdline.Console(c).NewCall("cleat "+name, help)}
+	run.Flags.StringVarP(&run.namespace, "namespace", "n", "", "")
+	run.Flags.StringVar(&run.root, "root-dir", "/var/lib/kubelet", "")
 	return run
-}
-
-// exitError ends a command with a code and, unless that is empty, a message.
-type exitError struct {
-	code    int
-	message string
-}
-
-func (e *exitError) Error() string { return e.message }
-
-func exitf(code int, format string, args ...any) error {
-	return &exitError{code, fmt.Sprintf(format, args...)}
-}
-
-// run parses the arguments, does the work and returns the exit code.
-func (c *call) run(ctx context.Context, args []string, work func() error) int {
-	err := c.flags.Parse(args)
-	if err == nil {
-		err = work()
-	} else if !errors.Is(err, pflag.ErrHelp) {
-		err = exitf(exitUsage, "%v", err)
-	}
-	if err == nil || errors.Is(err, pflag.ErrHelp) || ctx.Err() != nil {
-		return exitOK
-	}
-	exit, ok := errors.AsType[*exitError](err)
-	if !ok {
-		exit = &exitError{exitNoAgent, "the agent's answer broke off: " + err.Error()}
-	}
-	if exit.message != "" {
-		fmt.Fprintln(c.Err, "cleat:", explain.Escape(exit.message))
-	}
-	if exit.code == exitUsage {
-		fmt.Fprintf(c.Err, "See 'cleat %s --help'.\n", c.flags.Name())
-	}
-	return exit.code
 }
 
 func (c *call) socket() string { return server.SocketPath(paths.Layout{Root: c.root}) }
@@ -138,20 +71,20 @@ func (c *call) send(ctx context.Context, method, path string, query url.Values) 
 	response, err := c.transport().RoundTrip(request)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		return nil, exitf(exitNoAgent, "only root may ask the agent; try again with sudo")
+		return nil, cmdline.Exitf(cmdline.NoAnswer, "only root may ask the agent; try again with sudo")
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return nil, exitf(exitNoAgent, "no agent listens at %s\nIs it running (systemctl status kubelet)? If it has another --root-dir, give that here too.", socket)
+		return nil, cmdline.Exitf(cmdline.NoAnswer, "no agent listens at %s\nIs it running (systemctl status kubelet)? If it has another --root-dir, give that here too.", socket)
 	case err != nil:
-		return nil, exitf(exitNoAgent, "the agent at %s does not answer: %v", socket, err)
+		return nil, cmdline.Exitf(cmdline.NoAnswer, "the agent at %s does not answer: %v", socket, err)
 	case response.StatusCode == http.StatusOK:
 		return response.Body, nil
 	}
 	defer response.Body.Close()
 	message, _ := io.ReadAll(response.Body)
 	codes := map[int]int{
-		http.StatusNotFound: exitNotFound, http.StatusBadRequest: exitNotFound, http.StatusUnprocessableEntity: exitUsage, http.StatusConflict: exitTrouble,
+		http.StatusNotFound: cmdline.NotFound, http.StatusBadRequest: cmdline.NotFound, http.StatusUnprocessableEntity: cmdline.Usage, http.StatusConflict: cmdline.Trouble,
 	}
-	return nil, exitf(cmp.Or(codes[response.StatusCode], exitNoAgent), "%s", message)
+	return nil, cmdline.Exitf(cmp.Or(codes[response.StatusCode], cmdline.NoAnswer), "%s", message)
 }
 
 func getJSON[T any](ctx context.Context, c *call, path string, query url.Values) (answer T, err error) {
@@ -174,34 +107,10 @@ func (c *call) findPod(ctx context.Context, argument string, query url.Values) (
 	case namespace == "pod" || namespace == "pods" || namespace == "po":
 		namespace = c.namespace
 	case c.namespace != "" && c.namespace != namespace:
-		return explain.Pod{}, exitf(exitUsage, "%q names another namespace than -n %s", argument, c.namespace)
+		return explain.Pod{}, cmdline.Exitf(cmdline.Usage, "%q names another namespace than -n %s", argument, c.namespace)
 	}
 	if namespace = cmp.Or(namespace, explain.AnyNamespace); strings.Trim(name, ".") == "" || strings.Trim(namespace, ".") == "" {
-		return explain.Pod{}, exitf(exitUsage, "%q is not a pod's name", argument)
+		return explain.Pod{}, cmdline.Exitf(cmdline.Usage, "%q is not a pod's name", argument)
 	}
 	return getJSON[explain.Pod](ctx, c, "/explain/"+url.PathEscape(namespace)+"/"+url.PathEscape(name), query)
-}
-
-// printData writes a value as json or yaml. encoding/json leaves some control characters as they are.
-func printData[T any](out io.Writer, format string, value T) error {
-	encoded, err := json.MarshalIndent(value, "", "    ")
-	if err != nil {
-		return err
-	}
-	var safe []byte
-	for _, r := range string(encoded) {
-		if r == '\n' || unicode.IsGraphic(r) || utf16.RuneLen(r) > 1 {
-			safe = utf8.AppendRune(safe, r)
-		} else {
-			safe = fmt.Appendf(safe, `\u%04x`, r)
-		}
-	}
-	safe = append(safe, '\n')
-	if format == "yaml" {
-		if safe, err = yaml.JSONToYAML(safe); err != nil {
-			return err
-		}
-	}
-	_, err = out.Write(safe)
-	return err
 }

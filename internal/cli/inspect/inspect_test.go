@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/base/paths"
+	"cleat/internal/cli/cmdline"
 	"cleat/internal/pod/explain"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
@@ -107,11 +108,11 @@ func startNode(t *testing.T) *node {
 	t.Cleanup(running.Wait)
 	running.Go(func() { reader.Run(t.Context()) })
 	running.Go(func() { explainer.ServeLocal(t.Context(), socket, n.api.Load) })
-	for n.run(t.Context(), Console{Out: io.Discard, Err: io.Discard}, "explain --node") != exitOK {
+	for n.run(t.Context(), Console{Out: io.Discard, Err: io.Discard}, "explain --node") != cmdline.OK {
 		time.Sleep(time.Millisecond)
 	}
 	var out strings.Builder
-	if code := n.run(t.Context(), Console{Out: &out, Err: &out}, "pods"); code != exitNoAgent || !strings.Contains(out.String(), "still starting") {
+	if code := n.run(t.Context(), Console{Out: &out, Err: &out}, "pods"); code != cmdline.NoAnswer || !strings.Contains(out.String(), "still starting") {
 		t.Errorf("an agent that does not know its pods gives %d: %s", code, &out)
 	}
 	n.api.Store(api)
@@ -130,27 +131,27 @@ func TestCommands(t *testing.T) {
 		code int
 		text string
 	}{
-		"pods -A":                   {exitOK, "shop        web    0/2     Running   0 "},
-		"pods -n shop -o wide":      {exitOK, "10.0.0.1   <none>   <none>   its containers are ready, but a readiness gate"},
-		"pods -n other":             {exitOK, "No pods on this node in namespace other."},
-		"pods -o json":              {exitOK, `"note": "\u009b"`},
-		"pods -o yaml":              {exitOK, "kind: PodList"},
-		"pods -o table":             {exitUsage, "See 'cleat pods --help'"},
-		"pods --root-dir /nowhere":  {exitNoAgent, "no agent listens at /nowhere/cleat/local/api.sock"},
-		"explain web":               {exitTrouble, "Pod shop/web (Running): its containers are ready"},
-		"explain pod/web -o yaml":   {exitTrouble, "settled: false"},
-		"explain other/web":         {exitNotFound, "Did you mean:\n  shop/web"},
-		"explain shop/web -n other": {exitUsage, "another namespace"},
-		"explain ../..":             {exitUsage, "not a pod's name"},
-		"explain a/b/c?d":           {exitNotFound, `"a/b/c?d"`},
-		"explain --node":            {exitOK, "Node node1: it is Ready"},
-		"explain":                   {exitUsage, "name one pod"},
-		"explain --nod":             {exitUsage, "unknown flag"},
-		"explain --help":            {exitOK, "Examples:"},
-		"logs web":                  {exitOK, "Defaulted container \"main\" out of: main, proxy\none\n\x1b[2Jtwo\n"},
-		"logs web main --tail -2":   {exitUsage, "at least 0"},
-		"logs web prox":             {exitNotFound, "it has: main, proxy"},
-		"logs web -c main -p":       {exitNotFound, "not found\nSee why: cleat explain shop/web"},
+		"pods -A":                   {cmdline.OK, "shop        web    0/2     Running   0 "},
+		"pods -n shop -o wide":      {cmdline.OK, "10.0.0.1   <none>   <none>   its containers are ready, but a readiness gate"},
+		"pods -n other":             {cmdline.OK, "No pods on this node in namespace other."},
+		"pods -o json":              {cmdline.OK, `"note": "\u009b"`},
+		"pods -o yaml":              {cmdline.OK, "kind: PodList"},
+		"pods -o table":             {cmdline.Usage, "See 'cleat pods --help'"},
+		"pods --root-dir /nowhere":  {cmdline.NoAnswer, "no agent listens at /nowhere/cleat/local/api.sock"},
+		"explain web":               {cmdline.Trouble, "Pod shop/web (Running): its containers are ready"},
+		"explain pod/web -o yaml":   {cmdline.Trouble, "settled: false"},
+		"explain other/web":         {cmdline.NotFound, "Did you mean:\n  shop/web"},
+		"explain shop/web -n other": {cmdline.Usage, "another namespace"},
+		"explain ../..":             {cmdline.Usage, "not a pod's name"},
+		"explain a/b/c?d":           {cmdline.NotFound, `"a/b/c?d"`},
+		"explain --node":            {cmdline.OK, "Node node1: it is Ready"},
+		"explain":                   {cmdline.Usage, "name one pod"},
+		"explain --nod":             {cmdline.Usage, "unknown flag"},
+		"explain --help":            {cmdline.OK, "Examples:"},
+		"logs web":                  {cmdline.OK, "Defaulted container \"main\" out of: main, proxy\none\n\x1b[2Jtwo\n"},
+		"logs web main --tail -2":   {cmdline.Usage, "at least 0"},
+		"logs web prox":             {cmdline.NotFound, "it has: main, proxy"},
+		"logs web -c main -p":       {cmdline.NotFound, "not found\nSee why: cleat explain shop/web"},
 	} {
 		var out strings.Builder
 		if code := n.run(t.Context(), Console{Out: &out, Err: &out}, line); code != want.code || !strings.Contains(out.String(), want.text) {
@@ -198,7 +199,7 @@ func TestAWatchShowsAPodLeave(t *testing.T) {
 			close(n.left)
 		}
 	}
-	if cancel(); <-code != exitOK {
+	if cancel(); <-code != cmdline.OK {
 		t.Error("an interrupt is no failure")
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"cleat/internal/cli/cmdline"
 	"cleat/internal/pod/explain"
 )
 
@@ -42,14 +43,14 @@ Exit code: 0, or 2 for a wrong command line, 3 if there is no such pod, containe
 // Logs is `cleat logs`. It returns the exit code.
 func (c Console) Logs(ctx context.Context, args []string) int {
 	run := c.newCall("logs", logsHelp)
-	flags := run.flags
+	flags := run.Flags
 	container := flags.StringP("container", "c", "", "")
 	follow, previous, timestamps := flags.BoolP("follow", "f", false, ""), flags.BoolP("previous", "p", false, ""), flags.Bool("timestamps", false, "")
 	tail, limit := flags.Int64("tail", -1, ""), flags.Int64("limit-bytes", 0, "")
 	since, sinceTime := flags.Duration("since", 0, ""), flags.String("since-time", "", "")
-	return run.run(ctx, args, func() error {
+	return run.Run(ctx, args, func() error {
 		if named := flags.NArg(); named < 1 || named > 2 || named == 2 && *container != "" {
-			return exitf(exitUsage, "name one pod, and at most one container; 'cleat pods' lists the pods")
+			return cmdline.Exitf(cmdline.Usage, "name one pod, and at most one container; 'cleat pods' lists the pods")
 		}
 		query := url.Values{"follow": {fmt.Sprint(*follow)}, "previous": {fmt.Sprint(*previous)}, "timestamps": {fmt.Sprint(*timestamps)}}
 		if *tail != -1 {
@@ -74,8 +75,8 @@ func (c *call) printLog(ctx context.Context, podName, container string, query ur
 		return err
 	}
 	log, err := c.get(ctx, "/containerLogs"+pathOf(pod, c.orDefault(pod, container)), query)
-	if exit, ok := errors.AsType[*exitError](err); ok && exit.code == exitNotFound && !pod.Settled {
-		exit.message += "\n" + seeWhy(pod)
+	if exit, ok := errors.AsType[*cmdline.ExitError](err); ok && exit.Code == cmdline.NotFound && !pod.Settled {
+		exit.Message += "\n" + seeWhy(pod)
 	}
 	if err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/cli/cmdline"
 	"cleat/internal/pod/explain"
 	"cleat/internal/server"
 )
@@ -37,14 +38,14 @@ Exit code: 0, or 2 for a wrong command line, or 4 if the agent does not answer.
 // Pods is `cleat pods`. It returns the exit code.
 func (c Console) Pods(ctx context.Context, args []string) int {
 	run := c.newCall("pods", podsHelp)
-	output, watch := run.flags.StringP("output", "o", "", ""), run.flags.BoolP("watch", "w", false, "")
-	run.flags.BoolP("all-namespaces", "A", true, "") // for the habit's sake
-	return run.run(ctx, args, func() error {
+	output, watch := run.Flags.StringP("output", "o", "", ""), run.Flags.BoolP("watch", "w", false, "")
+	run.Flags.BoolP("all-namespaces", "A", true, "") // for the habit's sake
+	return run.Run(ctx, args, func() error {
 		if !slices.Contains([]string{"", "wide", "json", "yaml"}, *output) {
-			return exitf(exitUsage, "-o must be wide, json or yaml, not %q", *output)
+			return cmdline.Exitf(cmdline.Usage, "-o must be wide, json or yaml, not %q", *output)
 		}
-		if run.flags.NArg() > 0 {
-			return exitf(exitUsage, "pods takes no name; try 'cleat explain %s'", run.flags.Arg(0))
+		if run.Flags.NArg() > 0 {
+			return cmdline.Exitf(cmdline.Usage, "pods takes no name; try 'cleat explain %s'", run.Flags.Arg(0))
 		}
 		query := url.Values{}
 		if *watch {
@@ -163,13 +164,13 @@ func (p *podPrinter) printData(pods []server.ListedPod) error {
 		list.Items = append(list.Items, *listed.Pod)
 	}
 	if !p.watch {
-		return printData(p.Out, p.format, list)
+		return cmdline.PrintData(p.Out, p.format, list)
 	}
 	for _, pod := range list.Items {
 		if p.format == "yaml" {
 			fmt.Fprintln(p.Out, "---")
 		}
-		if err := printData(p.Out, p.format, pod); err != nil {
+		if err := cmdline.PrintData(p.Out, p.format, pod); err != nil {
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"cleat/internal/cli/cmdline"
 	"cleat/internal/server"
 )
 
@@ -35,12 +36,12 @@ Exit code: 0 once they have started, 1 if they have not or may not run again, 2 
 // Restart is `cleat restart`. It returns the exit code.
 func (c Console) Restart(ctx context.Context, args []string) int {
 	run := c.newCall("restart", restartHelp)
-	container, timeout := run.flags.StringP("container", "c", "", ""), run.flags.Duration("timeout", 2*time.Minute, "")
-	return run.run(ctx, args, func() error {
-		if named := run.flags.NArg(); named < 1 || named > 2 || named == 2 && *container != "" {
-			return exitf(exitUsage, "name one pod, and at most one container; 'cleat pods' lists the pods")
+	container, timeout := run.Flags.StringP("container", "c", "", ""), run.Flags.Duration("timeout", 2*time.Minute, "")
+	return run.Run(ctx, args, func() error {
+		if named := run.Flags.NArg(); named < 1 || named > 2 || named == 2 && *container != "" {
+			return cmdline.Exitf(cmdline.Usage, "name one pod, and at most one container; 'cleat pods' lists the pods")
 		}
-		return run.restart(ctx, run.flags.Arg(0), cmp.Or(*container, run.flags.Arg(1)), *timeout)
+		return run.restart(ctx, run.Flags.Arg(0), cmp.Or(*container, run.Flags.Arg(1)), *timeout)
 	})
 }
 
@@ -75,9 +76,9 @@ func (c *call) restart(ctx context.Context, podName, container string, timeout t
 		case pending == "":
 			return nil
 		case progress.Ended:
-			return exitf(exitTrouble, "pod %q has ended before %s started again\n%s", pod.Name, pending, seeWhy(pod))
+			return cmdline.Exitf(cmdline.Trouble, "pod %q has ended before %s started again\n%s", pod.Name, pending, seeWhy(pod))
 		case waiting.Err() != nil:
-			return exitf(exitTrouble, "%s has not started again within %s\n%s", pending, timeout, seeWhy(pod))
+			return cmdline.Exitf(cmdline.Trouble, "%s has not started again within %s\n%s", pending, timeout, seeWhy(pod))
 		}
 	}
 }

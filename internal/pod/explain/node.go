@@ -76,6 +76,8 @@ type NodeReport struct {
 	Findings  []Finding `json:"findings"`
 	Pods      int       `json:"pods"`
 	Unsettled []Row     `json:"unsettledPods,omitempty"`
+	// Secondhand says why the answer is not the node's own, if it is not.
+	Secondhand string `json:"secondhand,omitempty"`
 }
 
 // OfNode explains the node. Its findings put causes before what follows from them.

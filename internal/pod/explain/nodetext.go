@@ -19,6 +19,7 @@ func (t Threshold) amount(n int64) string {
 func (n NodeReport) Text(colour bool) string {
 	p := &page{colour: colour, now: n.At}
 	p.findings("Node "+n.Name, n.Healthy, n.Findings)
+	p.note(n.Secondhand)
 
 	var rows [][]string
 	for _, c := range n.Conditions {
@@ -30,7 +31,9 @@ func (n NodeReport) Text(colour bool) string {
 	p.table([]string{"CONDITION", "STATUS", "CHANGED", "CAUSE"}, rows)
 	p.table([]string{"RESOURCE", "REQUESTED", "ALLOCATABLE", "SHARE"}, n.resourceRows())
 	p.table([]string{"EVICTION SIGNAL", "AVAILABLE", "THRESHOLD", "DISTANCE", "FIRST TO GO"}, n.thresholdRows())
-	p.table(nil, n.linkRows(p))
+	if n.Secondhand == "" {
+		p.table(nil, n.linkRows(p))
+	}
 	rows = nil
 	for _, pod := range n.Unsettled {
 		rows = append(rows, []string{pod.Namespace + "/" + pod.Name, pod.Status, pod.Why})

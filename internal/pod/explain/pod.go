@@ -4,6 +4,7 @@ package explain
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -29,6 +30,8 @@ type Pod struct {
 	Findings   []Finding   `json:"findings"`
 	Containers []Container `json:"containers,omitempty"`
 	Timeline   []Step      `json:"timeline,omitempty"`
+	// Secondhand says why the answer is not the node's own, if it is not.
+	Secondhand string `json:"secondhand,omitempty"`
 }
 
 // Finding is one thing that is going on.
@@ -83,6 +86,8 @@ type Options struct {
 	Refusals []Refusal
 	// ShowOutput withholds and masks nothing, even if the pod uses a Secret.
 	ShowOutput bool
+	// Afar means that the reader is not on the node.
+	Afar bool
 	// Vitals, if set, gives the charts of a pod's running containers, by name.
 	Vitals func(*podview.Pod) map[string]vitals.Chart
 }
@@ -137,6 +142,11 @@ func (s *subject) findings() []Finding {
 			Next: "cleat keeps trying to send it", Advice: "See the connection with: cleat explain --node",
 		})
 	}
+	return ranked(found)
+}
+
+// ranked puts the answer first, and keeps what the pod is only if nothing is in its way.
+func ranked(found []Finding) []Finding {
 	slices.SortStableFunc(found, func(a, b Finding) int { return cmp.Compare(a.rank, b.rank) })
 	if found[0].rank != rankState {
 		found = slices.DeleteFunc(found, func(f Finding) bool { return f.rank == rankState })
@@ -163,6 +173,9 @@ func (s *subject) container(name string) *v1.Container {
 
 // logsCommand is how to read a container's log.
 func (s *subject) logsCommand(container string) string {
+	if s.Afar {
+		return fmt.Sprintf("kubectl logs -n %s %s -c %s", s.pod().Namespace, s.pod().Name, container)
+	}
 	return "cleat logs " + podspec.FullName(s.pod()) + " -c " + container
 }
 

@@ -79,6 +79,11 @@ func (s *subject) aboutThrottling(c *v1.Container, throttling vitals.Throttling)
 	}
 }
 
+const (
+	reasonKilled    = "ProcessOOMKilled"
+	reasonThrottled = "CPUThrottled"
+)
+
 // Warning is an event about a sickness that no other event tells of.
 type Warning struct{ Reason, Message string }
 
@@ -89,10 +94,10 @@ func Warnings(view *podview.Pod, container string, chart vitals.Chart, news vita
 		warnings = append(warnings, Warning{reason, sentenceCase(f.Summary) + ". " + f.Cause + ". " + f.Advice})
 	}
 	if news.Kill {
-		warn("ProcessOOMKilled", s.aboutKills(s.container(container), chart))
+		warn(reasonKilled, s.aboutKills(s.container(container), chart))
 	}
 	if throttling, _ := chart.Throttling(); news.Throttling {
-		warn("CPUThrottled", s.aboutThrottling(s.container(container), throttling))
+		warn(reasonThrottled, s.aboutThrottling(s.container(container), throttling))
 	}
 	return warnings
 }

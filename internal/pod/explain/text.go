@@ -32,6 +32,7 @@ const (
 func (r Pod) Text(colour bool) string {
 	p := &page{colour: colour, now: r.At}
 	p.findings(fmt.Sprintf("Pod %s/%s (%s)", r.Namespace, r.Name, r.Status), r.Settled, r.Findings)
+	p.note(r.Secondhand)
 
 	var rows [][]string
 	for _, c := range r.Containers {
@@ -99,6 +100,12 @@ func (p *page) findings(subject string, well bool, findings []Finding) {
 				fmt.Fprintf(p, "  %s %s\n", p.styled(bold, detail[0]), Line(detail[1], maxSentence))
 			}
 		}
+	}
+}
+
+func (p *page) note(text string) {
+	if text != "" {
+		p.WriteString("\n" + fullStop(Line(text, maxSentence)) + "\n")
 	}
 }
 
