@@ -80,10 +80,12 @@ func (c *cluster) answer(ctx context.Context, verb, subject, selector string) (a
 	switch kind = strings.ToLower(kind); {
 	case verb == "node":
 		node, err := c.explainNode(ctx, strings.TrimPrefix(subject, "node/"))
+		node.At = node.At.Local() // all clocks are shown in its zone
 		return node, node.Healthy, err
 	case selector != "":
 	case kind == "pod" || kind == "pods" || kind == "po":
 		pod, err := c.explainNamed(ctx, name)
+		pod.At = pod.At.Local()
 		return pod, pod.Settled, err
 	default:
 		if selector, err = c.selectorOf(ctx, kind, name); err != nil {
@@ -91,6 +93,9 @@ func (c *cluster) answer(ctx context.Context, verb, subject, selector string) (a
 		}
 	}
 	pods, err := c.explainSelected(ctx, selector)
+	for i := range pods {
+		pods[i].At = pods[i].At.Local()
+	}
 	grouped := explain.ByCause(pods)
 	return grouped, grouped.Settled, err
 }

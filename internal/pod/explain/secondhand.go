@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -82,12 +81,11 @@ func (s *subject) aboutEvents(events []v1.Event) (found []Finding) {
 		}
 		told[kind] = true
 		finding := Finding{rank: rankAside, Summary: fmt.Sprintf("it has had a warning (%s)", event.Reason), Cause: event.Message, Since: event.LastTimestamp.Time}
-		sick := event.Reason == reasonKilled || event.Reason == reasonThrottled || strings.Contains(event.Message, "probe errored")
 		switch {
 		case podspec.IsTerminal(pod.Status.Phase), pod.Spec.NodeName != "" && event.Reason == "FailedScheduling":
 		case ready.Status != v1.ConditionTrue:
 			finding.rank = rankProbe
-		case sick:
+		case event.Reason == reasonKilled, event.Reason == reasonThrottled:
 			finding.rank = rankSick
 		}
 		found = append(found, finding)
