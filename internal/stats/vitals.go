@@ -82,6 +82,8 @@ func (v *Vitals) read(view *podview.Pod) (read []*plan.Instance) {
 		}
 		kills, killsErr := group.OOMKills()
 		cpu, cpuErr := group.Throttling()
+		pod, _ := v.cgroups.Pod(view.Pod)
+		shared, _ := pod.Throttling() // zero if pods have no cgroups
 		if killsErr != nil || cpuErr != nil {
 			continue // it has just exited
 		}
@@ -89,9 +91,7 @@ func (v *Vitals) read(view *podview.Pod) (read []*plan.Instance) {
 		if !known {
 			chart = vitals.Begin(instance.StartedAt)
 		}
-		v.charts[instance.ID] = chart.With(vitals.Reading{
-			At: time.Now(), Kills: kills, Periods: cpu.Periods, ThrottledPeriods: cpu.ThrottledPeriods, Throttled: cpu.Time,
-		})
+		v.charts[instance.ID] = chart.With(vitals.Reading{At: time.Now(), Kills: kills, Own: vitals.Quota(cpu), Pod: vitals.Quota(shared)})
 		read = append(read, instance)
 	}
 	return read

@@ -28,7 +28,8 @@ func TestAReadyPodMayBeSick(t *testing.T) {
 	blind := podview.Entry{Kind: plan.ProbeLiveness, Container: "main", CannotRun: true, Failure: podspec.Complaint{Words: "no such file"}}
 	mended := blind
 	mended.CannotRun = false
-	starved := read(60, vitals.Reading{Periods: 600, ThrottledPeriods: 540, Throttled: 50 * time.Second})
+	starved := vitals.Begin(ago(61)).With(vitals.Reading{At: ago(60)}).
+		With(vitals.Reading{At: now, Own: vitals.Quota{Periods: 600, ThrottledPeriods: 540, Time: 50 * time.Second}})
 	for want, c := range map[string]struct {
 		view    *podview.Pod
 		chart   vitals.Chart

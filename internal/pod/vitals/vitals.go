@@ -14,13 +14,23 @@ const (
 	retell = time.Hour
 )
 
-// Reading is an instance's counters at one moment. They start at zero, and never fall.
+// Reading is an instance's counters at one moment. They never fall.
 type Reading struct {
 	At    time.Time
 	Kills int64 // processes that the kernel killed for memory
-	// Periods counts those of the CPU quota in which the instance had work.
-	Periods, ThrottledPeriods int64
-	Throttled                 time.Duration
+	// The pod's quota is the sum of its containers', and the kernel charges a wait to whichever ran out first.
+	Own, Pod Quota
+}
+
+// Quota is how a cgroup has fared under its CPU quota.
+type Quota struct {
+	Periods          int64 // in which it had work
+	ThrottledPeriods int64
+	Time             time.Duration // that it was throttled for
+}
+
+func (q Quota) since(old Quota) Quota {
+	return Quota{q.Periods - old.Periods, q.ThrottledPeriods - old.ThrottledPeriods, q.Time - old.Time}
 }
 
 // Chart is what an instance's readings add up to.
@@ -29,14 +39,13 @@ type Chart struct {
 	// The latest kill came between these two, as the kernel keeps only a count.
 	KilledAfter, KilledBy time.Time
 
-	older, newer                     Reading // throttling is judged from older, which is at least shortest ago once the instance is that old
+	older, newer                     Reading // throttling is judged from older, which is at least shortest ago once the chart is that old
 	started, toldKill, toldThrottled time.Time
 }
 
 // Begin is the chart of an instance that has not been read.
 func Begin(startedAt time.Time) Chart {
-	start := Reading{At: startedAt}
-	return Chart{Latest: start, older: start, newer: start, started: startedAt}
+	return Chart{Latest: Reading{At: startedAt}, started: startedAt}
 }
 
 // With adds a reading.
@@ -44,7 +53,9 @@ func (c Chart) With(r Reading) Chart {
 	if r.Kills > c.Latest.Kills {
 		c.KilledAfter, c.KilledBy = c.Latest.At, r.At
 	}
-	if r.At.Sub(c.newer.At) >= shortest {
+	if c.newer.At.IsZero() { // the pod's counters may be older than the instance
+		c.older, c.newer = r, r
+	} else if r.At.Sub(c.newer.At) >= shortest {
 		c.older, c.newer = c.newer, r
 	}
 	c.Latest = r
@@ -65,12 +76,12 @@ type Throttling struct {
 // Throttling reports whether the limit holds the instance back heavily. One that rarely works may hit its limit
 // whenever it does, and still lose little, so the time that it lost counts too.
 func (c Chart) Throttling() (throttling Throttling, heavy bool) {
-	throttling = Throttling{
-		Over:    c.Latest.At.Sub(c.older.At),
-		Percent: 100 * (c.Latest.ThrottledPeriods - c.older.ThrottledPeriods) / max(c.Latest.Periods-c.older.Periods, 1),
+	own, pod := c.Latest.Own.since(c.older.Own), c.Latest.Pod.since(c.older.Pod)
+	if busy := 2*own.Periods >= pod.Periods; busy { // a neighbour's work is not held against one that mostly rests
+		own.ThrottledPeriods, own.Time = min(max(own.ThrottledPeriods, pod.ThrottledPeriods), own.Periods), own.Time+pod.Time
 	}
-	lost := c.Latest.Throttled - c.older.Throttled
-	return throttling, throttling.Over >= shortest && throttling.Percent >= 50 && lost >= throttling.Over/4
+	throttling = Throttling{Over: c.Latest.At.Sub(c.older.At), Percent: 100 * own.ThrottledPeriods / max(own.Periods, 1)}
+	return throttling, throttling.Over >= shortest && throttling.Percent >= 50 && own.Time >= throttling.Over/4
 }
 
 // News is what is worth an event now.

@@ -12,12 +12,17 @@ var start = time.Date(2030, 1, 2, 12, 0, 0, 0, time.UTC)
 type second = Reading
 
 var (
-	calm    = second{Periods: 10}
-	starved = second{Periods: 10, ThrottledPeriods: 10, Throttled: 900 * time.Millisecond}
-	bursty  = second{Periods: 1, ThrottledPeriods: 1, Throttled: 50 * time.Millisecond}
-	pinched = second{Periods: 10, ThrottledPeriods: 3, Throttled: 800 * time.Millisecond} // many threads, in few periods
+	full    = Quota{10, 10, 900 * time.Millisecond}
+	calm    = second{Own: Quota{Periods: 10}}
+	starved = second{Own: full}
+	atPod   = second{Own: Quota{10, 3, 100 * time.Millisecond}, Pod: full}
+	resting = second{Own: Quota{Periods: 1}, Pod: full}
+	bursty  = second{Own: Quota{1, 1, 50 * time.Millisecond}}
+	pinched = second{Own: Quota{10, 3, 800 * time.Millisecond}} // many threads, in few periods
 	killing = second{Kills: 1}
 )
+
+func plus(a, b Quota) Quota { return a.since(Quota{}.since(b)) }
 
 func lasting(s second, seconds int) []second { return slices.Repeat([]second{s}, seconds) }
 
@@ -25,9 +30,7 @@ func lasting(s second, seconds int) []second { return slices.Repeat([]second{s},
 func live(every int, stretches ...[]second) (chart Chart, told []int) {
 	chart, sum, life := Begin(start), Reading{At: start}, slices.Concat(stretches...)
 	for i, s := range life {
-		sum = Reading{
-			sum.At.Add(time.Second), sum.Kills + s.Kills, sum.Periods + s.Periods, sum.ThrottledPeriods + s.ThrottledPeriods, sum.Throttled + s.Throttled,
-		}
+		sum = Reading{sum.At.Add(time.Second), sum.Kills + s.Kills, plus(sum.Own, s.Own), plus(sum.Pod, s.Pod)}
 		if (i+1)%every == 0 || i == len(life)-1 {
 			var news News
 			if chart, news = chart.With(sum).Tell(); news != (News{}) {
@@ -43,13 +46,15 @@ func TestThrottlingIsJudgedByTheLatestMinute(t *testing.T) {
 		life  [][]second
 		heavy bool
 	}{
-		"starved":                {[][]second{lasting(starved, 30)}, true},
-		"too young to say":       {[][]second{lasting(starved, 29)}, false},
-		"starved after a day":    {[][]second{lasting(calm, 86400), lasting(starved, 120)}, true},
-		"recovered after a day":  {[][]second{lasting(starved, 86400), lasting(calm, 120)}, false},
-		"rarely has work":        {[][]second{lasting(bursty, 600)}, false},
-		"held back now and then": {[][]second{lasting(pinched, 600)}, false},
-		"has no limit":           {[][]second{lasting(second{}, 600)}, false},
+		"starved":                 {[][]second{lasting(starved, 90)}, true},
+		"held at its pod's quota": {[][]second{lasting(atPod, 90)}, true},
+		"beside a busy neighbour": {[][]second{lasting(resting, 90)}, false},
+		"too young to say":        {[][]second{lasting(starved, 29)}, false},
+		"starved after a day":     {[][]second{lasting(calm, 86400), lasting(starved, 120)}, true},
+		"recovered after a day":   {[][]second{lasting(starved, 86400), lasting(calm, 120)}, false},
+		"rarely has work":         {[][]second{lasting(bursty, 600)}, false},
+		"held back now and then":  {[][]second{lasting(pinched, 600)}, false},
+		"has no limit":            {[][]second{lasting(second{}, 600)}, false},
 	} {
 		for _, every := range []int{1, 7, 60} { // how often people ask changes nothing
 			chart, _ := live(every, c.life...)
@@ -81,7 +86,7 @@ func TestNewsIsToldOnceAnHour(t *testing.T) {
 		life [][]second
 		want []int
 	}{
-		"starved":        {[][]second{lasting(starved, 7300)}, []int{1, 61, 121}},
+		"starved":        {[][]second{lasting(starved, 7300)}, []int{2, 62}},
 		"a hungry start": {[][]second{lasting(starved, 40)}, nil},
 		"one kill":       {[][]second{lasting(killing, 1), lasting(calm, 7300)}, []int{1}},
 		"many kills":     {[][]second{lasting(killing, 7300)}, []int{1, 61, 121}},
