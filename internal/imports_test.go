@@ -37,6 +37,7 @@ var pure = []string{
 	"hardware/placement",
 	"pod/admit",
 	"pod/explain",
+	"pod/flight",
 	"pod/plan",
 	"pod/podspec",
 	"pod/podview",

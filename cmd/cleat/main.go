@@ -32,6 +32,8 @@ func commands() []command {
 		{"logs", "POD", "Print a container's log.", inspecting(inspect.Console.Logs)},
 		{"exec", "POD -- COMMAND", "Run a command in a container.", inspecting(inspect.Console.Exec)},
 		{"restart", "POD [CONTAINER]", "Stop a pod's containers, and start them again.", inspecting(inspect.Console.Restart)},
+		{"replay", "FILE...", "Play a recording to the planner again, and say what it decides otherwise.", runReplay},
+		{"bundle", "[FILE]", "Write one archive to attach to a bug report.", inspecting(inspect.Console.Bundle)},
 		{"check", "[FLAG... | FILE...]", "Say what a swap to cleat would change, or what an outage would, or check manifests.", runCheck},
 		{"version", "", "Print cleat's release, and the Kubernetes release that it stands in for.", runVersion},
 		{"completion", "bash|zsh|fish", "Print a completion script for the shell.", runCompletion},

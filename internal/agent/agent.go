@@ -26,6 +26,7 @@ import (
 	"cleat/internal/node"
 	"cleat/internal/pod/fleet"
 	"cleat/internal/pod/ledger"
+	"cleat/internal/pod/recorder"
 	"cleat/internal/runtime/image"
 	"cleat/internal/runtime/logs"
 	"cleat/internal/server"
@@ -47,6 +48,7 @@ type agent struct {
 	routes    map[string]http.Handler // for the kubelet API
 
 	machine      *machine.Info
+	recorder     *recorder.Recorder
 	api          api
 	identity     *certs.Client // nil outside a cluster, like client
 	client       *kube.Client
@@ -110,6 +112,11 @@ func (a *agent) run(stages []stage) error {
 	for _, closer := range slices.Backward(a.closers) {
 		closer()
 	}
+	return a.failure()
+}
+
+// failure is why the agent stops, unless it was told to.
+func (a *agent) failure() error {
 	if err := context.Cause(a.ctx); !errors.Is(err, context.Canceled) {
 		return err
 	}

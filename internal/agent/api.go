@@ -33,7 +33,7 @@ type objects interface {
 	credential.Objects
 }
 
-type recorder interface {
+type eventSink interface {
 	worker.Events
 	persistent.Recorder
 }
@@ -43,7 +43,7 @@ type api struct {
 	objects           objects
 	bundles           projection.Bundles
 	certificates      projection.Certificates
-	events            recorder
+	events            eventSink
 	pods              report.API // never called without a server, which alone can show a pod or the Node
 	storage           persistent.API
 	keptVolumes       persistent.Kept // nil without offline recovery
@@ -67,6 +67,7 @@ func (a *agent) connectAPI() (err error) {
 	if a.client, err = kube.New(a.identity.Config()); err != nil {
 		return err
 	}
+	a.client.Observe(a.noteAPI)
 	objects := kube.NewObjects(a.client)
 	if a.cfg.ConfigMapAndSecretChangeDetectionStrategy != v1beta1.WatchChangeDetectionStrategy {
 		objects.Poll(kube.Polling{Period: a.cfg.SyncFrequency.Duration, TTL: func() time.Duration {

@@ -11,6 +11,7 @@ import (
 	"cleat/internal/pod/explain"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
+	"cleat/internal/pod/recorder"
 	"cleat/internal/pod/vitals"
 	"cleat/internal/server"
 	"cleat/internal/staticpod"
@@ -21,6 +22,7 @@ import (
 func (a *agent) startExplaining() error {
 	explainer := &server.Explainer{
 		NodeName: a.cfg.NodeName, Pods: a.pods, Refusals: a.refusedManifests, Vitals: a.vitalsOf, Node: a.nodeFacts, Awaiting: a.awaiting,
+		Recorded: recorder.FolderOf(a.cfg.Layout).Named,
 	}
 	maps.Copy(a.routes, explainer.Routes())
 	a.background(func(ctx context.Context) { explainer.ServeLocal(ctx, server.SocketPath(a.cfg.Layout), a.server.Load) })
@@ -90,12 +92,16 @@ func (a *agent) explainAPI(facts *explain.NodeFacts) {
 	}
 }
 
-func (a *agent) threshold(ctx context.Context, gauge pressure.Gauge) explain.Threshold {
-	const victimsShown = 3
-	threshold := explain.Threshold{
+func thresholdOf(gauge pressure.Gauge) explain.Threshold {
+	return explain.Threshold{
 		Signal: string(gauge.Signal), Condition: gauge.Signal.Condition(), Hard: gauge.Hard, Bytes: gauge.Signal.InBytes(),
 		Known: gauge.Known, Available: gauge.Available, Limit: gauge.Limit(), CrossedAt: gauge.CrossedAt,
 	}
+}
+
+func (a *agent) threshold(ctx context.Context, gauge pressure.Gauge) explain.Threshold {
+	const victimsShown = 3
+	threshold := thresholdOf(gauge)
 	// Ranking by a disk signal scans every pod's files, which is worth it only when eviction is near.
 	if threshold.Ranked = gauge.Known && (!gauge.Signal.OnDisk() || gauge.Headroom() < gauge.Limit()); !threshold.Ranked {
 		return threshold

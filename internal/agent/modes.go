@@ -39,6 +39,7 @@ func (a *agent) clusterNode() []stage {
 		a.takeLock,
 		a.takeOver,
 		a.readMachine,
+		a.startRecording,
 		a.prepareHost,
 		a.connectAPI,
 		a.connectRuntime,
@@ -58,6 +59,7 @@ func (a *agent) clusterNode() []stage {
 		a.openImages,
 		a.openStaticPods,
 		a.watchPlugins,
+		a.openMeters,
 		a.startFleet, // waits until all that is on the node is known
 		a.protectNode,
 		a.watchShutdown,
@@ -81,6 +83,7 @@ func (a *agent) standaloneNode() []stage {
 		a.takeLock,
 		a.takeOver,
 		a.readMachine,
+		a.startRecording,
 		a.prepareHost,
 		a.doWithoutAPI,
 		a.connectRuntime,
@@ -97,6 +100,7 @@ func (a *agent) standaloneNode() []stage {
 		a.openImages,
 		a.openStaticPods,
 		a.watchPlugins,
+		a.openMeters,
 		a.startFleet,
 		a.protectNode,
 		a.watchShutdown,
@@ -115,6 +119,7 @@ func (a *agent) standaloneNode() []stage {
 func (a *agent) privateNode() []stage {
 	return []stage{
 		a.readMachine,
+		a.startRecording,
 		a.doWithoutAPI,
 		a.connectRuntime,
 		a.openLedger,
@@ -126,6 +131,7 @@ func (a *agent) privateNode() []stage {
 		a.openLogs,
 		a.openImages,
 		a.openStaticPods,
+		a.openMeters,
 		a.startFleet,
 		a.protectNode,
 		a.buildServer, // for the local socket

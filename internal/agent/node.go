@@ -61,9 +61,10 @@ func (a *agent) learn(change func(*facts)) {
 	}
 }
 
-func (a *agent) learnNode() { a.learn(func(*facts) {}) }
+func (a *agent) learnNode() { a.learn(func(*facts) { a.noteConditions(a.node.Current()) }) }
 
 func (a *agent) learnRuntime(health cri.Health) {
+	a.noteRuntime(health)
 	a.node.SetRuntime(health)
 	if health.Err == nil {
 		a.learn(func(f *facts) { f.health = health })

@@ -16,6 +16,7 @@ import (
 	"cleat/internal/host/shutdown"
 	"cleat/internal/kube/certs"
 	"cleat/internal/node"
+	"cleat/internal/pod/recorder"
 	"cleat/internal/runtime/image"
 	"cleat/internal/runtime/image/credential"
 	"cleat/internal/runtime/launch"
@@ -286,6 +287,10 @@ func ServerOptions(cfg *config.Config) server.Options {
 		Configz:                   &cfg.KubeletConfiguration,
 		Flagz:                     cfg.Flags,
 	}
+}
+
+func recorderOptions(cfg *config.Config) recorder.Options {
+	return recorder.Options{Dir: recorder.FolderOf(cfg.Layout), Size: cfg.Cleat.RecordingSize.Value(), KeepFailedLogs: *cfg.Cleat.KeepFailedLogs}
 }
 
 func launchSettings(cfg *config.Config) launch.Settings {

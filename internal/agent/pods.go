@@ -29,6 +29,7 @@ import (
 
 func (a *agent) openLogs() (err error) {
 	if a.logs, err = logs.New(logOptions(a.cfg), a.runtime); err == nil {
+		a.recorder.ReadTail = a.logs.End
 		a.background(a.logs.Run)
 		a.background(a.logs.KeepLinks)
 	}
@@ -46,7 +47,7 @@ func (a *agent) workerEnv(records worker.Records) *worker.Env {
 		Runtime: a.runtime,
 		Events:  a.api.events, Ledger: a.ledger, Records: records, Objects: a.api.objects,
 		Volumes: a.volumes, Hardware: a.hardware, Cgroups: a.cgroups, Images: a.images,
-		Prober: a.prober(), Logs: a.logs, API: a.api.pods,
+		Prober: a.prober(), Logs: a.logs, API: a.api.pods, Gauge: a.vitals,
 		Launcher: launch.New(launch.Options{
 			Settings: launchSettings(a.cfg), Objects: a.api.objects, Volumes: a.volumes, Recorder: a.api.events,
 			Capacity: a.machine.Capacity, SwapBytes: a.machine.SwapBytes,
@@ -56,6 +57,9 @@ func (a *agent) workerEnv(records worker.Records) *worker.Env {
 			RuntimeStatus: a.facts.runtimeStatus.Load,
 			Hardware:      a.hardware.Container,
 		}),
+	}
+	if recorderOptions(a.cfg).Size > 0 {
+		env.Recorder = a.recorder
 	}
 	env.Launcher = notingUserIDs{env.Launcher, a.cfg.Layout}
 	env.Launcher = joiningGroups{env.Launcher, a.volumes}

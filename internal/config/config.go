@@ -4,9 +4,12 @@ package config
 
 import (
 	"log/slog"
+	"maps"
 	"net/netip"
+	"net/url"
 	"path/filepath"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/kubelet/config/v1beta1"
 
 	"cleat/internal/base/paths"
@@ -15,7 +18,7 @@ import (
 // Config is the agent's whole configuration, with defaults applied: a pointer field that has a default is never nil.
 // Two defaults differ from upstream's: SerializeImagePulls and FailCgroupV1 are true only if someone said so.
 type Config struct {
-	v1beta1.KubeletConfiguration
+	FileSettings
 
 	Layout   paths.Layout
 	NodeName string // --hostname-override or the host's name, in lower case
@@ -55,6 +58,33 @@ type Config struct {
 	// These flags only serve to work out the fields above.
 	File, DropInDir, CloudProvider string
 }
+
+// FileSettings is what a configuration file can set.
+type FileSettings struct {
+	v1beta1.KubeletConfiguration `json:",inline"`
+	// Cleat has the fields that upstream lacks. Its kubelet warns of them, and goes on.
+	Cleat OwnSettings `json:"cleat"`
+}
+
+// OwnSettings is cleat's part of a file.
+type OwnSettings struct {
+	RecordingSize  *resource.QuantityValue `json:"recordingSize,omitempty"`
+	KeepFailedLogs *bool                   `json:"keepFailedLogs,omitempty"`
+}
+
+// WithoutCredentials is the settings, fit to be shown to others.
+func (s FileSettings) WithoutCredentials() FileSettings {
+	if location, err := url.Parse(s.StaticPodURL); err != nil || location.User != nil || location.RawQuery != "" {
+		s.StaticPodURL = masked
+	}
+	s.StaticPodURLHeader = maps.Clone(s.StaticPodURLHeader)
+	for name := range s.StaticPodURLHeader {
+		s.StaticPodURLHeader[name] = []string{masked}
+	}
+	return s
+}
+
+const masked = "(masked)"
 
 // Default is the configuration of a file that sets nothing.
 func Default(nodeName string, paths paths.Layout) *Config {

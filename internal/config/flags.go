@@ -90,7 +90,7 @@ func (c *Config) applyFlags(given map[string]uses) error {
 		c.Flags[s.flag] = values.String()
 		if s.flag == "manifest-url-header" || s.flag == "storage-driver-password" ||
 			s.flag == "manifest-url" && strings.ContainsAny(values.String(), "@?") {
-			c.Flags[s.flag] = "(masked)"
+			c.Flags[s.flag] = masked
 		}
 		if s.field == "" {
 			continue

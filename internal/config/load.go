@@ -39,7 +39,7 @@ func Load(args []string) (c *Config, warnings []string, err error) {
 		return nil, nil, err
 	}
 	c = &Config{}
-	if err := l.readFiles(&c.KubeletConfiguration); err != nil {
+	if err := l.readFiles(&c.FileSettings); err != nil {
 		return nil, l.warnings, err
 	}
 	c.applyDefaults()
@@ -67,7 +67,7 @@ func (l *loader) lastUse(flag string) string {
 	return ""
 }
 
-func (l *loader) readFiles(into *v1beta1.KubeletConfiguration) (err error) {
+func (l *loader) readFiles(into *FileSettings) (err error) {
 	merged, main := []byte(withoutFile), l.lastUse("config")
 	if main != "" {
 		if merged, err = l.readMain(main); err != nil {
@@ -124,7 +124,7 @@ func (l *loader) readMain(path string) ([]byte, error) {
 	return jsonpatch.MergePatch(content, patch)
 }
 
-func (l *loader) readFile(path string) ([]byte, *v1beta1.KubeletConfiguration, error) {
+func (l *loader) readFile(path string) ([]byte, *FileSettings, error) {
 	reader := yamlfile.Reader{Repeated: func(warning string) { l.warnings = append(l.warnings, path+": "+warning) }}
 	documents, err := reader.ReadFile(path)
 	if err != nil {
@@ -133,7 +133,7 @@ func (l *loader) readFile(path string) ([]byte, *v1beta1.KubeletConfiguration, e
 	if len(documents) != 1 {
 		return nil, nil, fmt.Errorf("%s: holds %d documents; it must hold one %s", path, len(documents), kind)
 	}
-	var parsed v1beta1.KubeletConfiguration
+	var parsed FileSettings
 	unknown, err := yamlfile.Decode(documents[0], &parsed)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", path, err)

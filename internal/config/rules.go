@@ -37,6 +37,9 @@ func checkRule(field string, c *Config) error {
 				return fmt.Errorf("%q belongs to the whole node, so no pod can have its own", name)
 			}
 		}
+	case "cleat.recordingSize":
+		size := c.Cleat.RecordingSize
+		return require(size.IsZero() || size.CmpInt64(1<<20) >= 0 && size.CmpInt64(1<<40) <= 0, "must be 0, or from 1Mi to 1Ti")
 	case "BootstrapKubeconfig":
 		return require(c.BootstrapKubeconfig == "" || c.Kubeconfig != "", "needs --kubeconfig, the file to write")
 	case "CredentialProviderConfig":

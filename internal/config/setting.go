@@ -32,7 +32,7 @@ func (s setting) inFile() bool { return s.field != "" && s.field[0] >= 'a' }
 func (s setting) in(c *Config) reflect.Value {
 	value := reflect.ValueOf(c).Elem()
 	if s.inFile() {
-		value = reflect.ValueOf(&c.KubeletConfiguration).Elem()
+		value = reflect.ValueOf(&c.FileSettings).Elem()
 	}
 	for name := range strings.SplitSeq(s.field, ".") {
 		value = child(value, name)

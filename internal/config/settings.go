@@ -13,6 +13,8 @@ var settings = []setting{
 	{"runtimeRequestTimeout", "runtime-request-timeout", "2m", "0s..", honoured, "The deadline of runtime calls other than pulls, stops and streams."},
 	{"featureGates", "feature-gates", "", "", honoured, "Name=true or Name=false for each gate."},
 	{"OfflineRecovery", "offline-recovery", "", "", honoured, "Keep on disk what pods need to start without an API server."},
+	{"cleat.recordingSize", "recording-size", "64Mi", "", honoured, "The size of the flight recording: 1Mi or more, or 0 to record nothing."},
+	{"cleat.keepFailedLogs", "keep-failed-logs", "true", "", honoured, "Keep the end of a failed container's log in the recording once its pod has gone."},
 
 	// The API server.
 	{"Kubeconfig", "kubeconfig", "", "", honoured, "How to reach the API server. Without it only static pods run."},

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"log/slog"
 	"reflect"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -59,6 +60,8 @@ type Options struct {
 	Evict func(uid types.UID, verdict podspec.Verdict) bool
 	// SetPressure is called once at the start, then on each change, before any eviction.
 	SetPressure func(pressure.Pressure)
+	// Crossed, if set, gets the gauges whenever one has gone over its threshold, or has come back.
+	Crossed func([]pressure.Gauge)
 	// RemoveImages returns when the unused ones are gone.
 	RemoveImages func(ctx context.Context) error
 }
@@ -160,7 +163,11 @@ func (e *Evictor) sample(now time.Time) {
 	}
 	first, before := e.sampledAt.IsZero(), e.judge.Pressure()
 	e.sampledAt, e.sampleAt = now, now.Add(e.judge.Observe(now, levels))
-	e.gauges.Store(new(e.judge.Gauges()))
+	gauges := e.judge.Gauges()
+	sameSide := func(a, b pressure.Gauge) bool { return a.CrossedAt.IsZero() == b.CrossedAt.IsZero() }
+	if earlier := e.gauges.Swap(&gauges); e.options.Crossed != nil && !slices.EqualFunc(*earlier, gauges, sameSide) {
+		e.options.Crossed(gauges)
+	}
 	if after := e.judge.Pressure(); first || !reflect.DeepEqual(before, after) {
 		e.options.SetPressure(after)
 	}

@@ -133,3 +133,10 @@ func (c *Client) Pod(ctx context.Context, namespace, name string) (*v1.Pod, erro
 	pod := &v1.Pod{}
 	return pod, c.Core().Get().Namespace(namespace).Resource("pods").Name(name).Do(ctx).Into(pod)
 }
+
+// Observe has changed called, under a lock, when the server first answers or fails to, and whenever that changes.
+func (c *Client) Observe(changed func(State)) {
+	c.link.mu.Lock()
+	defer c.link.mu.Unlock()
+	c.link.changed = changed
+}

@@ -63,10 +63,11 @@ type link struct {
 	suspected  atomic.Uint64 // if not zero, connections that have read nothing since this count of reads may be dead
 	suspicions *rate.Limiter
 
-	mu    sync.Mutex
-	conns map[*conn]struct{}
-	state State
-	back  chan struct{} // nil unless the server is away; closed on its return
+	mu      sync.Mutex
+	conns   map[*conn]struct{}
+	state   State
+	back    chan struct{} // nil unless the server is away; closed on its return
+	changed func(State)
 
 	refused chan struct{} // closed once a connection has been
 	refuse  func()
@@ -145,7 +146,7 @@ func fromGateway(response *http.Response) bool {
 func (l *link) record(err error) {
 	now := time.Now()
 	l.mu.Lock()
-	wasAway := l.back != nil
+	wasAway, first := l.back != nil, l.back == nil && !l.state.Reachable
 	if l.state.Reachable != (err == nil) {
 		l.state.Reachable, l.state.Since = err == nil, now
 	}
@@ -160,6 +161,9 @@ func (l *link) record(err error) {
 		if !wasAway {
 			l.back = make(chan struct{})
 		}
+	}
+	if l.changed != nil && (first || wasAway == (err == nil)) {
+		l.changed(l.state)
 	}
 	l.mu.Unlock()
 

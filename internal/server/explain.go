@@ -21,6 +21,7 @@ type Explainer struct {
 	Pods     podview.Lister
 	Refusals func() []explain.Refusal
 	Vitals   func(*podview.Pod) map[string]vitals.Chart
+	Recorded func(names ...string) []explain.Past
 	Node     func(context.Context) explain.NodeFacts
 	// Awaiting is explain.Awaiting, with the agent's facts.
 	Awaiting func(now time.Time) string
@@ -44,7 +45,7 @@ func (e *Explainer) routes(local bool) map[string]http.Handler {
 		"GET /explain/{namespace}/{pod}": handler(func(w http.ResponseWriter, r *http.Request) error {
 			options := e.options()
 			options.ShowOutput, options.Afar = local && r.URL.Query().Has("showOutput"), !local
-			pod, err := explain.Find(e.Pods, e.NodeName, r.PathValue("namespace"), r.PathValue("pod"), options)
+			pod, err := explain.Find(e.Pods.All(), e.Pods.Ended(), e.NodeName, r.PathValue("namespace"), r.PathValue("pod"), options)
 			if err != nil {
 				return refuse(http.StatusNotFound, "%s", strings.TrimSpace(err.Error()+"\n"+e.Awaiting(options.Now)))
 			}
@@ -54,7 +55,7 @@ func (e *Explainer) routes(local bool) map[string]http.Handler {
 }
 
 func (e *Explainer) options() explain.Options {
-	return explain.Options{Now: time.Now(), Refusals: e.Refusals(), Vitals: e.Vitals}
+	return explain.Options{Now: time.Now(), Refusals: e.Refusals(), Vitals: e.Vitals, Recorded: e.Recorded}
 }
 
 func writeExplanation(w http.ResponseWriter, r *http.Request, explanation interface{ Text(colour bool) string }) error {

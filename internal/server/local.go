@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -30,6 +31,7 @@ func (e *Explainer) ServeLocal(ctx context.Context, socket string, started func(
 		mux.Handle(pattern, route)
 	}
 	mux.Handle("GET /list", handler(e.list))
+	mux.Handle("GET /debug/pprof/", handler(profile))
 	for pattern, route := range map[string]func(*Server, http.ResponseWriter, *http.Request) error{
 		"GET /containerLogs/{namespace}/{pod}/{container}": (*Server).containerLogs,
 		"POST /exec/{namespace}/{pod}/{container}":         (*Server).exec,
@@ -38,7 +40,7 @@ func (e *Explainer) ServeLocal(ctx context.Context, socket string, started func(
 		mux.Handle(pattern, handler(func(w http.ResponseWriter, r *http.Request) error { return route(started(), w, r) }))
 	}
 	answer := handler(func(w http.ResponseWriter, r *http.Request) error {
-		if started() == nil && r.URL.Path != "/explain" {
+		if started() == nil && r.URL.Path != "/explain" && !strings.HasPrefix(r.URL.Path, "/debug/") {
 			return refuse(http.StatusServiceUnavailable, "the agent is still starting, and does not know its pods yet\nSee why: cleat explain --node")
 		}
 		mux.ServeHTTP(w, r)

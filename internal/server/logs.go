@@ -77,6 +77,12 @@ func parseLogRequest(query url.Values, now time.Time) (logRequest, error) {
 	return request, nil
 }
 
+// LogOptions reads a request's query, for a client that has to read the log itself.
+func LogOptions(query url.Values) (logs.ReadOptions, error) {
+	request, err := parseLogRequest(query, time.Now())
+	return request.ReadOptions, err
+}
+
 func (s *Server) containerLogs(w http.ResponseWriter, r *http.Request) error {
 	request, err := parseLogRequest(r.URL.Query(), time.Now())
 	if err != nil {

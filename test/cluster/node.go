@@ -43,6 +43,7 @@ const (
 	ConfigFile    = "/var/lib/kubelet/config.yaml"
 	ManifestDir   = "/etc/kubernetes/manifests"
 	RuntimeSocket = "/run/containerd/containerd.sock"
+	RecordingDir  = "/var/lib/kubelet/cleat/recording"
 	marksDir      = "/run/marks"
 )
 
@@ -128,7 +129,7 @@ func newNode(t testing.TB, number int, options Options, verb string, args ...str
 		options: options,
 	}
 	t.Cleanup(func() {
-		if t.Failed() {
+		if n.replay(t); t.Failed() {
 			n.keepLogs(t)
 		}
 		n.box(t, "down")
@@ -187,6 +188,18 @@ func (n *Node) box(t testing.TB, verb string, args ...string) {
 	t.Helper()
 	if out, err := n.boxCommand(context.Background(), verb, args...).CombinedOutput(); err != nil {
 		t.Fatalf("box %s %s: %v\n%s", verb, strings.Join(args, " "), err, out)
+	}
+}
+
+// replay holds every test to the promise that a recording has all that the planner went by.
+func (n *Node) replay(t testing.TB) {
+	if _, err := os.Stat(n.Path(RecordingDir)); n.pid == "" || err != nil {
+		return
+	}
+	// Only a difference gives exit code 1. A test may have filled the disk, or run no pod.
+	replay := exec.CommandContext(context.Background(), Cleat(), "replay", "--quiet", n.Path(RecordingDir))
+	if out, _ := replay.CombinedOutput(); replay.ProcessState.ExitCode() == 1 {
+		t.Errorf("the recording of %s does not replay as it was made:\n%s", n.Name, out)
 	}
 }
 

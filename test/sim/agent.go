@@ -81,6 +81,9 @@ func (w *world) startAgent() {
 		Events: node, Ledger: ledgerPort{a}, Records: node, Objects: objectsPort{a}, Volumes: volumesPort{node}, Hardware: hardwarePort{a.hardware, a},
 		Cgroups: node, Images: node, Launcher: node, Prober: node, Logs: logsPort{a},
 	}
+	if w.Recordings != nil {
+		env.Recorder = w.newRecorder()
+	}
 	a.openStorage(env)
 	a.pace(env)
 	if w.recovery.enabled {

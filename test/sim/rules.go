@@ -44,6 +44,7 @@ const (
 	NoPanic            Rule = "the agent does not panic"
 	Converges          Rule = "everything converges"
 	NothingLeaks       Rule = "nothing leaks"
+	Replays            Rule = "a recording replays with no difference"
 )
 
 func (w *world) mustHaveStopped(rule Rule, uid types.UID, what string) {

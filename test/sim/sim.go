@@ -46,6 +46,8 @@ type Result struct {
 	Violation *Violation // the first, which ends the run
 	Faults    map[Fault]int
 	Steps     map[plan.Kind]int
+	// Recordings has what the flight recorder would have of each pod, on some seeds.
+	Recordings map[types.UID][]byte
 }
 
 // Violation is a broken promise.
@@ -107,12 +109,16 @@ type world struct {
 func Run(seed uint64, options Options) Result {
 	w := newWorld(seed, options)
 	defer w.Close()
+	if seed%recordedShare == 0 {
+		w.Recordings = map[types.UID][]byte{}
+	}
 	w.chaos()
 	w.heal()
 	w.settle(Converges, w.whyNotConverged)
 	w.stuck = ""
 	w.removeEverything()
 	w.settle(NothingLeaks, w.whatIsLeft)
+	w.judgeRecordings()
 	return w.Result
 }
 

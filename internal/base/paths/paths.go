@@ -19,6 +19,9 @@ type Layout struct {
 // State is the folder of cleat's own records, which the upstream kubelet never reads.
 func (l Layout) State() string { return filepath.Join(l.Root, "cleat") }
 
+// Setup is the file that says how the agent was last started.
+func (l Layout) Setup() string { return filepath.Join(l.State(), "setup.json") }
+
 // Plugins is where drivers keep their sockets, and where shared volumes are staged.
 func (l Layout) Plugins() string { return filepath.Join(l.Root, "plugins") }
 

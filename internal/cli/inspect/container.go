@@ -26,14 +26,28 @@ func containerNames(pod explain.Pod) (names []string) {
 // command needs.
 func (c *call) findPresent(ctx context.Context, argument, container, wanted string) (explain.Pod, error) {
 	pod, err := c.findPod(ctx, argument, url.Values{})
-	switch names := containerNames(pod); {
+	switch {
 	case err != nil:
-	case pod.Status == explain.StatusGone || len(names) == 0:
-		err = cmdline.Exitf(cmdline.NotFound, "pod %q is not on the node, so it has no %s\n%s", pod.Name, wanted, seeWhy(pod))
-	case container != "" && !slices.Contains(names, container):
-		err = cmdline.Exitf(cmdline.NotFound, "pod %q has no container %q; it has: %s", pod.Name, container, strings.Join(names, ", "))
+		return pod, err
+	case !isPresent(pod):
+		return pod, absent(pod, wanted)
 	}
-	return pod, err
+	return pod, checkContainer(pod, container)
+}
+
+func isPresent(pod explain.Pod) bool {
+	return pod.Status != explain.StatusGone && !pod.Recorded && len(pod.Containers) > 0
+}
+
+func absent(pod explain.Pod, wanted string) error {
+	return cmdline.Exitf(cmdline.NotFound, "pod %q is not on the node, so it has no %s\n%s", pod.Name, wanted, seeWhy(pod))
+}
+
+func checkContainer(pod explain.Pod, container string) error {
+	if names := containerNames(pod); container != "" && !slices.Contains(names, container) {
+		return cmdline.Exitf(cmdline.NotFound, "pod %q has no container %q; it has: %s", pod.Name, container, strings.Join(names, ", "))
+	}
+	return nil
 }
 
 // orDefault picks the container as kubectl does, if none is named.

@@ -1,5 +1,5 @@
-// Package inspect is the commands that ask the agent on this node: cleat pods, explain, logs, exec and restart.
-// They go through the agent's Unix socket, so they work while the API server is down.
+// Package inspect is the commands that ask the agent on this node: cleat pods, explain, logs, exec, restart and bundle.
+// They go through the agent's Unix socket, so they work while the API server is down. Some also read its recording.
 package inspect
 
 import (
@@ -45,7 +45,9 @@ func (c Console) newCall(name, help string) *call {
 	return run
 }
 
-func (c *call) socket() string { return server.SocketPath(paths.Layout{Root: c.root}) }
+func (c *call) layout() paths.Layout { return paths.Layout{Root: c.root} }
+
+func (c *call) socket() string { return server.SocketPath(c.layout()) }
 
 func (c *call) transport() *http.Transport {
 	return &http.Transport{
@@ -98,8 +100,8 @@ func getJSON[T any](ctx context.Context, c *call, path string, query url.Values)
 	return answer, err
 }
 
-// findPod asks about the pod that an argument names: POD, NAMESPACE/POD or, as kubectl has it, pod/POD.
-func (c *call) findPod(ctx context.Context, argument string, query url.Values) (explain.Pod, error) {
+// podNamed reads an argument: POD, NAMESPACE/POD or, as kubectl has it, pod/POD.
+func (c *call) podNamed(argument string) (namespace, name string, err error) {
 	namespace, name, qualified := strings.Cut(argument, "/")
 	switch {
 	case !qualified:
@@ -107,10 +109,19 @@ func (c *call) findPod(ctx context.Context, argument string, query url.Values) (
 	case namespace == "pod" || namespace == "pods" || namespace == "po":
 		namespace = c.namespace
 	case c.namespace != "" && c.namespace != namespace:
-		return explain.Pod{}, cmdline.Exitf(cmdline.Usage, "%q names another namespace than -n %s", argument, c.namespace)
+		return "", "", cmdline.Exitf(cmdline.Usage, "%q names another namespace than -n %s", argument, c.namespace)
 	}
 	if namespace = cmp.Or(namespace, explain.AnyNamespace); strings.Trim(name, ".") == "" || strings.Trim(namespace, ".") == "" {
-		return explain.Pod{}, cmdline.Exitf(cmdline.Usage, "%q is not a pod's name", argument)
+		return "", "", cmdline.Exitf(cmdline.Usage, "%q is not a pod's name", argument)
+	}
+	return namespace, name, nil
+}
+
+// findPod asks the agent about the pod that an argument names.
+func (c *call) findPod(ctx context.Context, argument string, query url.Values) (explain.Pod, error) {
+	namespace, name, err := c.podNamed(argument)
+	if err != nil {
+		return explain.Pod{}, err
 	}
 	return getJSON[explain.Pod](ctx, c, "/explain/"+url.PathEscape(namespace)+"/"+url.PathEscape(name), query)
 }

@@ -7,16 +7,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"net/url"
+	"os"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"cleat/internal/cli/cmdline"
 	"cleat/internal/pod/explain"
+	"cleat/internal/runtime/logs"
+	"cleat/internal/server"
 )
 
-const logsHelp = `Prints a container's log, rotated files included. Works without the API server.
+const logsHelp = `Prints a container's log, rotated files included. Works without the API server, and without the agent.
+Once a pod has gone, the end of each failed container's log is still there.
 
 Usage:
   cleat logs [NAMESPACE/]POD [CONTAINER]
@@ -70,13 +76,27 @@ func (c Console) Logs(ctx context.Context, args []string) int {
 }
 
 func (c *call) printLog(ctx context.Context, podName, container string, query url.Values) error {
-	pod, err := c.findPresent(ctx, podName, container, "log")
-	if err != nil {
+	pod, unanswered, err := c.recallPod(ctx, podName, url.Values{})
+	if err == nil && len(pod.Containers) == 0 {
+		err = absent(pod, "log")
+	}
+	if err = cmp.Or(err, checkContainer(pod, container)); err != nil {
 		return err
 	}
-	log, err := c.get(ctx, "/containerLogs"+pathOf(pod, c.orDefault(pod, container)), query)
-	if exit, ok := errors.AsType[*cmdline.ExitError](err); ok && exit.Code == cmdline.NotFound && !pod.Settled {
-		exit.Message += "\n" + seeWhy(pod)
+	container = c.orDefault(pod, container)
+	var log io.ReadCloser
+	if err = absent(pod, "log"); isPresent(pod) {
+		log, err = c.get(ctx, "/containerLogs"+pathOf(pod, container), query)
+	}
+	if exit, ok := errors.AsType[*cmdline.ExitError](err); ok && exit.Code == cmdline.NotFound {
+		switch path := c.recordedLog(pod, container, query.Get("previous") == "true"); {
+		case path != "":
+			log, err = readStill(ctx, path, query)
+		case unanswered != nil && pod.Status != explain.StatusGone:
+			err = unanswered
+		case isPresent(pod) && !pod.Settled:
+			exit.Message += "\n" + seeWhy(pod)
+		}
 	}
 	if err != nil {
 		return err
@@ -87,6 +107,44 @@ func (c *call) printLog(ctx context.Context, podName, container string, query ur
 	}
 	_, err = io.Copy(c.Out, log)
 	return err
+}
+
+// recordedLog finds a log that the agent cannot give, or returns "". It says so if that is not the whole one that was asked for.
+func (c *call) recordedLog(pod explain.Pod, container string, previous bool) (path string) {
+	pasts := c.recording().Named(pod.Name)
+	i := slices.IndexFunc(pasts, func(past explain.Past) bool { return past.Last.Pod.UID == pod.UID })
+	if i < 0 {
+		return ""
+	}
+	view := pasts[i].Last
+	paths := c.recording().Tails(view.Pod, container)
+	whole := map[int32]bool{}
+	for _, instance := range view.Runtime.Instances {
+		if _, err := os.Lstat(instance.LogPath); pod.Recorded && instance.Name == container && err == nil {
+			paths[instance.Attempt], whole[instance.Attempt] = instance.LogPath, true
+		}
+	}
+	attempts := slices.Sorted(maps.Keys(paths))
+	if last := len(attempts) - 1; last < 0 {
+		return ""
+	} else if previous && last > 0 { // with only one, that is the failure that is meant
+		attempts = attempts[:last]
+	}
+	attempt := attempts[len(attempts)-1]
+	if !whole[attempt] {
+		fmt.Fprintf(c.Err, "The log has been removed. This is the end of that of run %d, which failed.\n", attempt+1)
+	}
+	return paths[attempt]
+}
+
+func readStill(ctx context.Context, path string, query url.Values) (io.ReadCloser, error) {
+	options, err := server.LogOptions(query)
+	if err != nil {
+		return nil, cmdline.Exitf(cmdline.Usage, "%v", err)
+	}
+	log, into := io.Pipe()
+	go func() { into.CloseWithError(logs.ReadStill(ctx, into, path, options)) }()
+	return log, nil
 }
 
 // copyEscaped passes text on as it comes, holding back only the end of a read that may be half a character or a CRLF.

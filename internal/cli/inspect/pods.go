@@ -26,9 +26,11 @@ Usage:
 Examples:
   cleat pods                       Every namespace.
   cleat pods -n kube-system -w     Watch the control plane come up.
+  cleat pods --all                 Also those that have gone. Works while the agent is down.
   cleat pods -o json               A PodList, with each status as the node knows it.
 
 Flags:
+      --all              Add the pods that only the recording has.
   -o, --output FORMAT    wide, json or yaml.
   -w, --watch            After the list, print each pod again when it changes.
 ` + commonFlags + `
@@ -39,6 +41,7 @@ Exit code: 0, or 2 for a wrong command line, or 4 if the agent does not answer.
 func (c Console) Pods(ctx context.Context, args []string) int {
 	run := c.newCall("pods", podsHelp)
 	output, watch := run.Flags.StringP("output", "o", "", ""), run.Flags.BoolP("watch", "w", false, "")
+	all := run.Flags.Bool("all", false, "")
 	run.Flags.BoolP("all-namespaces", "A", true, "") // for the habit's sake
 	return run.Run(ctx, args, func() error {
 		if !slices.Contains([]string{"", "wide", "json", "yaml"}, *output) {
@@ -51,17 +54,23 @@ func (c Console) Pods(ctx context.Context, args []string) int {
 		if *watch {
 			query.Set("watch", "true")
 		}
+		printer := podPrinter{call: run, format: *output, watch: *watch, shown: map[types.UID]string{}}
 		body, err := run.get(ctx, "/list", query)
+		if *all && !*watch && isUnanswered(err) && run.recording().Check() == nil {
+			return printer.print(run.withRecorded(server.Listing{Awaiting: "The agent does not answer, so these are as last recorded."}, false), true)
+		}
 		if err != nil {
 			return err
 		}
 		defer body.Close()
 		listings := json.NewDecoder(body)
-		printer := podPrinter{call: run, format: *output, watch: *watch, shown: map[types.UID]string{}}
 		for first := true; first || *watch; first = false {
 			var listing server.Listing
 			if err := listings.Decode(&listing); err != nil {
 				return err
+			}
+			if first && *all {
+				listing = run.withRecorded(listing, true)
 			}
 			if err := printer.print(listing, first); err != nil {
 				return err

@@ -11,6 +11,7 @@ import (
 
 	"cleat/internal/base/version"
 	"cleat/internal/cli/cmdline"
+	"cleat/internal/cli/replay"
 	"cleat/internal/pod/explain"
 )
 
@@ -21,6 +22,7 @@ Usage:
   kubectl cleat explain KIND/NAME     The pods of a Deployment, StatefulSet, DaemonSet, ReplicaSet or Job, grouped by cause.
   kubectl cleat explain -l SELECTOR   The pods with those labels, grouped by cause.
   kubectl cleat node NAME
+  kubectl cleat replay FILE...        As cleat replay, for a recording or a bundle that was copied here.
   kubectl cleat version
 
 With the right to get nodes/proxy, the answer is the node's own. Without it, it comes from status and events, and says so.
@@ -38,6 +40,9 @@ Exit code: 0 if all pods are settled or the node is healthy, 1 if not, 2 for a w
 
 // Run runs the plugin, and returns its exit code.
 func Run(ctx context.Context, console cmdline.Console, args []string) int {
+	if len(args) > 0 && args[0] == "replay" {
+		return replay.Run(ctx, console, args[1:])
+	}
 	call := console.NewCall("kubectl cleat", help)
 	files, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
 	call.Flags.StringVar(&files.ExplicitPath, "kubeconfig", "", "")

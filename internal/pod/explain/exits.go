@@ -43,6 +43,7 @@ func (s *subject) aboutExits() (found []Finding) {
 		case now != nil && now.ExitCode != 0 && !s.endedWithPod(c.Name, now):
 			cause, advice := s.exitOf(c, now)
 			finding := Finding{rank: rankCrashing, Summary: "container " + c.Name + " failed", Cause: cause, Since: now.FinishedAt.Time, Advice: advice}
+			finding.Figures = s.figuresOfExit(now)
 			if s.pod().DeletionTimestamp != nil {
 				finding.rank = rankRestarted // What holds up the deletion matters more.
 			}
@@ -59,6 +60,7 @@ func (s *subject) aboutExits() (found []Finding) {
 				rank: rankRestarted, Summary: fmt.Sprintf("container %s ended %s ago, and is run again", c.Name, age(s.Now.Sub(before.FinishedAt.Time))),
 				Cause: cause, Since: before.FinishedAt.Time, Advice: cmp.Or(advice, "Read its last words: "+s.logsCommand(c.Name)+" --previous"),
 			}
+			finding.Figures = s.figuresOfExit(before)
 			// Between two crashes a container may be Ready for a moment.
 			if newest := s.Runtime.Newest(c.Name); newest != nil && newest.Streak > 1 && s.Now.Sub(cmp.Or(newest.StartedAt, s.Now)) < onProbation {
 				finding.rank, finding.Summary = rankCrashing, s.crashLoop(status, before)
@@ -150,13 +152,19 @@ func (s *subject) memoryBound(c *v1.Container) (bound, advice string) {
 
 // stopOf returns the step by which cleat stopped an instance, or zero if it did not.
 func (s *subject) stopOf(container string, ended *v1.ContainerStateTerminated) podview.Entry {
-	key := plan.Key{Kind: plan.StopContainer, Container: container}
-	stop := cmp.Or(latest(s.Doing, key), latest(s.History, key))
-	// Status has whole seconds.
-	if stop == nil || stop.Began.Before(ended.StartedAt.Time) || stop.Began.After(ended.FinishedAt.Add(time.Second)) {
-		return podview.Entry{}
+	from, until := ended.StartedAt.Time, ended.FinishedAt.Add(time.Second) // Status has whole seconds.
+	_, id, _ := strings.Cut(ended.ContainerID, "://")
+	for _, entries := range [][]podview.Entry{s.Doing, s.History} {
+		for _, stop := range slices.Backward(entries) {
+			if stop.Kind != plan.StopContainer && stop.Kind != plan.PreStop || stop.Container != container {
+				continue
+			}
+			if stop.ID == id && !stop.Began.Before(from) && !stop.Began.After(until) {
+				return stop
+			}
+		}
 	}
-	return *stop
+	return podview.Entry{}
 }
 
 // checks has the probes and hooks whose failure is a motive for a stop.

@@ -281,7 +281,7 @@ func FuzzTextNeverSteersATerminal(f *testing.F) {
 		view.Pod.Name = text
 		options := Options{Now: now, Refusals: []Refusal{{Origin: text, Message: text}}}
 		facts := NodeFacts{Refusals: options.Refusals, Conditions: []v1.NodeCondition{{Type: v1.NodeConditionType(text), Message: text}}}
-		_, err := Find(lister{}, "node", text, "x"+text, options)
+		_, err := Find(nil, nil, "node", text, "x"+text, options)
 		shown := OfPod(view, options).Text(false) + OfNode(facts, []Row{RowOf(view, options)}, now).Text(false) + fmt.Sprint(err)
 		if i := strings.IndexFunc(shown, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }); i >= 0 {
 			t.Errorf("%q got through", shown[i:min(i+4, len(shown))])
@@ -292,14 +292,6 @@ func FuzzTextNeverSteersATerminal(f *testing.F) {
 		}
 	})
 }
-
-type lister struct {
-	podview.Lister
-	present, ended []*podview.Pod
-}
-
-func (l lister) All() []*podview.Pod   { return l.present }
-func (l lister) Ended() []*podview.Pod { return l.ended }
 
 func TestFindGetsWhatWasMeant(t *testing.T) {
 	named := func(names ...string) (views []*podview.Pod) {
@@ -313,11 +305,9 @@ func TestFindGetsWhatWasMeant(t *testing.T) {
 		}
 		return views
 	}
-	pods := lister{
-		present: named("a/db", "b/db", "a/web", "default/web", "kube-system/etcd-node1", "shop/checkout-7d9c8-x2x4q", "shop/unwell"),
-		ended:   named("default/job", "default/proxy-node1"),
-	}
-	for _, view := range pods.ended {
+	present := named("a/db", "b/db", "a/web", "default/web", "kube-system/etcd-node1", "shop/checkout-7d9c8-x2x4q", "shop/unwell")
+	ended := named("default/job", "default/proxy-node1")
+	for _, view := range ended {
 		view.GoneAt = ago(1)
 	}
 	options := Options{Now: now, Refusals: []Refusal{{Origin: "/m/proxy.yaml", Message: "bad"}}}
@@ -334,7 +324,7 @@ func TestFindGetsWhatWasMeant(t *testing.T) {
 		"_/nothing":     "node node1 has no pod \"nothing\"\nA manifest was refused: bad",
 	} {
 		namespace, name, _ := strings.Cut(asked, "/")
-		pod, err := Find(pods, "node1", namespace, name, options)
+		pod, err := Find(present, ended, "node1", namespace, name, options)
 		if got := fmt.Sprint(pod.Namespace, "/", pod.Name, " ", pod.Status, " ", err); !strings.Contains(got, want) {
 			t.Errorf("%s: got %q", asked, got)
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
@@ -16,38 +17,51 @@ import (
 // AnyNamespace stands for a namespace that the asker left out.
 const AnyNamespace = "_"
 
-// Find explains the pod that a person means. A static pod may be named without its node, and a pod that has left the
-// node is found too. The error says what may have been meant.
-func Find(pods podview.Lister, node, namespace, name string, options Options) (Pod, error) {
+// Find explains the pod that a person means, among those that are present, those that have just left, and those in the
+// recording. A static pod may be named without its node. The error says what may have been meant.
+func Find(present, ended []*podview.Pod, node, namespace, name string, options Options) (Pod, error) {
 	named := func(view *podview.Pod) bool {
 		return nameOf(view.Pod) == name || podspec.IsStatic(view.Pod) && view.Pod.Name == name+"-"+node
 	}
-	present := pods.All()
-	for _, views := range [][]*podview.Pod{present, pods.Ended()} {
+	var recorded []*podview.Pod
+	pasts := map[types.UID]Past{}
+	if options.Recorded != nil {
+		for _, past := range options.Recorded(name, name+"-"+node) {
+			recorded, pasts[past.Last.Pod.UID] = append(recorded, past.Last), past
+		}
+	}
+	for _, views := range [][]*podview.Pod{present, ended, recorded} {
 		found := slices.DeleteFunc(slices.Clone(views), func(view *podview.Pod) bool {
 			return !named(view) || namespace != AnyNamespace && view.Pod.Namespace != namespace
 		})
 		if len(found) == 0 {
 			continue
 		}
-		// Of several, take the default namespace's, the exact name's, and the one that is not ending.
+		// Of several, take the default namespace's, the exact name's, and the one that is not ending or else the latest.
+		isRecorded := func(view *podview.Pod) bool { return pasts[view.Pod.UID].Last == view }
 		best := slices.MinFunc(found, func(a, b *podview.Pod) int {
 			return cmp.Or(podspec.TrueFirst(a.Pod.Namespace == metav1.NamespaceDefault, b.Pod.Namespace == metav1.NamespaceDefault),
-				podspec.TrueFirst(a.Pod.Name == name, b.Pod.Name == name), podspec.TrueFirst(!a.Ending, !b.Ending))
+				podspec.TrueFirst(a.Pod.Name == name, b.Pod.Name == name), podspec.TrueFirst(!a.Ending || isRecorded(a), !b.Ending || isRecorded(b)))
 		})
 		if best.Pod.Namespace != metav1.NamespaceDefault &&
 			slices.ContainsFunc(found, func(view *podview.Pod) bool { return view.Pod.Namespace != best.Pod.Namespace }) {
 			return Pod{}, fmt.Errorf("more than one namespace has a pod %q on node %s%s", name, node, suggest(found, name))
 		}
 		// A manifest that is broken now matters more than the pod that it once made.
-		if _, refused := refusalFor(options.Refusals, name, node); best.GoneAt.IsZero() || !refused {
-			return OfPod(best, options), nil
+		if _, refused := refusalFor(options.Refusals, name, node); refused && (!best.GoneAt.IsZero() || isRecorded(best)) {
+			break
 		}
+		if isRecorded(best) {
+			return pasts[best.Pod.UID].Explain(options), nil
+		}
+		s := newSubject(best, options)
+		s.recalling(pasts[best.Pod.UID])
+		return s.explanation(), nil
 	}
 	if refusal, refused := refusalFor(options.Refusals, name, node); refused {
 		return OfRefusal(strings.Replace(namespace, AnyNamespace, metav1.NamespaceDefault, 1), name, refusal, options.Now), nil
 	}
-	hints := []string{suggest(slices.Concat(present, pods.Ended()), name)}
+	hints := []string{suggest(slices.Concat(present, ended), name)}
 	for _, refusal := range options.Refusals {
 		hints = append(hints, "A manifest was refused: "+Line(refusal.Message, maxSentence))
 	}

@@ -107,7 +107,10 @@ func OfNode(facts NodeFacts, pods []Row, now time.Time) NodeReport {
 	return node
 }
 
-var pressures = []v1.NodeConditionType{v1.NodeMemoryPressure, v1.NodeDiskPressure, v1.NodePIDPressure}
+// IsPressure reports whether the condition is one of those that eviction raises.
+func IsPressure(kind v1.NodeConditionType) bool {
+	return kind == v1.NodeMemoryPressure || kind == v1.NodeDiskPressure || kind == v1.NodePIDPressure
+}
 
 func (n *NodeReport) aboutConditions() (found []Finding) {
 	for _, condition := range n.Conditions {
@@ -116,7 +119,7 @@ func (n *NodeReport) aboutConditions() (found []Finding) {
 		case condition.Type == v1.NodeReady && condition.Status != v1.ConditionTrue:
 			finding.Summary, finding.Advice = "it is not Ready", "Check the runtime (systemctl status containerd) and the network add-on."
 			found = slices.Insert(found, 0, finding)
-		case slices.Contains(pressures, condition.Type) && condition.Status == v1.ConditionTrue:
+		case IsPressure(condition.Type) && condition.Status == v1.ConditionTrue:
 			finding.Summary = "it is under " + string(condition.Type)
 			finding.Cause, finding.Next = "No threshold is crossed any more.", "cleat clears the condition after evictionPressureTransitionPeriod"
 			if i := slices.IndexFunc(n.Thresholds, func(t Threshold) bool { return !t.CrossedAt.IsZero() && t.Condition == condition.Type }); i >= 0 {

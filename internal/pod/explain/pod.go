@@ -30,8 +30,12 @@ type Pod struct {
 	Findings   []Finding   `json:"findings"`
 	Containers []Container `json:"containers,omitempty"`
 	Timeline   []Step      `json:"timeline,omitempty"`
-	// Secondhand says why the answer is not the node's own, if it is not.
+	// Incidents is oldest first, and includes those that are over.
+	Incidents []Incident `json:"incidents,omitempty"`
+	// Secondhand says why the answer is not the node's own, or not of now, if it is not.
 	Secondhand string `json:"secondhand,omitempty"`
+	// Recorded means that the answer is from the recording alone.
+	Recorded bool `json:"recorded,omitempty"`
 }
 
 // Finding is one thing that is going on.
@@ -39,6 +43,8 @@ type Finding struct {
 	Summary string    `json:"summary"`
 	Cause   string    `json:"cause,omitempty"`
 	Since   time.Time `json:"since,omitzero"`
+	// Figures is how the container and the node stood at a kill, an eviction or a failed probe.
+	Figures string `json:"figures,omitempty"`
 	// Next is what cleat will do, and NextAt when, if that is a matter of time.
 	Next   string    `json:"next,omitempty"`
 	NextAt time.Time `json:"nextAt,omitzero"`
@@ -90,6 +96,8 @@ type Options struct {
 	Afar bool
 	// Vitals, if set, gives the charts of a pod's running containers, by name.
 	Vitals func(*podview.Pod) map[string]vitals.Chart
+	// Recorded, if set, gives the past of the pods that have one of the names, latest first.
+	Recorded func(names ...string) []Past
 }
 
 // subject is the pod that is being explained.
@@ -98,16 +106,19 @@ type subject struct {
 	Options
 	// withhold keeps out the text that the pod's own processes wrote.
 	withhold bool
+	earlier  []Incident
 }
 
 // OfPod explains a pod.
-func OfPod(view *podview.Pod, options Options) Pod {
-	s := newSubject(view, options)
+func OfPod(view *podview.Pod, options Options) Pod { return newSubject(view, options).explanation() }
+
+func (s *subject) explanation() Pod {
+	s.earlier = Merge(s.incidents(), s.earlier)
 	findings := s.findings()
 	return s.masked(Pod{
-		Namespace: view.Pod.Namespace, Name: nameOf(view.Pod), UID: view.Pod.UID, At: options.Now,
-		Status: statusColumn(view), Settled: s.settled(findings),
-		Findings: findings, Containers: s.containers(), Timeline: s.timeline(),
+		Namespace: s.pod().Namespace, Name: nameOf(s.pod()), UID: s.pod().UID, At: s.Now,
+		Status: statusColumn(s.Pod), Settled: s.settled(findings),
+		Findings: findings, Containers: s.containers(), Timeline: s.timeline(), Incidents: s.earlier,
 	})
 }
 

@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -33,8 +34,10 @@ type Row struct {
 }
 
 // RowOf sums a pod up.
-func RowOf(view *podview.Pod, options Options) Row {
-	pod, s := view.Pod, newSubject(view, options)
+func RowOf(view *podview.Pod, options Options) Row { return newSubject(view, options).row(options.Now) }
+
+func (s *subject) row(now time.Time) Row {
+	view, pod := s.Pod, s.pod()
 	row := Row{
 		Namespace: pod.Namespace, Name: nameOf(pod), Status: statusColumn(view),
 		IP: pod.Status.PodIP, QOS: string(pod.Status.QOSClass), Source: pod.Annotations[podspec.SourceAnnotation],
@@ -45,7 +48,7 @@ func RowOf(view *podview.Pod, options Options) Row {
 	} else if pod.Status.StartTime != nil {
 		created = pod.Status.StartTime.Time
 	}
-	row.Age = age(options.Now.Sub(created))
+	row.Age = age(now.Sub(created))
 	var ready, total int
 	for c, role := range podspec.Containers(pod) {
 		status := statusOf(pod, c.Name)

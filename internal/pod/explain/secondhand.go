@@ -103,7 +103,7 @@ func OfNodeStatus(node *v1.Node, whyNotTheNode string, now time.Time) NodeReport
 	for _, c := range node.Status.Conditions {
 		if c.Type == v1.NodeReady {
 			ready = c
-		} else if slices.Contains(pressures, c.Type) && c.Status == v1.ConditionTrue {
+		} else if IsPressure(c.Type) && c.Status == v1.ConditionTrue {
 			report.Findings = append(report.Findings, Finding{Summary: "it is under " + string(c.Type), Cause: c.Message, Since: c.LastTransitionTime.Time})
 		}
 	}

@@ -49,5 +49,8 @@ func (s *subject) masked(explanation Pod) Pod {
 		mask(&explanation.Timeline[i].Why)
 		mask(&explanation.Timeline[i].Failure)
 	}
+	for i := range explanation.Incidents {
+		mask(&explanation.Incidents[i].Cause)
+	}
 	return explanation
 }

@@ -85,19 +85,22 @@ const (
 )
 
 // Warning is an event about a sickness that no other event tells of.
-type Warning struct{ Reason, Message string }
+type Warning struct {
+	Reason, Message string
+	Occasion        vitals.Occasion
+}
 
 // Warnings puts a container's news into words.
 func Warnings(view *podview.Pod, container string, chart vitals.Chart, news vitals.News) (warnings []Warning) {
 	s := &subject{Pod: view, Options: Options{Now: chart.Latest.At}}
-	warn := func(reason string, f Finding) {
-		warnings = append(warnings, Warning{reason, sentenceCase(f.Summary) + ". " + f.Cause + ". " + f.Advice})
+	warn := func(reason string, occasion vitals.Occasion, f Finding) {
+		warnings = append(warnings, Warning{reason, sentenceCase(f.Summary) + ". " + f.Cause + ". " + f.Advice, occasion})
 	}
 	if news.Kill {
-		warn(reasonKilled, s.aboutKills(s.container(container), chart))
+		warn(reasonKilled, vitals.LostProcess, s.aboutKills(s.container(container), chart))
 	}
 	if throttling, _ := chart.Throttling(); news.Throttling {
-		warn(reasonThrottled, s.aboutThrottling(s.container(container), throttling))
+		warn(reasonThrottled, vitals.Throttled, s.aboutThrottling(s.container(container), throttling))
 	}
 	return warnings
 }

@@ -12,6 +12,7 @@ import (
 
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/vitals"
 )
 
 // aboutState says what the pod is, for when nothing is in its way.
@@ -21,6 +22,9 @@ func (s *subject) aboutState() Finding {
 	switch {
 	case !s.GoneAt.IsZero():
 		finding.Summary, finding.Cause, finding.Since = "it has left the node", s.whyEnded(), s.GoneAt
+		if earlier := s.lastIncident(); earlier != "" {
+			finding.Cause = sentences(finding.Cause, earlier)
+		}
 	case pod.DeletionTimestamp != nil:
 		finding.rank, finding.Summary = rankBusy, "it was deleted, and is leaving the node"
 		if podspec.IsTerminal(pod.Status.Phase) {
@@ -55,6 +59,7 @@ func (s *subject) aboutVerdict() []Finding {
 		return nil
 	}
 	finding := Finding{rank: rankVerdict, Cause: verdict.Message, Since: s.verdictAt(), Next: "cleat does not run this pod again; a controller may replace it"}
+	finding.Figures = s.figures(func(f vitals.Figures) bool { return f.Occasion == vitals.Verdict })
 	switch verdict.Kind() {
 	case podspec.Rejected:
 		finding.Summary, finding.Cause, finding.Advice = aboutRejection(*cmp.Or(verdict.Rejection, &podspec.Rejection{Reason: verdict.Reason, Detail: verdict.Message}))

@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -33,6 +34,9 @@ func (r Pod) Text(colour bool) string {
 	p := &page{colour: colour, now: r.At}
 	p.findings(fmt.Sprintf("Pod %s/%s (%s)", r.Namespace, r.Name, r.Status), r.Settled, r.Findings)
 	p.note(r.Secondhand)
+	p.incidents(slices.DeleteFunc(slices.Clone(r.Incidents), func(incident Incident) bool {
+		return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Cause == incident.Cause })
+	}))
 
 	var rows [][]string
 	for _, c := range r.Containers {
@@ -95,12 +99,38 @@ func (p *page) findings(subject string, well bool, findings []Finding) {
 		} else if !f.NextAt.IsZero() {
 			next += " now"
 		}
-		for _, detail := range [][2]string{{"Since:", p.moment(f.Since)}, {"Next: ", fullStop(sentenceCase(next))}, {"To do:", f.Advice}} {
+		for _, detail := range [][2]string{{"Since:", p.moment(f.Since)}, {"Then: ", sentences(sentenceCase(f.Figures), "")}, {"Next: ", fullStop(sentenceCase(next))}, {"To do:", f.Advice}} {
 			if detail[1] != "" {
 				fmt.Fprintf(p, "  %s %s\n", p.styled(bold, detail[0]), Line(detail[1], maxSentence))
 			}
 		}
 	}
+}
+
+// incidentsShown is how many of the latest are laid out. JSON has all.
+const incidentsShown = 5
+
+func (p *page) incidents(incidents []Incident) {
+	if len(incidents) == 0 {
+		return
+	}
+	heading := "EARLIER"
+	if len(incidents) > incidentsShown {
+		heading += fmt.Sprintf(" (the last %d of %d)", incidentsShown, len(incidents))
+	}
+	p.WriteString("\n" + p.styled(bold, heading) + "\n")
+	for _, incident := range incidents[max(0, len(incidents)-incidentsShown):] {
+		clock := p.clock(incident.At, "")
+		fmt.Fprintf(p, "%s  %s\n", clock, sentences(sentenceCase(incident.Summary), incident.Cause))
+		if incident.Figures != "" {
+			fmt.Fprintf(p, "%*s  %s\n", len(clock), "", sentences(sentenceCase(incident.Figures), ""))
+		}
+	}
+}
+
+// sentences joins two, either of which may be empty, in a line.
+func sentences(first, second string) string {
+	return strings.TrimSpace(fullStop(Line(first, maxSentence)) + " " + fullStop(sentenceCase(Line(second, maxSentence))))
 }
 
 func (p *page) note(text string) {

@@ -120,7 +120,7 @@ type Container struct {
 var roles = [...]string{podspec.Main: "main", podspec.Init: "init", podspec.Sidecar: "sidecar", podspec.Ephemeral: "ephemeral"}
 
 func (s *subject) containers() (containers []Container) {
-	preferred, _ := podspec.Container(s.pod(), s.pod().Annotations["kubectl.kubernetes.io/default-container"])
+	preferred, _ := podspec.Container(s.pod(), s.pod().Annotations[podspec.DefaultContainerAnnotation])
 	for c, role := range podspec.Containers(s.pod()) {
 		if preferred == nil && role == podspec.Main {
 			preferred = c

@@ -9,6 +9,7 @@ import (
 
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/vitals"
 )
 
 func (s *subject) aboutWaits() (found []Finding) {
@@ -53,7 +54,7 @@ func (s *subject) aboutWait(wait plan.Wait) Finding {
 		cause, advice := s.exitOf(c, ended)
 		return Finding{
 			rank: rankCrashing, Summary: s.crashLoop(status, ended),
-			Cause: cause, Next: "cleat starts it again", Advice: cmp.Or(advice, "Read its last words: "+s.logsCommand(c.Name)),
+			Cause: cause, Figures: s.figuresOfExit(ended), Next: "cleat starts it again", Advice: cmp.Or(advice, "Read its last words: "+s.logsCommand(c.Name)),
 		}
 	case plan.WaitInit:
 		if wait.Role == podspec.Sidecar {
@@ -150,6 +151,9 @@ func (s *subject) aboutProbe(c *v1.Container, kind plan.Kind, name string, probe
 	if failure := s.latestFailure(kind, c.Name); failure != "" {
 		finding.Summary = fmt.Sprintf("container %s fails its %s probe", c.Name, name)
 		finding.Cause = fmt.Sprintf("The probe (%s) says: %s", describeProbe(probe.ProbeHandler), failure)
+		if newest := s.Runtime.Newest(c.Name); newest != nil {
+			finding.Figures = s.figures(func(f vitals.Figures) bool { return f.Occasion == vitals.FailedProbe && f.Instance == newest.ID })
+		}
 		finding.Advice = "Check that the probe fits the program, and read its log: " + s.logsCommand(c.Name)
 		return finding
 	}

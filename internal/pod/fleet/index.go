@@ -10,6 +10,7 @@ import (
 
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
+	"cleat/internal/pod/vitals"
 	"cleat/internal/pod/worker"
 )
 
@@ -57,6 +58,13 @@ func (x *Index) DependencyChanged(uid types.UID, dependency podspec.Dependency) 
 func (x *Index) Restart(uid types.UID, restarts map[string]int32) {
 	if w := x.worker(uid); w != nil {
 		w.Restart(restarts)
+	}
+}
+
+// Noticed passes the figures of a mishap on to a pod's worker.
+func (x *Index) Noticed(uid types.UID, figures vitals.Figures) {
+	if w := x.worker(uid); w != nil {
+		w.Noticed(figures)
 	}
 }
 

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"maps"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -44,6 +45,19 @@ type Observed struct {
 	// Steps tells what became of the steps of earlier plans.
 	Steps  map[Key]*Progress
 	Memory Memory
+}
+
+// Frozen returns a copy that no later change to o reaches.
+func (o *Observed) Frozen() Observed {
+	frozen := *o
+	frozen.Discarded, frozen.Restarts, frozen.Changes.Latest = maps.Clone(o.Discarded), maps.Clone(o.Restarts), maps.Clone(o.Changes.Latest)
+	frozen.Steps = make(map[Key]*Progress, len(o.Steps))
+	copies := make([]Progress, 0, len(o.Steps))
+	for key, progress := range o.Steps {
+		copies = append(copies, *progress)
+		frozen.Steps[key] = &copies[len(copies)-1]
+	}
+	return frozen
 }
 
 // NoteFailedStart keeps the outcome of a start that failed, if the runtime has not: CRI-O removes such an instance.

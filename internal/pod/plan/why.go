@@ -13,73 +13,73 @@ type Why struct {
 	Again bool
 }
 
-// Motive is a kind of reason. The zero value is none.
-type Motive uint8
+// Motive is a kind of reason. The zero value is none. Recordings hold the values.
+type Motive string
 
 // Why something is set up.
 const (
-	MustBeStored Motive = iota + 1
-	NeedsHardware
-	NeedsCgroup
-	NeedsVolumeSource
-	NeedsVolume
-	VolumeSourceChanged
-	VolumeRenewalDue
-	VolumeVanished
-	NeedsSandbox
-	NeedsNewSandbox
-	NeedsImage
-	PullBacksOff
-	RegistryAway
-	HasPostStart
-	HasStartupProbe
-	HasReadinessProbe
-	HasLivenessProbe
-	PodResized
-	ContainerResized
-	CPUsChanged
+	MustBeStored        Motive = "MustBeStored"
+	NeedsHardware       Motive = "NeedsHardware"
+	NeedsCgroup         Motive = "NeedsCgroup"
+	NeedsVolumeSource   Motive = "NeedsVolumeSource"
+	NeedsVolume         Motive = "NeedsVolume"
+	VolumeSourceChanged Motive = "VolumeSourceChanged"
+	VolumeRenewalDue    Motive = "VolumeRenewalDue"
+	VolumeVanished      Motive = "VolumeVanished"
+	NeedsSandbox        Motive = "NeedsSandbox"
+	NeedsNewSandbox     Motive = "NeedsNewSandbox"
+	NeedsImage          Motive = "NeedsImage"
+	PullBacksOff        Motive = "PullBacksOff"
+	RegistryAway        Motive = "RegistryAway"
+	HasPostStart        Motive = "HasPostStart"
+	HasStartupProbe     Motive = "HasStartupProbe"
+	HasReadinessProbe   Motive = "HasReadinessProbe"
+	HasLivenessProbe    Motive = "HasLivenessProbe"
+	PodResized          Motive = "PodResized"
+	ContainerResized    Motive = "ContainerResized"
+	CPUsChanged         Motive = "CPUsChanged"
 
 	// Why a container is started.
-	FirstRun
-	RestartRule
-	NewSandbox
-	WasReplaced
-	HasExited
+	FirstRun    Motive = "FirstRun"
+	RestartRule Motive = "RestartRule"
+	NewSandbox  Motive = "NewSandbox"
+	WasReplaced Motive = "WasReplaced"
+	HasExited   Motive = "HasExited"
 
 	// Why a container is stopped while its pod goes on.
-	StateUnknown
-	PostStartFailed
-	StartupProbeFailed
-	LivenessProbeFailed
-	DefinitionChanged
-	ResizeNeedsRestart
-	RestartAsked
-	WasBeingStopped
-	NotCurrent
-	SandboxLost
+	StateUnknown        Motive = "StateUnknown"
+	PostStartFailed     Motive = "PostStartFailed"
+	StartupProbeFailed  Motive = "StartupProbeFailed"
+	LivenessProbeFailed Motive = "LivenessProbeFailed"
+	DefinitionChanged   Motive = "DefinitionChanged"
+	ResizeNeedsRestart  Motive = "ResizeNeedsRestart"
+	RestartAsked        Motive = "RestartAsked"
+	WasBeingStopped     Motive = "WasBeingStopped"
+	NotCurrent          Motive = "NotCurrent"
+	SandboxLost         Motive = "SandboxLost"
 
 	// Why a pod ends.
-	HasVerdict
-	Deleted
-	ManifestWithdrawn
-	Unbound
-	HasFinished
-	InitFailed
-	AllFinished
-	OnlySandboxLost
-	LastFailedProbe
+	HasVerdict        Motive = "HasVerdict"
+	Deleted           Motive = "Deleted"
+	ManifestWithdrawn Motive = "ManifestWithdrawn"
+	Unbound           Motive = "Unbound"
+	HasFinished       Motive = "HasFinished"
+	InitFailed        Motive = "InitFailed"
+	AllFinished       Motive = "AllFinished"
+	OnlySandboxLost   Motive = "OnlySandboxLost"
+	LastFailedProbe   Motive = "LastFailedProbe"
 
 	// Why something is removed.
-	NeverStarted
-	NotInSpec
-	InstanceSpent
-	SandboxSpent
-	PodGone
-	PodEvicted
-	DiskIsShort
+	NeverStarted  Motive = "NeverStarted"
+	NotInSpec     Motive = "NotInSpec"
+	InstanceSpent Motive = "InstanceSpent"
+	SandboxSpent  Motive = "SandboxSpent"
+	PodGone       Motive = "PodGone"
+	PodEvicted    Motive = "PodEvicted"
+	DiskIsShort   Motive = "DiskIsShort"
 )
 
-var motiveWords = [...]string{
+var motiveWords = map[Motive]string{
 	MustBeStored:        "a decision must survive a crash",
 	CPUsChanged:         "the CPUs that the container may use have changed",
 	NeedsHardware:       "the pod asks for devices, claims or its own CPUs",
@@ -130,10 +130,17 @@ var motiveWords = [...]string{
 }
 
 // LiesInContainer reports whether the motive for a stop is the container's own, and not its pod's or its sandbox's.
-func (m Motive) LiesInContainer() bool { return m >= StateUnknown && m <= WasBeingStopped }
+func (m Motive) LiesInContainer() bool {
+	switch m {
+	case StateUnknown, PostStartFailed, StartupProbeFailed, LivenessProbeFailed, DefinitionChanged, ResizeNeedsRestart, RestartAsked, WasBeingStopped:
+		return true
+	default:
+		return false
+	}
+}
 
 // IsZero reports whether there is no reason.
-func (w Why) IsZero() bool { return w.Motive == 0 }
+func (w Why) IsZero() bool { return w.Motive == "" }
 
 func (w Why) String() string {
 	switch {

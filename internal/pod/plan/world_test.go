@@ -314,7 +314,7 @@ func (w *world) settle() {
 			fmt.Fprintf(&w.out, "  event: %s\n", event.Reason)
 		}
 		if !w.act() && !w.comeBack() {
-			w.summarize()
+			fmt.Fprintf(&w.out, "  = %s\n", w.plan.Words(w.now))
 			return
 		}
 	}
@@ -341,7 +341,7 @@ func (w *world) act() (acted bool) {
 	for _, step := range w.plan.Steps {
 		if progress := w.seen.Steps[step.Key]; progress == nil || progress.Running == nil {
 			w.seen.Begin(step, w.now)
-			words = append(words, w.describe(step))
+			words = append(words, step.Words(w.now))
 			if !step.Kind.IsProbe() && !w.held[step.Kind] && !slices.Contains([]Kind{PostStart, PreStop, StopContainer}, step.Kind) {
 				w.finish(step, true)
 			}
@@ -351,68 +351,4 @@ func (w *world) act() (acted bool) {
 		fmt.Fprintf(&w.out, "  %s\n", strings.Join(words, ", "))
 	}
 	return len(words) > 0
-}
-
-func (w *world) describe(step Step) string {
-	text := strings.TrimSpace(fmt.Sprint(step.Kind, " ", cmp.Or(step.ID, step.Container, step.Volume)))
-	switch args := step.Args.(type) {
-	case StopArgs:
-		if args.KillAt.IsZero() {
-			return fmt.Sprintf("%s within %ds", text, args.Timeout(w.now))
-		}
-		text += fmt.Sprintf(" within %s (%s)", max(args.KillAt.Sub(w.now), args.Afresh), step.Why)
-	case ProbeArgs:
-		if first := cmp.Or(args.EarlyFrom, args.First); first.After(w.now) {
-			text += fmt.Sprint(" in ", first.Sub(w.now))
-		}
-	case CgroupArgs:
-		if args.SandboxID != "" {
-			text += " of " + args.SandboxID
-		}
-		if args.Envelope.MemoryLimit > 0 {
-			text += fmt.Sprintf(" to %dMi", args.Envelope.MemoryLimit>>20)
-		}
-	}
-	return text
-}
-
-func (w *world) summarize() {
-	status := &w.plan.Memory.Status
-	words := []string{strings.TrimSpace(fmt.Sprint(status.Phase, " ", status.Reason, " ", status.PodIP))}
-	for _, c := range status.Conditions {
-		if c.Status == v1.ConditionTrue && !slices.Contains(
-			[]v1.PodConditionType{v1.PodScheduled, v1.PodInitialized, v1.ContainersReady, v1.PodReadyToStartContainers}, c.Type) {
-			words = append(words, string(c.Type))
-		}
-	}
-	for _, c := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses) {
-		state := stateWords(c.State)
-		if c.RestartCount > 0 {
-			state += fmt.Sprint(" after ", c.RestartCount, " restarts")
-		}
-		words = append(words, c.Name+" "+state)
-	}
-	if w.plan.Stage > Alive {
-		words = append(words, []string{Ending: "ending", Released: "released", Cleared: "cleared", Gone: "gone"}[w.plan.Stage])
-	}
-	if w.plan.Provisional() {
-		words = append(words, "untold")
-	}
-	for _, wait := range w.plan.Waits {
-		words = append(words, strings.TrimSpace(fmt.Sprint("waits for ", wait.Cause, " ", wait.Container, wait.Volume)))
-	}
-	if !w.plan.WakeAt.IsZero() {
-		words = append(words, fmt.Sprint("looks again in ", w.plan.WakeAt.Sub(w.now)))
-	}
-	fmt.Fprintf(&w.out, "  = %s\n", strings.ReplaceAll(strings.Join(words, "; "), "  ", " "))
-}
-
-func stateWords(state v1.ContainerState) string {
-	switch {
-	case state.Waiting != nil:
-		return state.Waiting.Reason
-	case state.Terminated != nil:
-		return fmt.Sprint(state.Terminated.Reason, " ", state.Terminated.ExitCode)
-	}
-	return "running"
 }

@@ -35,3 +35,6 @@ func ContainerHash(c *v1.Container) string {
 	_, _ = fmt.Fprint(sum, "([]uint8)", identity)
 	return strconv.FormatUint(uint64(sum.Sum32()), 16)
 }
+
+// DefaultContainerAnnotation names the container that is meant when a command names none.
+const DefaultContainerAnnotation = "kubectl.kubernetes.io/default-container"

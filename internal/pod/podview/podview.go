@@ -10,6 +10,7 @@ import (
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/redact"
+	"cleat/internal/pod/vitals"
 )
 
 // Pod is one moment of one pod. Nothing in it may be changed.
@@ -44,29 +45,12 @@ type Pod struct {
 	Waits []plan.Wait
 	// History holds the latest steps that ended, oldest first.
 	History []Entry
+	// Figures holds those of the latest mishaps, oldest first.
+	Figures []vitals.Figures
 	// Unreported is why the API server does not have this status, if sending it failed.
 	Unreported string
 	// Mask has the Secrets whose values the messages here may quote.
 	Mask redact.Mask
-}
-
-// Entry is one step in a pod's history.
-type Entry struct {
-	Kind      plan.Kind
-	Container string
-	Volume    string // empty in the history of what went well: one entry stands for all volumes
-	Why       plan.Why
-	Began     time.Time
-	Ended     time.Time // zero while under way
-	KillAt    time.Time // while a container is being stopped: when its grace period ends
-	// Failure is why the step failed or, for a probe, the output of its latest failed attempt.
-	Failure podspec.Complaint
-	// FailingSince is when a probe's attempts stopped passing, or zero if the latest passed.
-	FailingSince time.Time
-	// CannotRun means that a probe's latest attempt could not be made as written.
-	CannotRun bool
-	// Repeats counts the failures just before this one, which it stands for.
-	Repeats int
 }
 
 // Lister finds the node's pods. Lookups return nil for a pod that is not there.

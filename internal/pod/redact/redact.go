@@ -32,6 +32,8 @@ const (
 type Mask struct {
 	// secrets is oldest first. A container keeps the value that it started with when its Secret changes.
 	secrets []*v1.Secret
+	// strict also hides tokens, and the literals of the pod's spec.
+	strict bool
 }
 
 // With returns a mask that also knows this version of a Secret, which may be nil.
@@ -53,15 +55,18 @@ func (m Mask) With(secret *v1.Secret) Mask {
 	if len(versions) == versionsKept {
 		secrets = slices.Delete(secrets, versions[1], versions[1]+1) // the first is what most containers started with
 	}
-	return Mask{secrets}
+	return Mask{secrets, m.strict}
 }
 
 // Apply returns a text about the pod without the values.
 func (m Mask) Apply(pod *v1.Pod, text string) string {
-	if len(m.secrets) == 0 || len(text) < shortest {
+	if len(m.secrets) == 0 && !m.strict || len(text) < shortest {
 		return text
 	}
 	s := search{text: text, names: namesOf(pod), hidden: make([]bool, len(text))}
+	if m.strict {
+		s.hideLiterals(pod)
+	}
 	for _, secret := range m.secrets {
 		for _, value := range secret.Data {
 			for _, form := range formsOf(string(value)) {

@@ -84,6 +84,15 @@ func (c Chart) Throttling() (throttling Throttling, heavy bool) {
 	return throttling, throttling.Over >= shortest && throttling.Percent >= 50 && own.Time >= throttling.Over/4
 }
 
+// Lately is Throttling or, until there are two readings, what the instance's own quota has cost it since its start.
+func (c Chart) Lately() Throttling {
+	if throttling, _ := c.Throttling(); throttling.Over >= shortest {
+		return throttling
+	}
+	own := c.Latest.Own
+	return Throttling{Over: c.Latest.At.Sub(c.started), Percent: 100 * own.ThrottledPeriods / max(own.Periods, 1)}
+}
+
 // News is what is worth an event now.
 type News struct{ Kill, Throttling bool }
 

@@ -4,16 +4,13 @@ import (
 	"slices"
 	"time"
 
-	"cleat/internal/base/sched"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
+	"cleat/internal/pod/vitals"
 )
 
-// historyLength bounds the steps that are remembered of a pod.
-const historyLength = 48
-
-// remember adds a step to the history. Snapshots share the history, so an entry is never changed in place.
+// remember adds a step to the history.
 func (w *Worker) remember(t *task, now time.Time, problem *podspec.Problem) {
 	w.countEnded(t, now, problem)
 	entry := entryOf(t)
@@ -26,34 +23,38 @@ func (w *Worker) remember(t *task, now time.Time, problem *podspec.Problem) {
 	case !t.Kind.IsProbe() || answer.Yes():
 		entry.Failure, entry.Volume = podspec.Complaint{}, ""
 	}
-	history := w.history
-	// A step that fails again and again, or a pod's many volumes, must not push out how the pod got there.
-	for i, earlier := range slices.Backward(history) {
-		if earlier.Kind != entry.Kind || earlier.Container != entry.Container || earlier.Volume != entry.Volume {
-			continue
-		}
-		// Failures count as alike whatever their text, which may hold an ID or an address that is new each time.
-		alike := earlier.Why == entry.Why && earlier.Failure.IsZero() == entry.Failure.IsZero()
-		if alike && (problem != nil || t.Volume != "") {
-			history = slices.Delete(slices.Clone(history), i, i+1)
-			if sideBySide := problem == nil && !isRefresh(entry.Why); sideBySide {
-				entry.Began = sched.Earliest(earlier.Began, entry.Began)
-			} else {
-				entry.Repeats = earlier.Repeats + 1
-			}
-		}
-		break
+	w.history, w.justEnded = podview.Remember(w.history, entry), append(w.justEnded, entry)
+	if t.Kind.IsProbe() && !entry.Failure.IsZero() {
+		w.takeFigures(vitals.FailedProbe, w.seen.Runtime.Instance(t.ID))
 	}
-	w.history = append(history[max(len(history)+1-historyLength, 0):], entry)
-}
-
-func isRefresh(why plan.Why) bool {
-	return why.Motive == plan.VolumeSourceChanged || why.Motive == plan.VolumeRenewalDue || why.Motive == plan.VolumeVanished
 }
 
 func entryOf(t *task) podview.Entry {
-	return podview.Entry{
+	entry := podview.Entry{
 		Kind: t.Kind, Container: t.Container, Volume: t.Volume, Why: t.Why, Began: t.Began,
 		Failure: t.probeFailure, FailingSince: t.failingSince, CannotRun: t.cannotRun,
 	}
+	if t.Kind == plan.PreStop || t.Kind == plan.StopContainer {
+		entry.ID = t.ID
+	}
+	return entry
+}
+
+// figuresKept bounds the mishaps of a pod whose figures are remembered.
+const figuresKept = 8
+
+// takeFigures reads beside the worker. The instance is nil for a mishap of the whole pod.
+func (w *Worker) takeFigures(occasion vitals.Occasion, instance *plan.Instance) {
+	if w.env.Gauge == nil {
+		return
+	}
+	pod := w.plan.Pod
+	w.env.Scheduler.Go(func() { w.Noticed(w.env.Gauge.Figures(occasion, pod, instance)) })
+}
+
+// Noticed brings the figures of a mishap.
+func (w *Worker) Noticed(figures vitals.Figures) {
+	w.mailbox.Send(func() {
+		w.figures = append(slices.Clip(w.figures[max(len(w.figures)+1-figuresKept, 0):]), figures)
+	})
 }

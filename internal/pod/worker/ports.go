@@ -8,8 +8,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/pod/flight"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
+	"cleat/internal/pod/vitals"
 	"cleat/internal/runtime/crispec"
 	"cleat/internal/runtime/probe"
 )
@@ -120,4 +122,17 @@ type Objects interface {
 	KnownSecret(namespace, name string) (secret *v1.Secret, answered bool)
 	Hold(pod *v1.Pod, changed func(podspec.Dependency))
 	Release(uid types.UID)
+}
+
+// Recorder keeps what becomes of pods for later.
+type Recorder interface {
+	// Record does no I/O.
+	Record(moment *flight.Moment)
+	// Parting comes before an instance is removed, while its log is still there.
+	Parting(uid types.UID, instance *plan.Instance)
+}
+
+// Gauge reads how an instance, or with nil its whole pod, stands now.
+type Gauge interface {
+	Figures(occasion vitals.Occasion, pod *v1.Pod, instance *plan.Instance) vitals.Figures
 }

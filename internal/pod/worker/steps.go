@@ -309,6 +309,7 @@ func (j *job) stopSandbox(ctx context.Context) error {
 func (j *job) removeCgroup(ctx context.Context) error { return j.Cgroups.RemovePod(ctx, j.pod.UID) }
 
 func (j *job) removeContainer(ctx context.Context) error {
+	j.partWith()
 	// The log goes first: after a crash in between, nothing else would lead to it.
 	if err := j.Logs.RemoveInstance(j.pod.Pod, j.runtime.Instance(j.ID)); err != nil {
 		return err
@@ -319,6 +320,7 @@ func (j *job) removeContainer(ctx context.Context) error {
 }
 
 func (j *job) removeSandbox(ctx context.Context) error {
+	j.partWith()
 	j.called = true
 	_, err := j.Runtime.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: j.ID})
 	return err

@@ -12,6 +12,8 @@ import (
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
+	"cleat/internal/pod/vitals"
+	"cleat/internal/runtime/cri/termination"
 	"cleat/internal/runtime/probe"
 )
 
@@ -39,12 +41,17 @@ func (w *Worker) tell(before *plan.Plan) {
 	if status := &w.plan.Memory.Status; before.Memory.Status.Phase != status.Phase {
 		w.log.Info("Pod is "+string(status.Phase), "reason", status.Reason, "message", w.conceal(status.Message))
 	}
+	if verdict := w.plan.Memory.Record.Verdict; before.Stage == plan.Alive && verdict != nil && slices.ContainsFunc(w.seen.Runtime.Instances, isLive) {
+		w.takeFigures(vitals.Verdict, nil)
+	}
 	for _, wait := range w.plan.Waits {
 		if !slices.ContainsFunc(before.Waits, func(old plan.Wait) bool { return alreadyTold(old, wait) }) {
 			w.tellWait(wait)
 		}
 	}
 }
+
+func isLive(instance plan.Instance) bool { return instance.Live() }
 
 // alreadyTold is false for each new round of a pull's back-off, or of a failure to stage: those have an event each time.
 func alreadyTold(old, wait plan.Wait) bool {
@@ -124,6 +131,9 @@ func (w *Worker) tellExits(read plan.Runtime) {
 		if was := w.seen.Runtime.Instance(instance.ID); instance.State == plan.Exited && (was == nil || was.State != plan.Exited) {
 			w.countExit(instance)
 			w.log.Info("Container exited", "container", instance.Name, "exitCode", instance.ExitCode, "reason", instance.Reason, "restarts", instance.Attempt)
+			if w.seen.Steps[plan.Key{Kind: plan.StopContainer, Container: instance.Name, ID: instance.ID}] == nil && termination.WasKilled(instance.Reason, instance.ExitCode) {
+				w.takeFigures(vitals.Killed, instance)
+			}
 		}
 	}
 }
@@ -141,9 +151,9 @@ func (w *Worker) tellProbed(t *task, result probe.Result) {
 	}
 }
 
-func (w *Worker) publish(now time.Time, gone bool) {
+func (w *Worker) publish(now time.Time, gone bool) *podview.Pod {
 	if w.origin.Recalled && !w.seen.RuntimeKnown && w.seen.RuntimeError == "" {
-		return // all that there is to show is a status from before the outage
+		return nil // all that there is to show is a status from before the outage
 	}
 	pod, record := *w.plan.Pod, &w.plan.Memory.Record
 	pod.Status = w.plan.Memory.Status
@@ -151,7 +161,7 @@ func (w *Worker) publish(now time.Time, gone bool) {
 		Pod: &pod, Runtime: w.seen.Runtime, Verdict: record.Verdict, SeenAt: w.seenAt,
 		Active: record.Allocation != nil && w.plan.Stage < plan.Released, Ending: w.plan.Stage >= plan.Ending,
 		Waits: w.plan.Waits, History: w.history, Unreported: w.reporter.Trouble(), SawDiskShortage: w.seen.Node.DiskIsShort,
-		Mask: w.mask, Withdrawn: w.seen.Withdrawn, Provisional: w.plan.Provisional(), Marks: record.Containers,
+		Mask: w.mask, Withdrawn: w.seen.Withdrawn, Provisional: w.plan.Provisional(), Marks: record.Containers, Figures: w.figures,
 	}
 	if copied := w.reporter.Copy(); copied != nil {
 		view.APIUID, view.ReportedIP = copied.UID, copied.Status.PodIP
@@ -171,4 +181,5 @@ func (w *Worker) publish(now time.Time, gone bool) {
 		view.GoneAt = now
 	}
 	w.origin.Publish(view)
+	return view
 }

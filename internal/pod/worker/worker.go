@@ -18,11 +18,13 @@ import (
 
 	"cleat/internal/base/retry"
 	"cleat/internal/base/sched"
+	"cleat/internal/pod/flight"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
 	"cleat/internal/pod/redact"
 	"cleat/internal/pod/report"
+	"cleat/internal/pod/vitals"
 	"cleat/internal/runtime/crispec"
 )
 
@@ -46,6 +48,9 @@ type Env struct {
 	Launcher Launcher
 	Prober   Prober
 	Logs     Logs
+	// These may be nil.
+	Recorder Recorder
+	Gauge    Gauge
 }
 
 // Origin is what a worker starts from.
@@ -78,7 +83,12 @@ type Worker struct {
 	tasks    map[plan.Key]*task
 	images   map[string]crispec.Images // from each container's latest PullImage
 	history  []podview.Entry
+	figures  []vitals.Figures
 	mask     redact.Mask
+
+	// What the recorder has yet to get.
+	moment    *flight.Moment
+	justEnded []podview.Entry
 
 	seenAt    time.Time
 	seenCopy  bool // an API copy has been seen
@@ -204,6 +214,7 @@ func (w *Worker) step() (wakeAt time.Time, done bool) {
 		return nil
 	})
 	if bug != nil {
+		w.record(nil)
 		w.seen.HasTurn = w.env.Ledger.SandboxTurn(w.pod.UID, false)
 		return w.env.Scheduler.Now().Add(afterPanic), false
 	}
@@ -215,11 +226,11 @@ func (w *Worker) planAndAct() (wakeAt time.Time, done bool) {
 	now := w.env.Scheduler.Now()
 	before := w.plan
 	w.observe()
-	w.plan = plan.Next(w.pod, &w.seen, now)
+	w.decide(now)
 	if w.plan.NeedsTurn || before.NeedsTurn || w.seen.HasTurn {
 		hadTurn := w.seen.HasTurn
 		if w.seen.HasTurn = w.env.Ledger.SandboxTurn(w.pod.UID, w.plan.NeedsTurn); w.seen.HasTurn && !hadTurn {
-			w.plan = plan.Next(w.pod, &w.seen, now)
+			w.decide(now)
 		}
 	}
 	if held := w.seen.Memory.Record.Allocation; held != nil && held != w.plan.Memory.Record.Allocation {
@@ -237,7 +248,7 @@ func (w *Worker) planAndAct() (wakeAt time.Time, done bool) {
 	request, reportAt := w.report(now)
 	owesNothing := w.reporter.Settled() || w.dismissed
 	done = w.plan.Stage == plan.Gone && len(w.tasks) == 0 && owesNothing
-	w.publish(now, done) // first, so that a client who sees the status can at once get logs or exec
+	w.record(w.publish(now, done)) // first, so that a client who sees the status can at once get logs or exec
 	if request != nil {
 		w.send(request)
 	}

@@ -46,6 +46,16 @@ type reader struct {
 
 // Read writes the text of the log at path. It returns fs.ErrNotExist if there is no such log.
 func (m *Manager) Read(ctx context.Context, w io.Writer, path string, options ReadOptions) error {
+	return read(ctx, w, path, options, m.notifier)
+}
+
+// ReadStill is Read without an agent, and so without following.
+func ReadStill(ctx context.Context, w io.Writer, path string, options ReadOptions) error {
+	options.FollowUntil = nil
+	return read(ctx, w, path, options, nil)
+}
+
+func read(ctx context.Context, w io.Writer, path string, options ReadOptions, changes *notifier) error {
 	r := &reader{ReadOptions: options, path: path, buffer: make([]byte, bufferSize), out: bufio.NewWriterSize(w, bufferSize)}
 	defer func() { closeSegments(r.segments) }()
 	err := r.open(ctx, "")
@@ -59,7 +69,7 @@ func (m *Manager) Read(ctx context.Context, w io.Writer, path string, options Re
 		err = r.drain(ctx)
 	}
 	if err == nil && r.FollowUntil != nil {
-		err = r.follow(ctx, m.notifier)
+		err = r.follow(ctx, changes)
 	}
 	if errors.Is(err, errLimitReached) {
 		err = nil

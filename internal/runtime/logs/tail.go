@@ -1,6 +1,14 @@
 package logs
 
-import "slices"
+import (
+	"errors"
+	"io"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"cleat/internal/pod/plan"
+)
 
 // seekTail finds where the last lines begin. It counts the container's lines, not the records that they are split into.
 func (r *reader) seekTail(wanted int64) error {
@@ -58,4 +66,25 @@ func (s *segment) countLines(distance int64, buffer []byte) (lineCount, error) {
 		count.end = s.size
 	}
 	return count, err
+}
+
+// End returns the last whole records of an instance's log, within a size, as a log that Read takes.
+func (m *Manager) End(pod *v1.Pod, instance *plan.Instance, size int64) (end []byte, err error) {
+	segments, err := openSegments(m.Source(pod, instance), "")
+	defer closeSegments(segments)
+	buffer := make([]byte, 4<<10)
+	for _, s := range slices.Backward(segments) {
+		if s.gzipped {
+			break
+		}
+		if err := errors.Join(s.measure(), s.rewind(size-int64(len(end)), buffer)); err != nil {
+			return end, err
+		}
+		from := max(s.offset, s.size-size+int64(len(end))) // one record may be longer than all that is wanted
+		part, err := io.ReadAll(io.NewSectionReader(s.file, from, s.size-from))
+		if end = append(part, end...); err != nil || from > 0 {
+			return end, err
+		}
+	}
+	return end, err
 }

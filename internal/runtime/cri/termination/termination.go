@@ -36,3 +36,9 @@ func KindOf(reason string, exitCode int32) Kind {
 	}
 	return Exited
 }
+
+// WasKilled reports whether an instance ran out of memory, or got SIGKILL.
+func WasKilled(reason string, exitCode int32) bool {
+	kind := KindOf(reason, exitCode)
+	return kind == OutOfMemory || kind == Exited && exitCode == 128+9
+}
