@@ -93,7 +93,7 @@ func TestWhatHappenedLastNight(t *testing.T) {
 		prints(t, c.Node, "logs stays -p", 0, "first try")
 		prints(t, c.Node, "logs fine", 3, "is not on the node")
 		prints(t, c.Node, "pods --all", 0, "crash", "greedy", "it was evicted", "fine", "Gone", "stays", "Running")
-		prints(t, c.Node, "explain --node --since 1h", 0, "cleat: started", "pod default/greedy: container main failed")
+		prints(t, c.Node, "explain --node --since 1h", 0, "cleat: started", "pod default/greedy: container main ran out of memory")
 	}
 	ask()
 	prints(t, c.Node, "explain stays", 4, "exited with code 5", "last recorded", "no agent listens")

@@ -61,7 +61,7 @@ func retrying(wait plan.Wait) func(*podview.Pod) {
 }
 
 func stoppedFor(motive plan.Motive) podview.Entry {
-	return podview.Entry{Kind: plan.StopContainer, Container: "main", Began: ago(11), Why: plan.Why{Motive: motive, Stops: "main", Again: motive.LiesInContainer()}}
+	return podview.Entry{Kind: plan.StopContainer, Container: "main", ID: "old", Began: ago(11), Why: plan.Why{Motive: motive, Stops: "main", Again: motive.LiesInContainer()}}
 }
 
 // exited ends the container's only instance, which ran from 30 s to 10 s ago.

@@ -58,7 +58,7 @@ func (s *subject) incidents() (found []Incident) {
 		if instance := &s.Runtime.Instances[i]; s.failedByItself(instance) {
 			ended := endOf(instance)
 			cause, _ := s.exitOf(s.container(instance.Name), ended)
-			add(Finding{Summary: "container " + instance.Name + " failed", Cause: cause, Since: instance.FinishedAt, Figures: s.figuresOfExit(ended)}, instance.ID)
+			add(Finding{Summary: s.failure(instance), Cause: cause, Since: instance.FinishedAt, Figures: s.figuresOfExit(ended)}, instance.ID)
 		}
 	}
 	for _, wait := range s.Waits {
@@ -97,6 +97,16 @@ func endOf(instance *plan.Instance) *v1.ContainerStateTerminated {
 		ContainerID: "://" + instance.ID, ExitCode: instance.ExitCode, Reason: instance.Reason, Message: instance.Message,
 		StartedAt: metav1.NewTime(instance.StartedAt), FinishedAt: metav1.NewTime(instance.FinishedAt),
 	}
+}
+
+func (s *subject) failure(instance *plan.Instance) string {
+	if check, failed := checks[s.stopOf(instance.Name, endOf(instance)).Why.Motive]; failed {
+		return "container " + instance.Name + " failed its " + check.name
+	}
+	if termination.KindOf(instance.Reason, instance.ExitCode) == termination.OutOfMemory {
+		return "container " + instance.Name + " ran out of memory"
+	}
+	return "container " + instance.Name + " failed"
 }
 
 // failedByItself is false for an instance that merely did not like being stopped.

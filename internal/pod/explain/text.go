@@ -35,7 +35,10 @@ func (r Pod) Text(colour bool) string {
 	p.findings(fmt.Sprintf("Pod %s/%s (%s)", r.Namespace, r.Name, r.Status), r.Settled, r.Findings)
 	p.note(r.Secondhand)
 	p.incidents(slices.DeleteFunc(slices.Clone(r.Incidents), func(incident Incident) bool {
-		return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Cause == incident.Cause })
+		told := func(f Finding) bool { // status has whole seconds
+			return f.Cause == incident.Cause || len(r.Incidents) == 1 && f.Since.Equal(incident.At.Truncate(time.Second))
+		}
+		return slices.ContainsFunc(r.Findings, told)
 	}))
 
 	var rows [][]string

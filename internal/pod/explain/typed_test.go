@@ -100,6 +100,9 @@ func diagnosis(view *podview.Pod) Pod {
 	for i := range explanation.Findings {
 		explanation.Findings[i].Cause = ""
 	}
+	for i := range explanation.Incidents {
+		explanation.Incidents[i].Cause = ""
+	}
 	return explanation
 }
 

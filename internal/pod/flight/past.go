@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"cleat/internal/pod/explain"
 	"cleat/internal/pod/podview"
 )
@@ -56,8 +58,20 @@ func (n *NodePast) Add(entry Entry) {
 		n.Events = append(n.Events, explain.Gap(n.states[explain.OfAgent], header.BootID != before.BootID, header.BootedAt, header.StartedAt)...)
 		delete(n.states, explain.OfAgent)
 	}
+	if event.Subject == string(v1.NodeReady) && event.At.Sub(header.StartedAt) < starting {
+		// An agent is not Ready until it has asked the runtime. That is news only if it stays so.
+		if i := slices.IndexFunc(n.Events, n.isUnreadyStart); i >= 0 && !event.Bad {
+			n.Events, n.states[event.Subject] = slices.Delete(n.Events, i, i+1), event.State
+		}
+	}
 	was, known := n.states[event.Subject]
 	if n.states[event.Subject] = event.State; was != event.State && (known || event.Bad || event.Subject == explain.OfAgent) {
 		n.Events = append(n.Events, *event)
 	}
+}
+
+const starting = 5 * time.Second
+
+func (n *NodePast) isUnreadyStart(event explain.NodeEvent) bool {
+	return event.Subject == string(v1.NodeReady) && !event.At.Before(n.header.StartedAt)
 }

@@ -1,12 +1,14 @@
 package flight
 
 import (
+	"bytes"
 	"encoding/json"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unsafe"
 )
 
 // A moment is written as a patch to the one before, in JSON. A struct or a map is an object with what has changed,
@@ -34,6 +36,9 @@ type place struct {
 func (d *differ) diff(old, now reflect.Value, in place) bool {
 	switch now.Kind() {
 	case reflect.Struct:
+		if sameBits(old, now) {
+			return false
+		}
 		if leaf := leaves[now.Type()]; leaf != nil {
 			return !leaf.same(old, now, d.slack) && d.quote(leaf.format(now))
 		}
@@ -55,6 +60,14 @@ func (d *differ) diff(old, now reflect.Value, in place) bool {
 	}
 }
 
+// sameBits passes over a struct that was merely copied, as most are from one moment to the next.
+func sameBits(a, b reflect.Value) bool {
+	bits := func(v reflect.Value) []byte {
+		return unsafe.Slice((*byte)(unsafe.Pointer(v.UnsafeAddr())), v.Type().Size())
+	}
+	return a.CanAddr() && b.CanAddr() && bytes.Equal(bits(a), bits(b))
+}
+
 func (d *differ) references(old, now reflect.Value, in place) bool {
 	switch kind := now.Kind(); {
 	case kind == reflect.Interface:
@@ -73,15 +86,19 @@ func (d *differ) references(old, now reflect.Value, in place) bool {
 
 // fresh writes a value where there was none, even if it is zero.
 func (d *differ) fresh(now reflect.Value, in place) bool {
-	return d.diff(reflect.Zero(now.Type()), now, in) || d.write("{}")
+	return d.diff(reflect.New(now.Type()).Elem(), now, in) || d.write("{}")
 }
 
 func (d *differ) structs(old, now reflect.Value) (changed bool) {
 	for _, f := range fieldsOf(now.Type()) {
+		was, is := old.Field(f.index), now.Field(f.index)
+		if sameBits(was, is) {
+			continue
+		}
 		mark := len(d.out)
 		d.open(changed, "{")
 		d.out = append(append(append(d.out, '"'), f.name...), `":`...)
-		if d.diff(old.Field(f.index), now.Field(f.index), place{f, now}) {
+		if d.diff(was, is, place{f, now}) {
 			changed = true
 		} else {
 			d.out = d.out[:mark]

@@ -32,8 +32,9 @@ func (m *Moment) Replan() (now plan.Plan, difference string) {
 		return now, "the planner that recorded this panicked"
 	}
 	recorded, replayed := reflect.ValueOf(m.Plan), reflect.ValueOf(now)
-	if d := (differ{slack: clockSlack}); d.diff(recorded, replayed, place{}) {
-		return now, "this build decides otherwise: " + string(d.out)
+	there, back := differ{slack: clockSlack}, differ{slack: clockSlack}
+	if there.diff(recorded, replayed, place{}) && back.diff(replayed, recorded, place{}) {
+		return now, fmt.Sprintf("this build decides %s in place of %s", there.out, back.out)
 	}
 	return now, ""
 }
@@ -71,7 +72,7 @@ func (r *Replay) Add(entry Entry) {
 	for _, event := range now.Events {
 		r.line("  event: " + event.Reason)
 	}
-	if actions := m.actions(&now); actions != "" {
+	if actions := m.actions(&now, r.before); actions != "" {
 		r.line("  " + actions)
 	}
 	if m.Seen.RuntimeKnown {
@@ -81,7 +82,7 @@ func (r *Replay) Add(entry Entry) {
 		r.Differences++
 		r.settle()
 		r.line("! " + difference)
-		r.line("! recorded: " + cmp.Or(m.actions(&m.Plan), "no new step"))
+		r.line("! recorded: " + cmp.Or(m.actions(&m.Plan, r.before), "no new step"))
 		r.line("! recorded: = " + m.Plan.Words(m.At))
 	}
 	r.before, r.header = m, entry.Header
@@ -123,11 +124,16 @@ func (r *Replay) line(text string) {
 	r.out.WriteString(indent + explain.Line(text, longest) + "\n")
 }
 
-// actions names the steps that a plan cancels or begins.
-func (m *Moment) actions(p *plan.Plan) string {
+// actions names the steps that a plan cancels or begins. The moment before may be nil.
+func (m *Moment) actions(p *plan.Plan, before *Moment) string {
 	var words []string
 	for key, progress := range m.Seen.Steps {
-		if running := progress.Running; running != nil && key.Kind.Interruptible() && !slices.ContainsFunc(p.Steps, running.Same) {
+		running := progress.Running
+		if running == nil || !key.Kind.Interruptible() || slices.ContainsFunc(p.Steps, running.Same) {
+			continue
+		}
+		hasWorked := key.Kind == plan.StopContainer && !cmp.Or(m.Seen.Runtime.Instance(key.ID), &plan.Instance{}).Live()
+		if !hasWorked && (before == nil || slices.ContainsFunc(before.Plan.Steps, running.Same)) {
 			words = append(words, strings.TrimSpace(fmt.Sprint("cancel ", key.Kind, " ", key.Container, key.Volume)))
 		}
 	}

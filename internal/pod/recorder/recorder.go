@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"cleat/internal/base/sched"
+	"cleat/internal/host/machine"
 	"cleat/internal/pod/explain"
 	"cleat/internal/pod/flight"
 	"cleat/internal/pod/plan"
@@ -70,7 +71,7 @@ type tail struct {
 func New(options Options, header flight.Header) *Recorder {
 	return &Recorder{
 		options: options, header: header, wake: make(chan struct{}, 1), states: map[string]string{},
-		ring: ring{Options: options}, pods: map[types.UID]*chapter{},
+		ring: ring{Options: options, statDisk: machine.StatDisk}, pods: map[types.UID]*chapter{},
 	}
 }
 

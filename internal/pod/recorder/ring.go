@@ -2,6 +2,7 @@ package recorder
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -25,6 +26,8 @@ func blocks(size int64) int64 { return max((size+block-1)/block, 1) * block }
 // ring owns the folder. It keeps no list of the files: it reads one when something has to go.
 type ring struct {
 	Options
+	statDisk func(path string) (machine.Disk, error)
+
 	known   bool // the folder has been read
 	serial  uint64
 	used    int64
@@ -53,7 +56,7 @@ func (r *ring) prepare(isOpen func(name) bool) {
 }
 
 func (r *ring) lacksRoom() bool {
-	disk, err := machine.StatDisk(string(r.Dir))
+	disk, err := r.statDisk(string(r.Dir))
 	return err == nil && disk.Available < reserve
 }
 
@@ -66,12 +69,18 @@ func (r *ring) report(err error) bool {
 	return err == nil
 }
 
-func (r *ring) write(n name, flags int, content []byte) error {
+var errChanged = errors.New("the file is not as it was left")
+
+func (r *ring) write(n name, flags, size int, content []byte) error {
 	file, err := os.OpenFile(r.Dir.path(n), os.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|flags, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(content)
+	if end, _ := file.Seek(0, io.SeekEnd); end != int64(size) {
+		err = errChanged
+	} else {
+		_, err = file.Write(content)
+	}
 	if err = errors.Join(err, file.Close()); err == nil {
 		r.warned = false
 	}
@@ -84,8 +93,8 @@ func (r *ring) extend(n name, size int, content []byte) bool {
 		return false
 	}
 	r.used += blocks(int64(size+len(content))) - blocks(int64(size))
-	err := r.write(n, os.O_APPEND, content)
-	return !errors.Is(err, fs.ErrNotExist) && r.report(err)
+	err := r.write(n, 0, size, content)
+	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errChanged) && r.report(err)
 }
 
 // begin returns the new file's name, or zero if it could not be written.
@@ -95,7 +104,7 @@ func (r *ring) begin(n name, content []byte) name {
 	}
 	r.serial++
 	n.serial, r.used = r.serial, r.used+blocks(int64(len(content)))
-	if !r.report(r.write(n, os.O_CREATE|os.O_EXCL, content)) {
+	if !r.report(r.write(n, os.O_CREATE|os.O_EXCL, 0, content)) {
 		return name{}
 	}
 	return n

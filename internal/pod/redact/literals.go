@@ -19,12 +19,17 @@ func (m Mask) Strict() Mask {
 	return m
 }
 
-var webToken = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`eyJ[\w-]+\.[\w-]+\.[\w-]*`) })
+var (
+	webToken  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`eyJ[\w-]+\.[\w-]+\.[\w-]*`) })
+	reference = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\$\([^()]*\)`) })
+)
 
 func (s *search) hideLiterals(pod *v1.Pod) {
 	for _, value := range literalsOf(pod) {
-		for _, form := range formsOf(value) {
-			s.hide(form)
+		for _, part := range append(reference().Split(value, -1), value) { // a message has the variables expanded
+			for _, form := range formsOf(part) {
+				s.hide(form)
+			}
 		}
 	}
 	for _, span := range webToken().FindAllStringIndex(s.text, -1) {

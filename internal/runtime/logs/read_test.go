@@ -203,3 +203,20 @@ func TestDockersLogIsReadThroughItsLinkAndItsRotation(t *testing.T) {
 		t.Errorf("got %q and %v", got, err)
 	}
 }
+
+func TestEndIsWholeRecordsAcrossARotation(t *testing.T) {
+	n := newNode(t, 5)
+	const record = "2020-01-01T00:00:00Z stdout F "
+	put(t, n.writer.path+".20200101-000000", record+"one\n"+record+"two\n")
+	put(t, n.writer.path, record+"six\n")
+	for size, want := range map[int64]string{1000: "one\ntwo\nsix\n", 80: "two\nsix\n", 40: "six\n", 10: ""} {
+		end, err := n.End(n.pod, n.instance, size)
+		must(t, err)
+		kept := t.TempDir() + "/kept.log"
+		put(t, kept, string(end))
+		var got strings.Builder
+		if must(t, ReadStill(t.Context(), &got, kept, ReadOptions{})); got.String() != want || int64(len(end)) > size {
+			t.Errorf("within %d: %d bytes that read %q, want %q", size, len(end), &got, want)
+		}
+	}
+}
