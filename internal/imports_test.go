@@ -19,7 +19,7 @@ import (
 var layers = []string{
 	"cli",
 	"agent",
-	"node server evict stats staticpod handover services",
+	"node server evict stats staticpod handover services shadow",
 	"pod",
 	"runtime",
 	"volume hardware",
@@ -46,6 +46,7 @@ var pure = []string{
 	"runtime/cri/termination",
 	"runtime/crispec",
 	"services/routing",
+	"shadow/judge",
 	"volume/staging",
 }
 

@@ -12,5 +12,5 @@ simulate-scale: go ## Measure memory and the cost of one event with up to 1,100 
 
 fuzz: go ## Fuzz each of cleat's parsers for FUZZ=20s; a finding is saved as a test in its package's testdata
 	@grep -rHo --include='*_test.go' '^func Fuzz\w*' internal | while IFS=': ' read -r file _ name; do \
-		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(or $(FUZZ),20s) "./$${file%/*}" </dev/null || exit; \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(or $(FUZZ),20s) -fuzzminimizetime 1s "./$${file%/*}" </dev/null || exit; \
 	done

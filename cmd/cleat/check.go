@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"cleat/internal/cli/check"
+	"cleat/internal/cli/cmdline"
+	"cleat/internal/cli/shadow"
 	"cleat/internal/config"
 )
 
@@ -63,4 +65,8 @@ func conclude(report *check.Report, safe, unsafe string) error {
 	}
 	fmt.Print(safe)
 	return nil
+}
+
+func runShadow(ctx context.Context, args []string) error {
+	return exitCode(shadow.Run(ctx, cmdline.Standard(), args))
 }

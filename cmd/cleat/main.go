@@ -34,6 +34,7 @@ func commands() []command {
 		{"restart", "POD [CONTAINER]", "Stop a pod's containers, and start them again.", inspecting(inspect.Console.Restart)},
 		{"replay", "FILE...", "Play a recording to the planner again, and say what it decides otherwise.", runReplay},
 		{"bundle", "[FILE]", "Write one archive to attach to a bug report.", inspecting(inspect.Console.Bundle)},
+		{"shadow", "", "Run beside the kubelet, change nothing, and say where cleat would differ.", runShadow},
 		{"check", "[FLAG... | FILE...]", "Say what a swap to cleat would change, or what an outage would, or check manifests.", runCheck},
 		{"version", "", "Print cleat's release, and the Kubernetes release that it stands in for.", runVersion},
 		{"completion", "bash|zsh|fish", "Print a completion script for the shell.", runCompletion},

@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"reflect"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -12,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"cleat/internal/config"
 	"cleat/internal/evict/pressure"
 	"cleat/internal/host/hostfacts"
 	"cleat/internal/host/userns"
@@ -51,10 +51,8 @@ func (a *agent) learn(change func(*facts)) {
 	planning := &plan.NodeState{
 		RuntimeName: f.health.Version.GetRuntimeName(), IPs: a.node.HostIPs(), NetworkError: f.health.NetworkError(),
 		DiskIsShort: f.diskIsShort, OfflineRecovery: a.offline != nil,
-		MaxBackOff: a.cfg.CrashLoopBackOff.MaxContainerRestartPeriod.Duration,
-		RecursiveReadOnly: slices.ContainsFunc(f.health.Status.GetRuntimeHandlers(), func(handler *runtimeapi.RuntimeHandler) bool {
-			return handler.Name == "" && handler.GetFeatures().GetRecursiveReadOnlyMounts()
-		}),
+		MaxBackOff:        a.cfg.CrashLoopBackOff.MaxContainerRestartPeriod.Duration,
+		RecursiveReadOnly: f.health.HasRecursiveReadOnly(),
 	}
 	if !reflect.DeepEqual(f.planning.Swap(planning), planning) {
 		a.pods.WakeAll()
@@ -76,20 +74,26 @@ func (a *agent) learnPressure(now pressure.Pressure) {
 	a.learn(func(f *facts) { f.diskIsShort = now.DiskIsShort })
 }
 
-func (a *agent) openLedger() error {
+// UserIDPool reads which user IDs the node has for pods.
+func UserIDPool(cfg *config.Config) (ledger.UserIDPool, error) {
 	pool, err := userns.Pool("/etc/subuid")
+	perPod := uint32(1 << 16)
+	if given := cfg.UserNamespaces; given != nil && given.IDsPerPod != nil {
+		perPod = uint32(*given.IDsPerPod)
+	}
+	return ledger.UserIDPool{First: pool.First, PerPod: perPod, Ranges: pool.Length / perPod}, err
+}
+
+func (a *agent) openLedger() error {
+	userIDs, err := UserIDPool(a.cfg)
 	if err != nil {
 		return err
-	}
-	perPod := uint32(1 << 16)
-	if given := a.cfg.UserNamespaces; given != nil && given.IDsPerPod != nil {
-		perPod = uint32(*given.IDsPerPod)
 	}
 	a.facts.admission.Host = hostfacts.Read(HostFactsOptions(a.cfg))
 	a.ledger = ledger.New(ledger.Options{
 		Wake:     a.pods.Wake,
 		CPUs:     int(a.machine.Capacity.Cpu().Value()),
-		UserIDs:  ledger.UserIDPool{First: pool.First, PerPod: perPod, Ranges: pool.Length / perPod},
+		UserIDs:  userIDs,
 		Rejected: func(pod *v1.Pod, short v1.ResourceName) { a.hardware.Rejected(pod, short) },
 		Refresh: func(done func()) {
 			a.background(func(ctx context.Context) {

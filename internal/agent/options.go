@@ -293,7 +293,8 @@ func recorderOptions(cfg *config.Config) recorder.Options {
 	return recorder.Options{Dir: recorder.FolderOf(cfg.Layout), Size: cfg.Cleat.RecordingSize.Value(), KeepFailedLogs: *cfg.Cleat.KeepFailedLogs}
 }
 
-func launchSettings(cfg *config.Config) launch.Settings {
+// LaunchSettings is what requests to the runtime depend on.
+func LaunchSettings(cfg *config.Config) launch.Settings {
 	return launch.Settings{
 		Layout:                  cfg.Layout,
 		ClusterDNS:              cfg.ClusterDNS,

@@ -23,7 +23,7 @@ func TestEveryOptionFollowsItsSetting(t *testing.T) {
 	for _, options := range []any{
 		MachineOptions(cfg), CgroupOptions(cfg), HostFactsOptions(cfg), hostOptions(cfg), shutdownOptions(cfg), handoverOptions(cfg),
 		ClientOptions(cfg), ServingOptions(cfg), nodeOptions(cfg), reporterOptions(cfg), StaticPodOptions(cfg), logOptions(cfg),
-		ImageOptions(cfg), ImageOptions(cfg).Credentials, collectorOptions(cfg), statsOptions(cfg), launchSettings(cfg), PlacementOptions(cfg),
+		ImageOptions(cfg), ImageOptions(cfg).Credentials, collectorOptions(cfg), statsOptions(cfg), LaunchSettings(cfg), PlacementOptions(cfg),
 		ServerOptions(cfg), ServerOptions(cfg).TLS, ServerOptions(cfg).Auth,
 	} {
 		for field, option := range reflect.ValueOf(options).Fields() {

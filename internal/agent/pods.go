@@ -49,7 +49,7 @@ func (a *agent) workerEnv(records worker.Records) *worker.Env {
 		Volumes: a.volumes, Hardware: a.hardware, Cgroups: a.cgroups, Images: a.images,
 		Prober: a.prober(), Logs: a.logs, API: a.api.pods, Gauge: a.vitals,
 		Launcher: launch.New(launch.Options{
-			Settings: launchSettings(a.cfg), Objects: a.api.objects, Volumes: a.volumes, Recorder: a.api.events,
+			Settings: LaunchSettings(a.cfg), Files: launch.NodeFiles{}, Objects: a.api.objects, Volumes: a.volumes, Recorder: a.api.events,
 			Capacity: a.machine.Capacity, SwapBytes: a.machine.SwapBytes,
 			Allocatable:   func() v1.ResourceList { return a.node.Current().Status.Allocatable },
 			HostIPs:       a.node.HostIPs,

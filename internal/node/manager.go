@@ -94,10 +94,13 @@ func (m *Manager) Changed() <-chan struct{} {
 }
 
 // HostIPs are the addresses that pods see as their host's: the primary one, and one of the other family if any.
-func (m *Manager) HostIPs() []string {
+func (m *Manager) HostIPs() []string { return HostIPsOf(m.Current()) }
+
+// HostIPsOf is HostIPs for any Node.
+func HostIPsOf(node *v1.Node) []string {
 	var ips []string
 	var first netip.Addr
-	addresses := m.Current().Status.Addresses
+	addresses := node.Status.Addresses
 	for _, kind := range []v1.NodeAddressType{v1.NodeInternalIP, v1.NodeExternalIP} {
 		for _, address := range addresses {
 			switch ip, err := netip.ParseAddr(address.Address); {

@@ -22,7 +22,7 @@ import (
 
 const podFolderMode = 0o750
 
-func (m *Manager) setUpEmptyDir(pod *v1.Pod, volume *v1.Volume) (ready, error) {
+func (m *Manager) describeEmptyDir(pod *v1.Pod, volume *v1.Volume) ready {
 	state := ready{folder: volume.Name, relabel: true, Info: Info{
 		Name: volume.Name, Kind: KindEmptyDir, Path: m.options.Layout.Volume(pod.UID, KindEmptyDir, volume.Name),
 		OnDisk: volume.EmptyDir.Medium == v1.StorageMediumDefault,
@@ -31,6 +31,11 @@ func (m *Manager) setUpEmptyDir(pod *v1.Pod, volume *v1.Volume) (ready, error) {
 		state.Measure = meter(state.Path)
 	}
 	state.verify = folderCheck(state.Info)
+	return state
+}
+
+func (m *Manager) setUpEmptyDir(pod *v1.Pod, volume *v1.Volume) (ready, error) {
+	state := m.describeEmptyDir(pod, volume)
 	return state, m.makeFolder(pod, state.Path, volume.Name, volume.EmptyDir)
 }
 

@@ -13,10 +13,15 @@ import (
 	"cleat/internal/volume/safefs"
 )
 
-func setUpHostPath(volume *v1.Volume) (ready, error) {
+func describeHostPath(volume *v1.Volume) ready {
 	state := ready{folder: volume.Name, Info: Info{Name: volume.Name, Kind: KindHostPath, Path: volume.HostPath.Path}}
 	source := volume.HostPath
 	state.verify = func() error { return checkHostPath(source) }
+	return state
+}
+
+func setUpHostPath(volume *v1.Volume) (ready, error) {
+	state := describeHostPath(volume)
 	return state, state.verify()
 }
 

@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"cleat/internal/base/paths"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/runtime/crispec"
 	"cleat/internal/volume/safefs"
@@ -27,15 +28,38 @@ func (m *Manager) Source(_ context.Context, pod *v1.Pod, container string, mount
 	if state.block {
 		return crispec.VolumeSource{}, fmt.Errorf("volume %q is a block device", mount.Name)
 	}
-	source := crispec.VolumeSource{HostPath: state.Path, ReadOnly: state.readOnly, Relabel: state.relabel}
+	source := m.sourceOf(pod, state, container, mountIndex, subPath)
 	if subPath == "" {
 		return source, nil
 	}
-	source.HostPath = filepath.Join(m.subPaths(pod.UID), state.folder, container, strconv.Itoa(mountIndex))
 	if err := bindSubPath(state.Path, subPath, source.HostPath); err != nil {
 		return crispec.VolumeSource{}, fmt.Errorf("failed to prepare subPath for volumeMount %q of container %q: %w", mount.Name, container, err)
 	}
 	return source, nil
+}
+
+func (m *Manager) sourceOf(pod *v1.Pod, state ready, container string, mountIndex int, subPath string) crispec.VolumeSource {
+	source := crispec.VolumeSource{HostPath: state.Path, ReadOnly: state.readOnly, Relabel: state.relabel}
+	if subPath != "" {
+		source.HostPath = filepath.Join(m.subPaths(pod.UID), state.folder, container, strconv.Itoa(mountIndex))
+	}
+	return source
+}
+
+// PreviewSource is Source with no I/O. It is false for a persistent volume, which only its claim can place.
+func PreviewSource(layout paths.Layout, pod *v1.Pod, volume *v1.Volume, container string, mountIndex int, subPath string) (crispec.VolumeSource, bool) {
+	m := &Manager{options: Options{Layout: layout}}
+	var state ready
+	switch podspec.ClassOf(volume) {
+	case podspec.EmptyVolume:
+		state = m.describeEmptyDir(pod, volume)
+	case podspec.ProjectedVolume:
+		state = m.describeProjected(pod, volume)
+	case podspec.HostVolume:
+		state = describeHostPath(volume)
+	case podspec.PersistentVolume:
+	}
+	return m.sourceOf(pod, state, container, mountIndex, subPath), state.Path != ""
 }
 
 func (m *Manager) subPaths(uid types.UID) string {

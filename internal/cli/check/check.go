@@ -110,15 +110,15 @@ func count(n int, noun string) string {
 // survey gathers what each step has found for the next. What could not be found stays nil.
 type survey struct {
 	Report
-	cfg       *config.Config
-	machine   *machine.Info
-	runtime   runtimeapi.RuntimeServiceClient
-	images    runtimeapi.ImageServiceClient
-	health    cri.Health
-	running   cri.Listing
-	podCgroup func(*v1.Pod) (cgroup.Group, bool)
-	client    *kube.Client
-	apiPods   []v1.Pod
+	cfg     *config.Config
+	machine *machine.Info
+	runtime runtimeapi.RuntimeServiceClient
+	images  runtimeapi.ImageServiceClient
+	health  cri.Health
+	running cri.Listing
+	cgroups *cgroup.Preview
+	client  *kube.Client
+	apiPods []v1.Pod
 }
 
 // Node checks this machine, with the agent's arguments. The error is for arguments that ask for help or the version.

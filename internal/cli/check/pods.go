@@ -146,8 +146,8 @@ func (s *survey) checkPod(pod *v1.Pod, runs bool) bool {
 	if _, err := os.Stat(s.cfg.Layout.Pod(pod.UID)); err != nil {
 		s.unsafe(fmt.Sprintf("pod %s would lose its volumes' updates: %v", name, err), "correct --root-dir, or "+sameFlags)
 	}
-	if s.podCgroup != nil {
-		if group, wanted := s.podCgroup(pod); wanted && !group.Exists() {
+	if s.cgroups != nil {
+		if group, wanted := s.cgroups.Pod(pod); wanted && !group.Exists() {
 			s.unsafe(fmt.Sprintf("pod %s is not in the cgroup %s, where cleat would limit and measure it", name, group.Path()),
 				"correct cgroupDriver, cgroupRoot or cgroupsPerQOS, or "+sameFlags)
 		}

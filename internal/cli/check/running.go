@@ -16,10 +16,6 @@ type Agent struct {
 
 // RunningAgent finds the kubelet, or the cleat, of this machine. One in a container is another node's.
 func RunningAgent() (Agent, error) {
-	own, err := os.Readlink("/proc/self/ns/pid")
-	if err != nil {
-		return Agent{}, err
-	}
 	processes, err := filepath.Glob("/proc/[0-9]*")
 	if err != nil {
 		return Agent{}, err
@@ -32,14 +28,15 @@ func RunningAgent() (Agent, error) {
 			continue
 		}
 		// Any user can give a process that name, and the files that it names can make a check run programs.
-		if namespace, _ := os.Readlink(process + "/ns/pid"); namespace == own && startedByRoot(process) {
+		if isRootsOwn(process) {
 			return Agent{process, words[0], words[1:]}, nil
 		}
 	}
 	return Agent{}, errors.New("found no running kubelet to take the flags from: run this as root, or give the agent's flags")
 }
 
-func startedByRoot(process string) bool {
+// isRootsOwn is false for a process that a user started, and for one that has a second ID in a namespace of its own.
+func isRootsOwn(process string) bool {
 	status, _ := os.ReadFile(process + "/status")
-	return strings.Contains(string(status), "\nUid:\t0\t0\t")
+	return strings.Contains(string(status), "\nUid:\t0\t0\t") && strings.Contains(string(status), "\nNSpid:\t"+filepath.Base(process)+"\n")
 }

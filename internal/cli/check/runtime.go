@@ -50,7 +50,7 @@ func (s *survey) checkRuntime(ctx context.Context) {
 	if s.machine == nil {
 		return
 	}
-	if s.podCgroup, err = cgroup.Preview(agent.CgroupOptions(s.cfg), s.machine, driver); !s.stops(err, "change that setting, or the machine.") {
+	if s.cgroups, err = cgroup.NewPreview(agent.CgroupOptions(s.cfg), s.machine, driver); !s.stops(err, "change that setting, or the machine.") {
 		s.saw("cgroup %s, with the %s driver", map[bool]string{false: "v1", true: "v2"}[cgroup.Unified()], driver)
 	}
 }

@@ -62,50 +62,53 @@ func (g Group) set(limits []limit, fresh bool) error {
 	return errors.Join(errs...)
 }
 
-func (g Group) setOne(l limit) error {
+func (g Group) setOne(l limit) error { return g.spell(l, g.write) }
+
+// spell passes to write each file that a limit is in, with its content.
+func (g Group) spell(l limit, write func(file, value string) error) error {
 	value := strconv.FormatInt(l.value, 10)
 	if l.value == unlimited && (g.h.v2 || l.control == pidsMax) {
 		value = "max"
 	}
 	switch l.control {
 	case cpuShares:
-		return g.write(g.pick("cpu.shares", "cpu.weight"), g.pick(value, strconv.FormatInt(weight(l.value), 10)))
+		return write(g.pick("cpu.shares", "cpu.weight"), g.pick(value, strconv.FormatInt(weight(l.value), 10)))
 	case cpuQuota:
 		period := strconv.FormatInt(l.unit, 10)
 		if g.h.v2 {
-			return g.write("cpu.max", value+" "+period)
+			return write("cpu.max", value+" "+period)
 		}
 		// v1 checks each write against the group's children, so a new period may be accepted only after the quota.
-		if g.write("cpu.cfs_period_us", period) == nil {
-			return g.write("cpu.cfs_quota_us", value)
+		if write("cpu.cfs_period_us", period) == nil {
+			return write("cpu.cfs_quota_us", value)
 		}
-		return errors.Join(g.write("cpu.cfs_quota_us", value), g.write("cpu.cfs_period_us", period))
+		return errors.Join(write("cpu.cfs_quota_us", value), write("cpu.cfs_period_us", period))
 	case memoryMax:
-		return g.write(g.pick("memory.limit_in_bytes", "memory.max"), value)
+		return write(g.pick("memory.limit_in_bytes", "memory.max"), value)
 	case memoryMin:
-		return g.write("memory.min", value)
+		return write("memory.min", value)
 	case memoryLow:
-		return g.write("memory.low", value)
+		return write("memory.low", value)
 	case memoryHigh:
-		return g.write("memory.high", value)
+		return write("memory.high", value)
 	case pidsMax:
-		return g.write("pids.max", value)
+		return write("pids.max", value)
 	case hugePagesMax:
-		return g.limitHugePages("hugetlb."+pageSizeName(l.unit), value)
+		return g.limitHugePages("hugetlb."+pageSizeName(l.unit), value, write)
 	case allowedCPUs:
-		return g.write("cpuset.cpus", l.cpus)
+		return write("cpuset.cpus", l.cpus)
 	}
 	return nil
 }
 
 // limitHugePages also bounds the pages that are reserved, as Linux can since 5.7. A mapping then fails, where
 // otherwise its first use would kill the process.
-func (g Group) limitHugePages(prefix, value string) error {
+func (g Group) limitHugePages(prefix, value string, write func(file, value string) error) error {
 	suffix := g.pick(".limit_in_bytes", ".max")
-	if err := g.write(prefix+".rsvd"+suffix, value); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := write(prefix+".rsvd"+suffix, value); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return g.write(prefix+suffix, value)
+	return write(prefix+suffix, value)
 }
 
 func pageSizeName(size int64) string {

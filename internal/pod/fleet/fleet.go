@@ -139,7 +139,7 @@ func (f *Fleet) PodChanged(pod *v1.Pod) {
 			f.sawMirror(pod)
 			return
 		}
-		f.put(f.stamp(podspec.SourceAPI, pod))
+		f.put(Stamp(podspec.SourceAPI, pod))
 	})
 }
 
@@ -149,7 +149,7 @@ func (f *Fleet) PodDeleted(pod *v1.Pod) {
 		if podspec.IsMirror(pod) {
 			f.lostMirror(pod)
 		} else if m := f.members[pod.UID]; m != nil && m.pod != nil {
-			f.withdraw(m, f.stamp(podspec.SourceAPI, pod)) // it carries the grace period of a forced deletion
+			f.withdraw(m, Stamp(podspec.SourceAPI, pod)) // it carries the grace period of a forced deletion
 		}
 	})
 }
@@ -185,7 +185,7 @@ func (f *Fleet) putAll(source string, pods []*v1.Pod) {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
 	})
 	for i, pod := range pods {
-		pods[i] = f.stamp(source, pod)
+		pods[i] = Stamp(source, pod)
 		if f.members[pod.UID] == nil {
 			f.adopt(pods[i])
 		}
@@ -224,8 +224,8 @@ func (f *Fleet) resizeOrder(a, b *v1.Pod) int {
 	)
 }
 
-// stamp marks an API pod with its source, whatever its own annotations claim.
-func (f *Fleet) stamp(source string, pod *v1.Pod) *v1.Pod {
+// Stamp marks an API pod with its source, whatever its own annotations claim.
+func Stamp(source string, pod *v1.Pod) *v1.Pod {
 	if source != podspec.SourceAPI {
 		return pod
 	}

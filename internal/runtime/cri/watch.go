@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -71,6 +72,13 @@ func (h Health) Trouble() string {
 // LacksCDI reports whether the runtime would silently drop a device that is named by CDI.
 func (h Health) LacksCDI() bool {
 	return h.Version.GetRuntimeName() == "containerd" && strings.HasPrefix(strings.TrimPrefix(h.Version.GetRuntimeVersion(), "v"), "1.6.")
+}
+
+// HasRecursiveReadOnly reports whether the default handler can make such mounts.
+func (h Health) HasRecursiveReadOnly() bool {
+	return slices.ContainsFunc(h.Status.GetRuntimeHandlers(), func(handler *runtimeapi.RuntimeHandler) bool {
+		return handler.Name == "" && handler.GetFeatures().GetRecursiveReadOnlyMounts()
+	})
 }
 
 // NetworkError says why pods cannot get a network, or is empty.

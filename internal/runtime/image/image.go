@@ -119,13 +119,13 @@ func (r *request) spec(image string) *runtimeapi.ImageSpec {
 // Ensure pulls, as their policies ask, the container's image and those of the image volumes that it mounts.
 func (m *Manager) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest) (crispec.Images, error) {
 	r := request{pod: pod, container: c.Name, sandbox: sandbox}
-	return gather(pod, c, func(given string, policy v1.PullPolicy) (*runtimeapi.Image, error) {
+	return Gather(pod, c, func(given string, policy v1.PullPolicy) (*runtimeapi.Image, error) {
 		return m.ensure(ctx, r, given, policy)
 	})
 }
 
-// gather gets the container's image, and those of the image volumes that it mounts.
-func gather(pod *v1.Pod, c *v1.Container, get func(given string, policy v1.PullPolicy) (*runtimeapi.Image, error)) (crispec.Images, error) {
+// Gather gets the container's image, and those of the image volumes that it mounts.
+func Gather(pod *v1.Pod, c *v1.Container, get func(given string, policy v1.PullPolicy) (*runtimeapi.Image, error)) (crispec.Images, error) {
 	image, err := get(c.Image, c.ImagePullPolicy)
 	if err != nil {
 		return crispec.Images{}, err
@@ -172,7 +172,7 @@ var errNeedsPull = errors.New("the image has to be pulled")
 
 // onNode gathers the images that the pod has run, or may use without a pull.
 func (m *Manager) onNode(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest, ran plan.Pulled) (crispec.Images, error) {
-	return gather(pod, c, func(given string, policy v1.PullPolicy) (*runtimeapi.Image, error) {
+	return Gather(pod, c, func(given string, policy v1.PullPolicy) (*runtimeapi.Image, error) {
 		name, err := parseName(given)
 		id := ran[given]
 		if err != nil || policy == v1.PullAlways && id == "" {

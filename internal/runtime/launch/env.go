@@ -33,6 +33,12 @@ func (l *Launcher) envSources(ctx context.Context, pod *v1.Pod, c *v1.Container)
 	return sources, err
 }
 
+// EnvConfigMaps names those that the container's variables come from.
+func EnvConfigMaps(c *v1.Container) []string {
+	names, _, _ := envReferences(c)
+	return names
+}
+
 func envReferences(c *v1.Container) (configMaps, secrets []string, files []crispec.EnvFile) {
 	for _, from := range c.EnvFrom {
 		if from.ConfigMapRef != nil {

@@ -24,8 +24,24 @@ const (
 	keptTerminationLogs = 4
 )
 
+// Files is all that a Launcher changes.
+type Files interface {
+	MakeDir(path string, mode fs.FileMode) error
+	Overwrite(path string, content []byte, mode fs.FileMode) error
+	Remove(path string) error
+}
+
+// NodeFiles are the real ones.
+type NodeFiles struct{}
+
+// MakeDir makes the parents too.
+func (NodeFiles) MakeDir(path string, mode fs.FileMode) error { return os.MkdirAll(path, mode) }
+
+// Remove removes one file.
+func (NodeFiles) Remove(path string) error { return os.Remove(path) }
+
 func (l *Launcher) makeLogDir(pod *v1.Pod, c *v1.Container) error {
-	return os.MkdirAll(filepath.Join(l.options.Settings.Layout.PodLog(pod.Namespace, pod.Name, pod.UID), c.Name), logDirMode)
+	return l.options.Files.MakeDir(filepath.Join(l.options.Settings.Layout.PodLog(pod.Namespace, pod.Name, pod.UID), c.Name), logDirMode)
 }
 
 // writeHostsFile returns the file's path, or nothing if the container does not get it.
@@ -41,7 +57,7 @@ func (l *Launcher) writeHostsFile(node *crispec.NodeSettings, pod crispec.Pod, c
 		}
 	}
 	path := l.options.Settings.Layout.HostsFile(pod.UID)
-	return path, overwrite(path, crispec.HostsFile(node, pod, nodeFile), 0o644)
+	return path, l.options.Files.Overwrite(path, crispec.HostsFile(node, pod, nodeFile), 0o644)
 }
 
 // makeTerminationLog names the file for its attempt, so that neither retries nor a crash loop pile files up.
@@ -53,13 +69,13 @@ func (l *Launcher) makeTerminationLog(pod *v1.Pod, instance crispec.Instance) (s
 		return filepath.Join(l.options.Settings.Layout.Container(pod.UID, instance.Container.Name), fmt.Sprintf("%08x", attempt))
 	}
 	if old := instance.Attempt - keptTerminationLogs; old >= 0 {
-		_ = os.Remove(path(old)) // at worst it goes with the pod's folder
+		_ = l.options.Files.Remove(path(old)) // at worst it goes with the pod's folder
 	}
-	return path(instance.Attempt), overwrite(path(instance.Attempt), nil, 0o666)
+	return path(instance.Attempt), l.options.Files.Overwrite(path(instance.Attempt), nil, 0o666)
 }
 
-// overwrite changes a file in place, since running containers have it mounted, and never lets them see it empty.
-func overwrite(path string, content []byte, mode fs.FileMode) error {
+// Overwrite changes a file in place, since running containers have it mounted, and never lets them see it empty.
+func (NodeFiles) Overwrite(path string, content []byte, mode fs.FileMode) error {
 	if err := os.MkdirAll(filepath.Dir(path), podDirMode); err != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -45,6 +44,7 @@ type Options struct {
 	Settings Settings
 	Objects  Objects
 	Volumes  Volumes
+	Files    Files
 	Recorder podspec.Recorder
 
 	Capacity  v1.ResourceList // of the machine, with every huge page size
@@ -83,6 +83,13 @@ func New(options Options) *Launcher {
 	}
 }
 
+// With returns a Launcher like this one, with other volumes and files.
+func (l *Launcher) With(volumes Volumes, files Files) *Launcher {
+	other := *l
+	other.options.Volumes, other.options.Files = volumes, files
+	return &other
+}
+
 func (l *Launcher) node() *crispec.NodeSettings {
 	node := l.fixed()
 	node.IPs, node.Allocatable, node.Runtime = l.options.HostIPs(), l.options.Allocatable(), l.options.RuntimeStatus()
@@ -113,7 +120,7 @@ func (l *Launcher) sandbox(ctx context.Context, pod crispec.Pod, attempt int32) 
 		return nil, err
 	}
 	l.warnOnce(pod.Pod, warnings)
-	if err := os.MkdirAll(request.Config.LogDirectory, logDirMode); err != nil {
+	if err := l.options.Files.MakeDir(request.Config.LogDirectory, logDirMode); err != nil {
 		return nil, err
 	}
 	return request, nil

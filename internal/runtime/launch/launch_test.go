@@ -78,6 +78,7 @@ func setUp(t *testing.T, spec string) (*Launcher, *surroundings, crispec.Pod) {
 	settings.ResolverConfig = write(t, filepath.Join(dir, "resolv.conf"), "nameserver 192.0.2.53\n")
 	settings.CPUCFSQuota, settings.CPUCFSQuotaPeriod = true, 100*time.Millisecond
 	l := New(Options{
+		Files:    NodeFiles{},
 		Settings: settings, Objects: around, Volumes: around, Recorder: around,
 		Allocatable:   func() v1.ResourceList { return nil },
 		HostIPs:       func() []string { return nil },

@@ -22,7 +22,7 @@ const (
 
 // TerminationMessage reads what an exited container left, by the policy in its annotations, within limit bytes.
 func (m *Manager) TerminationMessage(status *runtimeapi.ContainerStatus, limit int) string {
-	message := writtenMessage(status, min(max(limit, 0), maxMessage))
+	message := WrittenMessage(status, min(max(limit, 0), maxMessage))
 	policy := v1.TerminationMessagePolicy(status.GetAnnotations()[podspec.TerminationPolicyAnnotation])
 	if len(message) == 0 && policy == v1.TerminationMessageFallbackToLogsOnError && status.GetExitCode() != 0 {
 		exited := make(chan struct{})
@@ -37,7 +37,8 @@ func (m *Manager) TerminationMessage(status *runtimeapi.ContainerStatus, limit i
 	return strings.ToValidUTF8(string(message), "?")
 }
 
-func writtenMessage(status *runtimeapi.ContainerStatus, limit int) []byte {
+// WrittenMessage is the end of the file in which a container leaves its termination message.
+func WrittenMessage(status *runtimeapi.ContainerStatus, limit int) []byte {
 	path := status.GetAnnotations()[podspec.TerminationPathAnnotation]
 	for _, mount := range slices.Backward(status.GetMounts()) {
 		if path == "" || mount.GetContainerPath() != path {

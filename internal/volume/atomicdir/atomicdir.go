@@ -37,6 +37,17 @@ type File struct {
 	User *int64 // nil for root
 }
 
+// ModeFor is the file's mode in a folder that a group, if any, has to read.
+func (f File) ModeFor(group *int64) fs.FileMode {
+	if group != nil {
+		return f.Mode.Perm() | 0o440
+	}
+	return f.Mode.Perm()
+}
+
+// Current is the path of the version that dir now has.
+func Current(dir string) string { return filepath.Join(dir, dataLink) }
+
 // Files holds files by their clean, relative paths.
 type Files map[string]File
 
@@ -125,8 +136,8 @@ func holds(root *os.Root, version string, files Files) bool {
 
 func publish(root *os.Root, version string, files Files, group *int64) error {
 	w := writer{root: root, gid: -1, folderMode: 0o755, made: map[string]bool{".": true}}
-	if group != nil {
-		w.gid, w.folderMode, w.fileBits = int(*group), w.folderMode|fs.ModeSetgid, 0o440
+	if w.group = group; group != nil {
+		w.gid, w.folderMode = int(*group), w.folderMode|fs.ModeSetgid
 	}
 	if err := w.folder(version); err != nil {
 		return err
@@ -150,7 +161,7 @@ type writer struct {
 	root       *os.Root
 	gid        int
 	folderMode fs.FileMode
-	fileBits   fs.FileMode
+	group      *int64
 	made       map[string]bool
 }
 
@@ -181,7 +192,7 @@ func (w *writer) file(path string, content File) error {
 		uid = int(*content.User)
 	}
 	_, err = file.Write(content.Data)
-	return errors.Join(err, file.Chown(uid, w.gid), file.Chmod(content.Mode.Perm()|w.fileBits), file.Close())
+	return errors.Join(err, file.Chown(uid, w.gid), file.Chmod(content.ModeFor(w.group)), file.Close())
 }
 
 // tidy brings the top-level links in line with the files and removes other versions. Folders that serve
