@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/opencontainers/selinux/go-selinux"
 	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -72,7 +73,7 @@ func (p *subject) inspect(ctx context.Context, look *judge.Look) {
 	if podspec.IsTerminal(pod.Status.Phase) && !p.judge.New {
 		return // its objects are not watched, and may long have changed
 	}
-	requests := judge.Requests{Pod: look.Pod, Mask: p.mask}
+	requests := judge.Requests{Pod: look.Pod, Mask: p.mask, SELinux: selinux.GetEnabled()}
 	for _, sandbox := range look.Runtime.Sandboxes {
 		if requests.Steady = sandbox.CreatedAt.After(p.steadySince); p.isUncompared(sandbox.ID) {
 			p.compareSandbox(ctx, &requests, pod, sandbox)

@@ -139,8 +139,9 @@ type Request struct {
 	Object struct {
 		Resource, Subresource, Namespace, Name string
 	} `json:"objectRef"`
-	Response struct{ Code int } `json:"responseStatus"`
-	At       time.Time          `json:"requestReceivedTimestamp"`
+	Response  struct{ Code int } `json:"responseStatus"`
+	At        time.Time          `json:"requestReceivedTimestamp"`
+	UserAgent string
 }
 
 // Requests lists what nodes have asked of the API server, from its audit log, in the order of the answers.

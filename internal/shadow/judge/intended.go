@@ -51,6 +51,9 @@ var Intents = []Intent{
 	{"A reason such as `NodeLost` on a pod that lives", func(s *sight, m Mismatch) bool {
 		return m.Field == "reason" && m.Cleat == absent && !podspec.IsTerminal(s.upstream().Phase)
 	}},
+	{"A pod without a memory limit, on cgroup v1", func(_ *sight, m Mismatch) bool {
+		return m.Field == "resources.limits.memory" && m.Cleat == absent && strings.HasPrefix(m.Upstream, "900719925474")
+	}},
 	{"A sidecar's `hostPort`", func(s *sight, m Mismatch) bool {
 		return m.Field == "port_mappings" && slices.ContainsFunc(s.pod().Spec.InitContainers, func(c v1.Container) bool { return len(c.Ports) > 0 })
 	}},

@@ -77,7 +77,7 @@ func (r *Report) Add(pod string, d Difference) *Entry {
 	}
 	d.Upstream, d.Cleat, d.Moments = explain.Line(d.Upstream, longestValue), explain.Line(d.Cleat, longestValue), nil
 	switch i := slices.IndexFunc(*list, func(e Entry) bool {
-		return e.Area == d.Area && e.Intended == d.Intended && (d.Intended != "" || e.Field == d.Field && e.Upstream == d.Upstream && e.Cleat == d.Cleat)
+		return e.Area == d.Area && e.Intended == d.Intended && (d.Intended != "" || kindOf(e.Field) == kindOf(d.Field) && e.Upstream == d.Upstream && e.Cleat == d.Cleat)
 	}); {
 	case i >= 0:
 		(*list)[i].Times++
@@ -88,6 +88,12 @@ func (r *Report) Add(pod string, d Difference) *Entry {
 		return &(*list)[len(*list)-1]
 	}
 	return nil
+}
+
+// kindOf leaves out which mount, variable or file a field is of.
+func kindOf(field string) string {
+	before, rest, _ := strings.Cut(field, "[")
+	return before + rest[strings.LastIndex(rest, "]")+1:]
 }
 
 // Waited adds a wait.

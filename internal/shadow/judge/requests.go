@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -17,6 +18,8 @@ type Requests struct {
 	Mask redact.Mask
 	// Steady means that nothing which a request is made from has changed since upstream made it.
 	Steady bool
+	// SELinux means that the node has it turned on.
+	SELinux bool
 
 	Found    []Mismatch
 	Unjudged []Gap
@@ -67,7 +70,7 @@ func (r *Requests) compare(container string, isSecret func(path string) bool, he
 	mine.add(container, "", ours)
 	for _, m := range mismatches(Request, theirs, mine) {
 		switch {
-		case meansTheSame(m):
+		case r.meansTheSame(m):
 			continue
 		case !r.Steady && slices.ContainsFunc(changeable, func(prefix string) bool { return strings.HasPrefix(m.Field, prefix) }):
 			r.Unjudged = append(r.Unjudged, GapChanged)
@@ -85,12 +88,18 @@ func (r *Requests) compare(container string, isSecret func(path string) bool, he
 }
 
 // meansTheSame is true of what no container and no program on the node can tell apart, or rely on.
-func meansTheSame(m Mismatch) bool {
+func (r *Requests) meansTheSame(m Mismatch) bool {
 	switch path := m.Field; {
 	case path == "annotations."+podspec.SeenAnnotation:
 		return true // a time
-	case strings.HasPrefix(path, "annotations.cleat/"):
+	case strings.HasPrefix(path, "annotations.cleat/"), path == "annotations."+podspec.GraceAnnotation && m.Container == "":
 		return true // cleat's notes to itself
+	case strings.HasSuffix(path, "].selinux_relabel"):
+		return !r.SELinux
+	case path == "linux.sysctls.net.ipv4.ip_unprivileged_port_start", path == "linux.sysctls.net.ipv4.ping_group_range":
+		// containerd writes its own defaults into the request that it keeps.
+		asked := cmp.Or(r.Pod.Spec.SecurityContext, &v1.PodSecurityContext{}).Sysctls
+		return m.Cleat == absent && !slices.ContainsFunc(asked, func(s v1.Sysctl) bool { return "linux.sysctls."+s.Name == path })
 	case strings.HasSuffix(path, "].host_path"):
 		// A termination log has a name of the agent's choosing.
 		folder := func(file string) string { return file[:strings.LastIndex(file, "/")+1] }
