@@ -22,6 +22,8 @@ type entry struct {
 	failure error
 	missed  bool    // a reader left with an error
 	polled  *polled // nil for a watch
+	// lull ends the watch of a namespace's Services once nobody has asked for a while.
+	lull *time.Timer
 
 	known    bool
 	restored bool     // objects is from the disk, where an earlier release may have kept less of them
@@ -44,6 +46,44 @@ func (o *Objects) join(ref reference, h *holder) {
 	if p := e.polled; p != nil {
 		p.needed = p.begun + 1
 		p.want(p.needed)
+	}
+	o.refresh(ref, e)
+}
+
+// servicesLinger covers the containers of a rollout, and the first restarts of one that crashes.
+const servicesLinger = time.Minute
+
+// isOccasional is true of a namespace's Services. Only a container that starts reads them, unless the node may have to
+// route for them.
+func (o *Objects) isOccasional(ref reference) bool {
+	return ref.resource == services && ref.name == "" && o.keep == nil
+}
+
+// linger keeps a watch for a while from now.
+func (o *Objects) linger(e *entry) {
+	if e.lull != nil {
+		e.lull.Stop()
+	}
+	var lull *time.Timer
+	lull = time.AfterFunc(servicesLinger, func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		switch {
+		case e.lull != lull || len(e.holders) == 0:
+		case e.pending != nil: // somebody may wait to hear of the answer
+			o.linger(e)
+		default:
+			e.stop()
+			e.stop, e.hurry = nil, nil
+		}
+	})
+	e.lull = lull
+}
+
+// refresh sees to it that the entry is, or will soon be, up to date.
+func (o *Objects) refresh(ref reference, e *entry) {
+	if o.isOccasional(ref) {
+		o.linger(e)
 	}
 	if e.hurry != nil && e.pending == nil {
 		e.hurry() // a new pod must not start from what was true before the break
@@ -69,6 +109,9 @@ func (o *Objects) leave(ref reference, h *holder) {
 	}
 	if e.stop != nil {
 		e.stop()
+	}
+	if e.lull != nil {
+		e.lull.Stop()
 	}
 	delete(o.entries, ref)
 }
@@ -113,8 +156,8 @@ func (o *Objects) follow(ctx context.Context, ref reference, e *entry) {
 	})
 }
 
-func (o *Objects) pause(ctx context.Context, e *entry, d time.Duration) (hurried bool) {
-	ctx, hurry := context.WithCancel(ctx)
+func (o *Objects) pause(watching context.Context, e *entry, d time.Duration) (hurried bool) {
+	ctx, hurry := context.WithCancel(watching)
 	defer hurry()
 	o.mu.Lock()
 	if e.hurry = hurry; e.pending != nil {
@@ -125,7 +168,9 @@ func (o *Objects) pause(ctx context.Context, e *entry, d time.Duration) (hurried
 
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	e.hurry = nil
+	if watching.Err() == nil { // or the entry may have another watch by now
+		e.hurry = nil
+	}
 	return e.pending != nil
 }
 

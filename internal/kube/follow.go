@@ -102,6 +102,8 @@ type follower struct {
 	version string // the newest seen; no list may be older
 	listed  bool   // a watch can go on from version
 	cutOff  bool   // the last watch ended before its time
+	// present is whether the one object of a Selection with a Name was there when last heard of.
+	present bool
 }
 
 func (f *follower) run(ctx context.Context) {
@@ -148,6 +150,7 @@ func (f *follower) run(ctx context.Context) {
 }
 
 func (f *follower) attempt(ctx context.Context) error {
+	renewing := f.listed && f.isPatientForOne()
 	if !f.listed {
 		if err := f.list(ctx); err != nil {
 			if outOfRange(err) {
@@ -159,24 +162,33 @@ func (f *follower) attempt(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return nil // the handler has seen enough
 	}
-	err := f.watch(ctx)
-	// One object is as cheap to list as to watch, and its watch gets no bookmarks to go on from.
+	err := f.watch(ctx, renewing)
+	// The watch of one object gets no bookmarks to go on from.
 	// A watch that was turned away has lost nothing, and a list would add to the server's load.
-	f.listed = f.what.Name == "" && !outOfRange(err) || apierrors.IsTooManyRequests(err)
-	if outOfRange(err) {
+	needsList := outOfRange(err) || errors.Is(err, errNoSignOfLife)
+	f.listed = (f.what.Name == "" || f.isPatientForOne()) && !needsList || apierrors.IsTooManyRequests(err)
+	if needsList {
 		return nil
 	}
 	return err
 }
+
+// isPatientForOne is true of the watches that a node has most of. Those are renewed without a list: a watch that names
+// no version begins with the object as it is now. If that does not come, the object may have gone.
+func (f *follower) isPatientForOne() bool { return f.what.Name != "" && f.what.pause != nil }
+
+const signOfLifePatience = 5 * time.Second
+
+var errNoSignOfLife = errors.New("the watch did not begin with its object")
 
 func outOfRange(err error) bool {
 	return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) ||
 		apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
 }
 
-func (f *follower) request() *rest.Request {
+func (f *follower) request(version string) *rest.Request {
 	request := f.what.Group.Get().NamespaceIfScoped(f.what.Namespace, f.what.Namespace != "").Resource(f.what.Resource).MaxRetries(0)
-	for name, value := range map[string]string{"fieldSelector": f.what.Fields, "labelSelector": f.what.Labels, "resourceVersion": f.version} {
+	for name, value := range map[string]string{"fieldSelector": f.what.Fields, "labelSelector": f.what.Labels, "resourceVersion": version} {
 		if value != "" {
 			request.Param(name, value)
 		}
@@ -187,7 +199,7 @@ func (f *follower) request() *rest.Request {
 func (f *follower) list(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	list, err := f.request().Do(ctx).Get()
+	list, err := f.request(f.version).Do(ctx).Get()
 	if err != nil {
 		return err
 	}
@@ -205,16 +217,19 @@ func (f *follower) list(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	f.version, f.listed = header.GetResourceVersion(), true
+	f.version, f.listed, f.present = header.GetResourceVersion(), true, len(objects) > 0
 	f.handler.Listed(objects)
 	return nil
 }
 
-func (f *follower) watch(ctx context.Context) error {
-	length := sched.Jitter(watchLength)
+func (f *follower) watch(ctx context.Context, fromNow bool) error {
+	length, version := sched.Jitter(watchLength), f.version
+	if fromNow {
+		version = ""
+	}
 	ctx, cancel := context.WithTimeout(ctx, length+time.Minute)
 	defer cancel()
-	stream, err := f.request().Param("watch", "true").Param("timeoutSeconds", strconv.Itoa(int(length.Seconds()))).
+	stream, err := f.request(version).Param("watch", "true").Param("timeoutSeconds", strconv.Itoa(int(length.Seconds()))).
 		Param("allowWatchBookmarks", strconv.FormatBool(f.what.Name == "")).Watch(ctx)
 	if err != nil {
 		return err
@@ -224,7 +239,14 @@ func (f *follower) watch(ctx context.Context) error {
 	f.link.watches.Add(1)
 	defer f.link.watches.Add(-1)
 
+	silence := time.AfterFunc(signOfLifePatience, stream.Stop)
+	defer silence.Stop()
+	expected := fromNow && f.present
+	if !expected {
+		silence.Stop()
+	}
 	for event := range stream.ResultChan() {
+		silence.Stop()
 		if event.Type == watch.Error {
 			return apierrors.FromObject(event.Object)
 		}
@@ -232,12 +254,15 @@ func (f *follower) watch(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		f.version = object.GetResourceVersion()
+		f.version, f.present, expected = object.GetResourceVersion(), event.Type != watch.Deleted, false
 		if event.Type == watch.Deleted {
 			f.handler.Deleted(object)
 		} else if event.Type != watch.Bookmark {
 			f.handler.Changed(object)
 		}
+	}
+	if expected {
+		return errNoSignOfLife
 	}
 	return nil
 }

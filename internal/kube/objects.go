@@ -20,6 +20,9 @@ import (
 // patience is how long a reader waits for a first answer before it gets an error to show.
 const patience = 5 * time.Second
 
+// restartPatience is how long a container's start waits for a fresh list of Services, if there is an older one.
+const restartPatience = time.Second
+
 // Objects has what the node's pods refer to. Each object is watched once, for as long as some pod holds it.
 // What it returns is shared and must not be changed.
 type Objects struct {
@@ -253,6 +256,12 @@ func (o *Objects) await(ctx context.Context, ref reference) (objects []Object, h
 		o.mu.Unlock()
 		return nil, false, nil
 	}
+	longest := patience
+	if o.isOccasional(ref) {
+		if o.refresh(ref, e); e.known {
+			longest = restartPatience
+		}
+	}
 	pending, known := e.pending, e.known
 	o.mu.Unlock()
 	if e.polled != nil {
@@ -261,7 +270,7 @@ func (o *Objects) await(ctx context.Context, ref reference) (objects []Object, h
 	}
 
 	if pending != nil && (!known || o.client.State().Reachable) {
-		timer := time.NewTimer(patience)
+		timer := time.NewTimer(longest)
 		defer timer.Stop()
 		select {
 		case <-ctx.Done():

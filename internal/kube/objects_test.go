@@ -138,7 +138,7 @@ func TestWatchesOfObjectsComeBackOneByOne(t *testing.T) {
 					expect(t, "a new pod sees the present", err == nil && len(services) == i+1, true)
 				}
 				pass(time.Minute)
-				expect(t, "watches", client.State().Watches, 100)
+				expect(t, "watches, without that of the Services", client.State().Watches, 99)
 			})
 		})
 	}
@@ -286,4 +286,54 @@ func TestWithoutAServerReadsFailClearly(t *testing.T) {
 	for _, err := range []error{configMap, services, token} {
 		expect(t, "ErrNoServer", errors.Is(err, kube.ErrNoServer), true)
 	}
+}
+
+func TestServicesAreWatchedOnlyWhileContainersStart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := kubetest.New(t)
+		client := server.Client()
+		objects, pod := kube.NewObjects(client), podUsing("1", "")
+		hold(t, objects, pod)
+		starts := func(want int) {
+			t.Helper()
+			services, err := objects.Services(t.Context(), pod)
+			expect(t, "error", err, nil)
+			expect(t, "services", len(services), want)
+		}
+		starts(0)
+		pass(2 * time.Minute)
+		expect(t, "watches at rest", client.State().Watches, 1)
+		server.Put("services", &v1.Service{ObjectMeta: named("web"), Spec: v1.ServiceSpec{ClusterIP: "10.0.0.1"}})
+		starts(1)
+		pass(2 * time.Minute)
+		server.Stop()
+		starts(1)
+	})
+}
+
+func TestRenewingAWatchTakesOneRequestAndMissesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := kubetest.New(t)
+		objects, pod := kube.NewObjects(server.Client()), podUsing("1", "settings")
+		server.Put("configmaps", &v1.ConfigMap{ObjectMeta: named("settings")})
+		hold(t, objects, pod)
+		afterABreak := func(meanwhile func()) (requests int, err error) {
+			pass(time.Minute)
+			server.Calls()
+			server.EndWatches()
+			meanwhile()
+			pass(time.Minute)
+			_, err = objects.ConfigMapFor(t.Context(), pod, "settings")
+			return len(server.Calls("configmaps")), err
+		}
+		if requests, err := afterABreak(func() {}); requests != 1 || err != nil {
+			t.Errorf("with no change: %d requests, %v", requests, err)
+		}
+		if _, err := afterABreak(func() { server.Delete("configmaps", pod.Namespace, "settings") }); !apierrors.IsNotFound(err) {
+			t.Errorf("after a deletion: %v", err)
+		}
+		if requests, err := afterABreak(func() { server.Put("configmaps", &v1.ConfigMap{ObjectMeta: named("settings")}) }); requests != 1 || err != nil {
+			t.Errorf("after its return: %d requests, %v", requests, err)
+		}
+	})
 }

@@ -46,11 +46,19 @@ func (w *stream) Close() error {
 
 func (s *Server) watch(ctx context.Context, call Call) (io.ReadCloser, error) {
 	from, _ := strconv.Atoi(call.Version)
-	if from < s.oldest {
+	if call.Version != "" && from < s.oldest {
 		return nil, apierrors.NewResourceExpired("too old resource version")
 	}
 	ctx, end := context.WithCancel(ctx)
 	w := &stream{selector: key{call.Resource, call.Namespace, call.Name}, lines: make(chan []byte, 4096), done: ctx.Done(), end: end}
+	if call.Version == "" {
+		from = len(s.history)
+		for _, object := range s.selected(w.selector) {
+			line, err := json.Marshal(kube.Patch{"type": "ADDED", "object": object})
+			s.check(err)
+			w.lines <- line
+		}
+	}
 	for _, past := range s.history[from:] {
 		if w.selector.selects(past.at) {
 			w.lines <- past.line
