@@ -180,6 +180,10 @@ func (n nodePorts) Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, _ *
 	return crispec.Images{Ref: id}, err
 }
 
+func (n nodePorts) PullAhead(ctx context.Context, pod *v1.Pod, c *v1.Container, _ *runtimeapi.RunPodSandboxRequest) bool {
+	return n.change(ctx, plan.PullAhead, pod.UID, func(*holdings) error { return n.w.pull(c.Image) }) == nil
+}
+
 func (n nodePorts) Present(_ context.Context, pod *v1.Pod, c *v1.Container, _ *runtimeapi.RunPodSandboxRequest) bool {
 	return n.w.findImage(pod.UID, c)
 }

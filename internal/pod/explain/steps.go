@@ -23,6 +23,7 @@ var stepVerbs = map[plan.Kind]struct{ do, doing string }{
 	plan.MountVolumes:    {"mount volume %s", "mounting volume %s"},
 	plan.RunSandbox:      {"create its sandbox", "creating its sandbox and network"},
 	plan.PullImage:       {"get the image of container %s", "pulling the image of container %s"},
+	plan.PullAhead:       {"get the image of container %s ahead of its turn", "pulling the image of container %s ahead of its turn"},
 	plan.FindImage:       {"look for the image of container %s on the node", "looking for the image of container %s on the node"},
 	plan.ReuseImage:      {"find the image that container %s ran last", "looking for the image that container %s ran last"},
 	plan.CreateContainer: {"create container %s", "creating container %s"},

@@ -90,7 +90,7 @@ func (s *subject) wayToReady() string {
 	}
 	steps = slices.DeleteFunc(steps, func(step Step) bool {
 		_, role := podspec.Container(s.pod(), step.Container)
-		return step.Ended.IsZero() || step.Kind == kindRun && role != podspec.Init || step.Kind.IsProbe() && step.Failure != ""
+		return step.Ended.IsZero() || step.Kind == plan.PullAhead || step.Kind == kindRun && role != podspec.Init || step.Kind.IsProbe() && step.Failure != ""
 	})
 	// After a restart of the agent, the history is only that of taking the pod over.
 	if !slices.ContainsFunc(steps, func(step Step) bool { return step.Kind == plan.StartContainer }) {

@@ -41,7 +41,7 @@ var (
 		TargetContainerName StrVal Finalizers`)
 	proseFields = strings.Fields("Message Words Output Detail Subject RuntimeError NetworkError Unreported")
 	// unread are the fields that no plan or explanation depends on, and that are large or likely to hold a secret.
-	unread = strings.Fields(`Pod.TypeMeta Pod.Status ObjectMeta.ManagedFields Plan.Pod Event.Message Event.Annotations
+	unread = strings.Fields(`Pod.TypeMeta ObjectMeta.ManagedFields Plan.Pod Event.Message Event.Annotations
 		Verdict.Annotations Env EnvFrom Args Command HTTPHeaders SecurityContext Tolerations Affinity TopologySpreadConstraints
 		HostAliases DNSConfig`)
 	readAnnotations = []string{podspec.SourceAnnotation, podspec.ManifestAnnotation, podspec.DefaultContainerAnnotation}

@@ -61,6 +61,7 @@ func (s *Scribe) Append(out []byte, moment *Moment) []byte {
 	if s.expected == nil {
 		s.expected = &Moment{}
 	}
+	moment = moment.trimmed()
 	s.expected.At = moment.At
 	d := differ{out: out, vet: moment.vetted} // which borrows the room behind out
 	changed := d.diff(reflect.ValueOf(s.expected).Elem(), reflect.ValueOf(moment).Elem(), place{})

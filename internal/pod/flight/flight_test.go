@@ -9,6 +9,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"cleat/internal/pod/explain"
 	"cleat/internal/pod/plan"
@@ -203,5 +204,26 @@ func BenchmarkReadingOnePod(b *testing.B) {
 	b.SetBytes(int64(len(content)))
 	for b.Loop() {
 		_ = Read(content, new(Past).Add)
+	}
+}
+
+func TestWhatThePlannerReadsOfThePodsOwnStatusIsRecorded(t *testing.T) {
+	memory := func(amount string) *v1.ResourceRequirements {
+		return &v1.ResourceRequirements{Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse(amount)}}
+	}
+	pod := &v1.Pod{Spec: v1.PodSpec{Containers: []v1.Container{{Name: "main", Resources: *memory("2Gi")}}}}
+	pod.Generation, pod.Status = 2, v1.PodStatus{
+		QOSClass: v1.PodQOSGuaranteed, ContainerStatuses: []v1.ContainerStatus{{Name: "main", ContainerID: "cri://id", Resources: memory("1Gi")}},
+	}
+	for _, instances := range [][]plan.Instance{nil, {{ID: "id", Name: "main", State: plan.Running}}} {
+		seen := plan.Observed{
+			RuntimeKnown: true, Runtime: plan.Runtime{Instances: instances}, Grant: plan.Grant{Allocation: plan.Allocate(pod, nil)},
+			Memory: plan.Memory{Status: pod.Status},
+		}
+		moment := Begin(time.Unix(1e9, 0), pod, &seen, redact.Mask{}, time.Time{})
+		moment.Plan, moment.Panicked = plan.Next(pod, &seen, moment.At), false
+		if told, err := story(new(Scribe).Append(AppendHeader(nil, Header{}), moment)); err != nil || strings.Contains(told, "! ") {
+			t.Errorf("%v:\n%s", err, told)
+		}
 	}
 }

@@ -97,5 +97,6 @@ var variants = []reflect.Type{
 	reflect.TypeFor[plan.ImageArgs](), reflect.TypeFor[plan.CreateArgs](), reflect.TypeFor[plan.ProbeArgs](),
 	reflect.TypeFor[plan.ResizeArgs](), reflect.TypeFor[plan.StopArgs](), reflect.TypeFor[plan.ListArgs](),
 	reflect.TypeFor[plan.DiskVolume](), reflect.TypeFor[plan.HardwareArgs](), reflect.TypeFor[plan.CPUArgs](),
+	reflect.TypeFor[plan.RefreshArgs](),
 	reflect.TypeFor[plan.Answer](), reflect.TypeFor[plan.Mounted](), reflect.TypeFor[plan.Pulled](), reflect.TypeFor[plan.DiskVolumes](),
 }

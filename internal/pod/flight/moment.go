@@ -3,6 +3,7 @@
 package flight
 
 import (
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -50,6 +51,17 @@ func (m *Moment) Shown(view *podview.Pod, justEnded []podview.Entry) {
 		m.Gone, m.Doing, m.Figures, m.Unreported = !view.GoneAt.IsZero(), view.Doing, view.Figures, view.Unreported
 		m.mask, m.history = view.Mask, view.History
 	}
+}
+
+// trimmed has only as much of the pod's own status as the planner reads: its class, and the sizes of what another
+// agent has made. The rest would repeat Seen.Reported.
+func (m *Moment) trimmed() *Moment {
+	if slices.ContainsFunc(m.Seen.Runtime.Instances, func(instance plan.Instance) bool { return instance.Resources == nil }) {
+		return m
+	}
+	trimmed, pod := *m, *m.Pod
+	trimmed.Pod, pod.Status = &pod, v1.PodStatus{QOSClass: pod.Status.QOSClass}
+	return &trimmed
 }
 
 // following is the best guess at the next moment, against which that is written.

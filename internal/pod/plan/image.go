@@ -99,6 +99,27 @@ func (p *planner) pull(c *container) bool {
 	return p.want(step) && p.failure(p.createStep(c)) == nil
 }
 
+// pullAhead gets later containers' images while earlier ones run. It takes one at a time, in their order, and only once
+// the images that are due are in hand, so that it competes with nothing that the pod waits for. With the policy Always
+// a tag has to be resolved in its turn.
+func (p *planner) pullAhead() {
+	busy := p.seen.Node.DiskIsShort || p.anyContainer(func(c *container) bool { return c.state == needsImage })
+	for i := range p.containers {
+		c := &p.containers[i]
+		step := Step{Key: Key{Kind: PullAhead, Container: c.Name}, Args: ImageArgs{Image: c.Image}, Why: Why{Motive: NeedsImageLater, Subject: c.Image}}
+		shared := slices.ContainsFunc(p.containers[:i], func(earlier container) bool { return earlier.Image == c.Image })
+		switch {
+		case c.last != nil || c.ImagePullPolicy != v1.PullIfNotPresent || shared || p.success(step) != nil:
+		case p.progress(step.Key).Running != nil && (c.state == notDue || c.state == needsImage): // its own pull joins this one
+			p.add(step)
+			busy = true
+		case c.state == notDue && !busy:
+			p.want(step)
+			busy = true
+		}
+	}
+}
+
 // lookForImage searches the node now and then, for as long as that is sooner than the next pull.
 func (p *planner) lookForImage(failed *Failure) {
 	step := Step{Key: Key{Kind: FindImage, Container: failed.Container}, Args: failed.Args, Why: because(PullBacksOff)}

@@ -198,7 +198,7 @@ func (p *planner) storeFirst() {
 	p.NeedsTurn = p.NeedsTurn && p.underWay(RunSandbox) // others need not wait for this pod's disk
 	p.Steps = slices.DeleteFunc(p.Steps, func(step Step) bool {
 		switch step.Kind {
-		case Store, AssignHardware, SetCPUs, AcquireVolumes, MountVolumes, SetCgroup, PullImage, FindImage, ReuseImage:
+		case Store, AssignHardware, SetCPUs, AcquireVolumes, MountVolumes, SetCgroup, PullImage, PullAhead, FindImage, ReuseImage:
 			return false // a crash undoes nothing here
 		default:
 			return !step.Kind.IsProbe() && p.progress(step.Key).Running == nil

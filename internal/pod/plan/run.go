@@ -36,6 +36,7 @@ func (p *planner) runContainers(prepared bool) {
 	}
 	if mayStart {
 		p.startDue()
+		p.pullAhead()
 	}
 	p.waitForInit()
 }

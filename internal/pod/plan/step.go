@@ -12,6 +12,7 @@ const (
 	MountVolumes    Kind = "MountVolumes" // set one volume up, or refresh it
 	RunSandbox      Kind = "RunSandbox"
 	PullImage       Kind = "PullImage"  // or find it on the node
+	PullAhead       Kind = "PullAhead"  // for a container whose turn is yet to come; it never fails
 	FindImage       Kind = "FindImage"  // look whether it has come by another way, while a pull backs off
 	ReuseImage      Kind = "ReuseImage" // take the one that the container ran last, while the registry is away
 	CreateContainer Kind = "CreateContainer"
@@ -41,7 +42,7 @@ func (k Kind) IsProbe() bool { return k == ProbeStartup || k == ProbeReadiness |
 // The others are short, and cutting them off would leave their outcome unknown.
 func (k Kind) Interruptible() bool {
 	switch k {
-	case AssignHardware, AcquireVolumes, MountVolumes, PullImage, FindImage, ReuseImage, PostStart, PreStop, StopContainer:
+	case AssignHardware, AcquireVolumes, MountVolumes, PullImage, PullAhead, FindImage, ReuseImage, PostStart, PreStop, StopContainer:
 		return true
 	default:
 		return k.IsProbe()

@@ -43,7 +43,7 @@ func (p *planner) end(why Why) {
 				Message: fmt.Sprintf("the pod has left the node, but finalizers %v keep it in the API", p.Pod.Finalizers),
 			}})
 		}
-	case len(runtime.Sandboxes)+len(runtime.Instances) == 0 && p.undo(RemoveFiles, why, Store, PullImage, FindImage, ReuseImage):
+	case len(runtime.Sandboxes)+len(runtime.Instances) == 0 && p.undo(RemoveFiles, why, Store, PullImage, PullAhead, FindImage, ReuseImage):
 		p.Stage = Gone
 	}
 }

@@ -181,10 +181,12 @@ func (p *planner) refreshVolumes() {
 		case v.mount.Done == nil:
 			step.Why = because(NeedsVolume)
 			p.want(step)
-		case v.mount.Running != nil, v.mount.Failed != nil, p.sourceChanged(v):
+		case v.mount.Running != nil, v.mount.Failed != nil:
 			if !p.backsOff(step) { // it has news, so it need not pause
 				p.add(step)
 			}
+		case p.sourceChanged(v):
+			p.followSource(step, v.mount.Done)
 		case refreshAt.IsZero() || p.now.Before(refreshAt):
 			p.wakeAt(refreshAt)
 		default:
@@ -192,6 +194,32 @@ func (p *planner) refreshVolumes() {
 			p.want(step)
 		}
 	}
+}
+
+// RefreshArgs is for a MountVolumes that follows a change to the volume's source.
+type RefreshArgs struct{ Streak int } // of such refreshes in quick succession, with this one
+
+func (RefreshArgs) sameAs(Args) bool { return true }
+
+// longestMerge is how far a volume lags behind a source that keeps changing.
+const longestMerge = 3 * time.Second
+
+// followSource writes a first change at once, and merges those that follow it closely.
+func (p *planner) followSource(step Step, last *Success) {
+	var gap time.Duration
+	streak := argsOf[RefreshArgs](last.Step).Streak
+	if streak > 0 {
+		gap = retry.Delay(streak, pause, longestMerge)
+	}
+	if p.within(last.At, gap) {
+		p.wakeAt(last.At.Add(gap))
+		return
+	}
+	if !p.within(last.At, gap+pause) {
+		streak = 0
+	}
+	step.Args = RefreshArgs{streak + 1}
+	p.add(step)
 }
 
 func (p *planner) startIsUsing(v *volume) bool {

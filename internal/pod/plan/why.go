@@ -29,6 +29,7 @@ const (
 	NeedsSandbox        Motive = "NeedsSandbox"
 	NeedsNewSandbox     Motive = "NeedsNewSandbox"
 	NeedsImage          Motive = "NeedsImage"
+	NeedsImageLater     Motive = "NeedsImageLater"
 	PullBacksOff        Motive = "PullBacksOff"
 	RegistryAway        Motive = "RegistryAway"
 	HasPostStart        Motive = "HasPostStart"
@@ -158,6 +159,8 @@ func (w Why) clause() string {
 	switch w.Motive {
 	case NeedsImage:
 		return "the container needs image " + w.Subject
+	case NeedsImageLater:
+		return "the container will need image " + w.Subject
 	case HasExited:
 		return fmt.Sprintf("the container exited with code %d (%s), and is to be restarted", w.ExitCode, w.Subject)
 	case InitFailed:

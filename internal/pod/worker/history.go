@@ -18,7 +18,7 @@ func (w *Worker) remember(t *task, now time.Time, problem *podspec.Problem) {
 	switch answer := w.seen.Steps[t.Key].Done; {
 	case problem != nil:
 		entry.Failure = problem.Complaint()
-	case t.Kind == plan.FindImage && !answer.Yes():
+	case (t.Kind == plan.FindImage || t.Kind == plan.PullAhead) && !answer.Yes():
 		return
 	case !t.Kind.IsProbe() || answer.Yes():
 		entry.Failure, entry.Volume = podspec.Complaint{}, ""

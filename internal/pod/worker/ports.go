@@ -53,6 +53,8 @@ type Cgroups interface {
 type Images interface {
 	// Ensure pulls, as their policies ask, the container's image and those of the image volumes that it mounts.
 	Ensure(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest) (crispec.Images, error)
+	// PullAhead gets the container's image if the node lacks it, and reports whether it did. It tells of no failure.
+	PullAhead(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest) bool
 	// Reuse is Ensure with the images that the container ran last, and no pull. It reports whether the node has them all.
 	Reuse(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest, ran plan.Pulled) (crispec.Images, bool, error)
 	// Present reports whether Ensure would need no pull.

@@ -33,6 +33,7 @@ var kinds = map[plan.Kind]kind{
 	plan.MountVolumes:    {(*job).mountVolume, plan.ReasonFailedMount, "", false},
 	plan.RunSandbox:      {withArgs((*job).runSandbox), "FailedCreatePodSandBox", "FailedCreatePodSandBox", true},
 	plan.PullImage:       {(*job).pullImage, plan.ReasonPullError, "", false},
+	plan.PullAhead:       {(*job).pullAhead, plan.ReasonPullError, "", false},
 	plan.FindImage:       {(*job).findImage, "InspectFailed", "", false},
 	plan.ReuseImage:      {(*job).reuseImage, "InspectFailed", "", false},
 	plan.CreateContainer: {withArgs((*job).createContainer), plan.ReasonCreateError, "Failed", true},
@@ -163,6 +164,13 @@ func (j *job) pullImage(ctx context.Context) error {
 		j.result = j.pulled()
 	}
 	return err
+}
+
+func (j *job) pullAhead(ctx context.Context) error {
+	if sandbox, err := j.sandboxRequest(ctx); err == nil { // the pull in its turn tells of that failure
+		j.result = plan.Answer(j.Images.PullAhead(ctx, j.pod.Pod, j.container, sandbox))
+	}
+	return ctx.Err()
 }
 
 func (j *job) reuseImage(ctx context.Context) error {

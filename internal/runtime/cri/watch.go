@@ -113,6 +113,8 @@ const (
 	healthPeriod = 10 * time.Second
 	// pollPeriod is for a runtime that is unwell, or that has no events to rely on.
 	pollPeriod = time.Second
+	// eagerPeriod is for one that has just become unwell. It grows to pollPeriod in a few minutes.
+	eagerPeriod = 50 * time.Millisecond
 	// patience is how long the runtime may take over a simple question before it counts as hung.
 	patience = 30 * time.Second
 	// listingPatience is longer, because a listing is slow on a busy node whose pods are well.
@@ -163,7 +165,7 @@ func (w *Watcher) follow(ctx context.Context, polling bool) Health {
 		go func() { cancel(w.drain(ctx, events, unplaced)) }()
 	}
 	listing.Go(func() { cancel(w.keepListing(ctx, events, unplaced, firstListed)) })
-	for {
+	for lastWell := asked; ; {
 		asked = time.Now()
 		state, err := within(ctx, func(ctx context.Context) (*runtimeapi.StatusResponse, error) {
 			return w.Client.Status(ctx, &runtimeapi.StatusRequest{})
@@ -177,7 +179,10 @@ func (w *Watcher) follow(ctx context.Context, polling bool) Health {
 		}
 		period := healthPeriod
 		if !known || health.Trouble() != "" {
-			period = pollPeriod
+			// A new node waits for its network plugin, and an autoscaler for the node.
+			period = min(max(eagerPeriod, time.Since(lastWell)/200), pollPeriod)
+		} else {
+			lastWell = time.Now()
 		}
 		select {
 		case <-ctx.Done():

@@ -27,24 +27,54 @@ func (m *Manager) pull(ctx context.Context, r *request, before *runtimeapi.Image
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	m.events.Pod(r.pod, r.container, v1.EventTypeNormal, "Pulling", fmt.Sprintf("Pulling image %q", r.given))
+	m.tellPulling(r)
+	asked := time.Now()
+	image, took, err := m.join(ctx, r, before, credentials)
+	if err != nil {
+		return nil, m.fail(ctx, r, "Failed", failure(plan.ReasonPullError, "pull", r.given, err))
+	}
+	m.tellPulled(r, image, took, time.Since(asked))
+	return image, nil
+}
+
+// PullAhead implements worker.Images. Where pulls are rationed, it leaves them to the pods that wait for theirs.
+func (m *Manager) PullAhead(ctx context.Context, pod *v1.Pod, c *v1.Container, sandbox *runtimeapi.RunPodSandboxRequest) bool {
+	name, err := parseName(c.Image)
+	if err != nil || !m.pulls.areSpare() {
+		return false
+	}
+	r := &request{name: name, pod: pod, container: c.Name, sandbox: sandbox}
+	if present, err := m.status(ctx, r.spec(r.tagged)); present != nil || err != nil {
+		return false
+	}
+	asked := time.Now()
+	image, took, err := m.join(ctx, r, nil, m.credentials.Find(ctx, pod, r.repository).Credentials)
+	if err == nil {
+		m.tellPulling(r)
+		m.tellPulled(r, image, took, time.Since(asked))
+	}
+	return err == nil
+}
+
+func (m *Manager) join(ctx context.Context, r *request, before *runtimeapi.Image, credentials []credential.Credential) (*runtimeapi.Image, time.Duration, error) {
 	key := []string{r.tagged, r.sandbox.GetRuntimeHandler()}
 	for _, c := range credentials {
 		key = append(key, fmt.Sprint(c.Hash(), c.Secret, c.Account))
 	}
-	asked := time.Now()
-	image, took, err := m.pulls.join(ctx, strings.Join(key, "\n"), r.registry(), func(ctx context.Context) (*runtimeapi.Image, error) {
+	return m.pulls.join(ctx, strings.Join(key, "\n"), r.registry(), func(ctx context.Context) (*runtimeapi.Image, error) {
 		return m.fetch(ctx, r, before, credentials)
 	})
-	if err != nil {
-		return nil, m.fail(ctx, r, "Failed", failure(plan.ReasonPullError, "pull", r.given, err))
-	}
-	waited := time.Since(asked)
+}
+
+func (m *Manager) tellPulling(r *request) {
+	m.events.Pod(r.pod, r.container, v1.EventTypeNormal, "Pulling", fmt.Sprintf("Pulling image %q", r.given))
+}
+
+func (m *Manager) tellPulled(r *request, image *runtimeapi.Image, took, waited time.Duration) {
 	metrics.Pulled(image.GetSize(), waited)
 	m.events.Pod(r.pod, r.container, v1.EventTypeNormal, "Pulled", fmt.Sprintf(
 		"Successfully pulled image %q in %v (%v including waiting). Image size: %d bytes.",
 		r.given, min(took, waited).Truncate(time.Millisecond), waited.Truncate(time.Millisecond), image.GetSize()))
-	return image, nil
 }
 
 // fetch is the pull itself. What only some pods could fetch is marked first, so that no crash leaves it open to all.

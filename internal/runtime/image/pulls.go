@@ -18,6 +18,8 @@ import (
 type pulls struct {
 	slots *semaphore.Weighted
 	pace  *rate.Limiter
+	// rationed means that there are only so many slots.
+	rationed bool
 	// sharesOutages fails the pulls that queued behind one which did not reach their registry. Each could take half a
 	// minute to find that out, while its pod has an image to fall back on.
 	sharesOutages bool
@@ -51,8 +53,13 @@ func newPulls(options Options) *pulls {
 	}
 	return &pulls{
 		slots: semaphore.NewWeighted(slots), pace: rate.NewLimiter(pace, max(1, int(options.RegistryBurst))),
-		sharesOutages: options.OfflineRecovery, running: map[string]*flight{},
+		rationed: slots < math.MaxInt64, sharesOutages: options.OfflineRecovery, running: map[string]*flight{},
 	}
+}
+
+// areSpare reports whether a pull that nobody waits for yet would hold up no other.
+func (p *pulls) areSpare() bool {
+	return !p.rationed && (p.pace.Limit() == rate.Inf || p.pace.Tokens() > float64(p.pace.Burst())/2)
 }
 
 // join waits for the pull of that key, which it starts if nobody has.
