@@ -1,6 +1,7 @@
 package stats
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -57,7 +58,15 @@ func addGuest(to row, stats *runtimeapi.ContainerStats) {
 	to.add(containerScope.memory, float64(stats.Memory.WorkingSetBytes.Value))
 }
 
-func guestUsage(stats *runtimeapi.ContainerStats) statsapi.ContainerStats {
+func (u guestUse) cpu() map[string]cpuReading {
+	readings := map[string]cpuReading{}
+	for id, stats := range u {
+		readings[id] = cpuReading{at: time.Unix(0, stats.Cpu.Timestamp), used: time.Duration(stats.Cpu.UsageCoreNanoSeconds.Value)}
+	}
+	return readings
+}
+
+func guestUsage(stats *runtimeapi.ContainerStats, nanoCores *uint64) statsapi.ContainerStats {
 	number := func(v *runtimeapi.UInt64Value) *uint64 {
 		if v == nil {
 			return nil
@@ -68,7 +77,7 @@ func guestUsage(stats *runtimeapi.ContainerStats) statsapi.ContainerStats {
 	return statsapi.ContainerStats{
 		CPU: &statsapi.CPUStats{
 			Time:                 metav1.NewTime(time.Unix(0, cpu.Timestamp)),
-			UsageCoreNanoSeconds: number(cpu.UsageCoreNanoSeconds), UsageNanoCores: number(cpu.UsageNanoCores),
+			UsageCoreNanoSeconds: number(cpu.UsageCoreNanoSeconds), UsageNanoCores: cmp.Or(nanoCores, number(cpu.UsageNanoCores)),
 		},
 		Memory: &statsapi.MemoryStats{
 			Time: metav1.NewTime(time.Unix(0, memory.Timestamp)), WorkingSetBytes: number(memory.WorkingSetBytes),

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"cleat/internal/base/sched"
 	"cleat/internal/host/cgroup"
 )
 
@@ -26,38 +27,42 @@ type rates struct {
 	previous atomic.Pointer[map[string]cpuReading]
 }
 
-// measure returns a reading for each group that could be read, by path.
-func (r *rates) measure(ctx context.Context, groups []cgroup.Group) map[string]cpuReading {
+// measure gives a rate to each reading. read may be called again after the wait.
+func (r *rates) measure(ctx context.Context, wait time.Duration, read func() map[string]cpuReading) map[string]cpuReading {
 	var before map[string]cpuReading
 	if previous := r.previous.Load(); previous != nil {
 		before = *previous
 	}
-	readings, complete := readCPU(groups, before)
-	if !complete {
-		select {
-		case <-ctx.Done():
-		case <-time.After(shortestWindow):
-			readings, _ = readCPU(groups, readings)
-		}
+	readings := read()
+	if complete := addRates(readings, before); !complete && sched.Sleep(ctx, wait) {
+		before, readings = readings, read()
+		addRates(readings, before)
 	}
 	r.previous.Store(&readings)
 	return readings
 }
 
-func readCPU(groups []cgroup.Group, before map[string]cpuReading) (readings map[string]cpuReading, complete bool) {
-	readings, complete = make(map[string]cpuReading, len(groups)), true
-	for _, g := range groups {
-		used, err := g.CPU()
-		if err != nil {
-			continue
-		}
-		now, old := cpuReading{at: time.Now(), used: used}, before[g.Path()]
-		if window := now.at.Sub(old.at); window >= shortestWindow && window <= longestWindow && used >= old.used {
-			now.nanoCores = new(uint64(float64(used-old.used) / window.Seconds()))
+func addRates(readings, before map[string]cpuReading) (complete bool) {
+	complete = true
+	for name, now := range readings {
+		old := before[name]
+		if window := now.at.Sub(old.at); window >= shortestWindow && window <= longestWindow && now.used >= old.used {
+			now.nanoCores = new(uint64(float64(now.used-old.used) / window.Seconds()))
+			readings[name] = now
 		} else {
 			complete = false
 		}
-		readings[g.Path()] = now
 	}
-	return readings, complete
+	return complete
+}
+
+// readCPU has a reading for each group that could be read, by path.
+func readCPU(groups []cgroup.Group) map[string]cpuReading {
+	readings := make(map[string]cpuReading, len(groups))
+	for _, g := range groups {
+		if used, err := g.CPU(); err == nil {
+			readings[g.Path()] = cpuReading{at: time.Now(), used: used}
+		}
+	}
+	return readings
 }

@@ -56,6 +56,7 @@ type reporter struct {
 	allLayers      cache[struct{}, writableLayers]
 	mounted        cache[string, machine.Disk]                 // by device number
 	guests         cache[string, []*runtimeapi.ContainerStats] // by sandbox
+	guestRates     rates
 	pause          cache[struct{}, string]
 	lastPause      atomic.Pointer[string]
 	cores, sockets func() int64

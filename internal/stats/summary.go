@@ -18,6 +18,8 @@ type summarizer struct {
 	brief  bool // only CPU and memory
 	cpu    map[string]cpuReading
 	guests guestUse
+	// guestCPU is by container ID.
+	guestCPU map[string]cpuReading
 }
 
 func unsigned(n int64) *uint64 { return new(uint64(max(0, n))) }
@@ -36,7 +38,13 @@ func (r *reporter) summary(ctx context.Context, brief bool) *statsapi.Summary {
 			groups = append(groups, c.group)
 		}
 	}
-	z := summarizer{r, brief, r.rates.measure(ctx, groups), r.measureGuests(ctx, measuredPods)}
+	z := summarizer{reporter: r, brief: brief}
+	z.cpu = r.rates.measure(ctx, shortestWindow, func() map[string]cpuReading { return readCPU(groups) })
+	// The runtime's own rate is from its own sampling, which may have been slowed to minutes.
+	z.guestCPU = r.guestRates.measure(ctx, r.guests.lifetime, func() map[string]cpuReading {
+		z.guests = r.measureGuests(ctx, measuredPods)
+		return z.guests.cpu()
+	})
 	summary := &statsapi.Summary{Node: z.node(system), Pods: make([]statsapi.PodStats, len(measuredPods))}
 	for i, s := range measuredPods {
 		summary.Pods[i] = z.pod(s)
@@ -109,7 +117,7 @@ func (z summarizer) pod(s measuredPod) statsapi.PodStats {
 	}
 	for _, c := range s.guests {
 		if use := z.guests[c.ID]; use != nil {
-			own := guestUsage(use)
+			own := guestUsage(use, z.guestCPU[c.ID].nanoCores)
 			own.Name, own.StartTime = c.Name, metav1.NewTime(c.StartedAt)
 			stats.Containers = append(stats.Containers, own)
 		}

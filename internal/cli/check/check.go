@@ -125,7 +125,7 @@ type survey struct {
 func Node(ctx context.Context, args []string) (*Report, error) {
 	return look(ctx, args, func(s *survey) []step {
 		s.checkSettings()
-		return []step{s.checkRuntime, s.checkAPI, s.checkStaticPods, s.checkAPIPods, s.checkMetrics}
+		return []step{s.checkRuntime, s.checkAPI, s.checkStaticPods, s.checkAPIPods, s.checkSampling, s.checkMetrics}
 	})
 }
 
