@@ -1,4 +1,4 @@
-# A web server, and a client that fetches a page from it. `sudo make demo` makes the image and runs this.
+# A web server, and a client that fetches a page from it. Run it with: sudo cleat run hello.yaml
 #
 # The server is a sidecar: the client starts once the server's probe passes, and the server stops once the client is done.
 apiVersion: v1

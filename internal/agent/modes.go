@@ -5,8 +5,6 @@ import (
 
 	"cleat/internal/config"
 	"cleat/internal/hardware/deviceplugin"
-	"cleat/internal/pod/podview"
-	"cleat/internal/runtime/logs"
 )
 
 // stage builds or starts some parts. It may use what the earlier stages built.
@@ -19,16 +17,6 @@ func Run(ctx context.Context, cfg *config.Config) error {
 		return a.run(a.standaloneNode())
 	}
 	return a.run(a.clusterNode())
-}
-
-// RunPrivate is the agent of `cleat run`. It calls watch once the agent has started, and stops the agent when watch
-// returns. watch must return when its context ends.
-func RunPrivate(ctx context.Context, cfg *config.Config, watch func(context.Context, podview.Lister, *logs.Manager)) error {
-	a := newAgent(ctx, cfg)
-	return a.run(append(a.privateNode(), func() error {
-		watch(a.ctx, a.pods, a.logs)
-		return context.Canceled
-	}))
 }
 
 // Each mode is a list of stages, which is its whole start order. No stage and no other package asks which mode it is in.
@@ -115,12 +103,13 @@ func (a *agent) standaloneNode() []stage {
 	}
 }
 
-// privateNode may share its machine with a real agent. It touches no machine-wide setting, and opens no TCP port.
-func (a *agent) privateNode() []stage {
+// privateNode may share its machine with a real agent. It touches no machine-wide setting, and listens only in its own network.
+func (a *agent) privateNode(p *Private) []stage {
 	return []stage{
 		a.readMachine,
 		a.startRecording,
 		a.doWithoutAPI,
+		p.takeObjects,
 		a.connectRuntime,
 		a.openLedger,
 		a.startNode,
@@ -135,7 +124,7 @@ func (a *agent) privateNode() []stage {
 		a.startFleet,
 		a.protectNode,
 		a.buildServer, // for the local socket
-		a.followStaticPods,
+		p.routeServices,
 		a.leaveAPIPods,
 	}
 }

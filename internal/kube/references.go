@@ -71,6 +71,12 @@ func references(pod *v1.Pod) map[reference]bool {
 	if podspec.IsStatic(pod) {
 		return found // the server grants a node no Secret or ConfigMap for the sake of a static pod
 	}
+	contentReferences(pod, add)
+	return found
+}
+
+// contentReferences gives the ConfigMaps and Secrets that the pod names.
+func contentReferences(pod *v1.Pod, add func(resource, name string)) {
 	for _, secret := range pod.Spec.ImagePullSecrets {
 		add(secrets, secret.Name)
 	}
@@ -80,7 +86,6 @@ func references(pod *v1.Pod) map[reference]bool {
 	for i := range pod.Spec.Volumes {
 		volumeReferences(&pod.Spec.Volumes[i], add)
 	}
-	return found
 }
 
 // mounted lists what the pod's volumes show.

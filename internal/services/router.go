@@ -45,6 +45,8 @@ type Options struct {
 	Domain string
 	// Inherited means that an earlier agent was standing in when it stopped.
 	Inherited bool
+	// Alone means that there is no cluster to hand over to. Away and Look are then not called, and pods have names too.
+	Alone bool
 
 	Scheduler sched.Scheduler
 	Pods      Pods
@@ -78,7 +80,7 @@ type Router struct {
 // Start returns a Router that works until the context ends.
 func Start(ctx context.Context, options Options) *Router {
 	r := &Router{Options: options, ctx: ctx}
-	if options.Inherited {
+	if options.Inherited || options.Alone {
 		r.handover.Begin()
 	}
 	r.mailbox = sched.NewMailbox(options.Scheduler, r.step)
@@ -86,7 +88,10 @@ func Start(ctx context.Context, options Options) *Router {
 	return r
 }
 
-func (r *Router) connected() bool { return r.Pods.Awaited().Answered && !r.Away() }
+// ServicesChanged has the Router read them again.
+func (r *Router) ServicesChanged() { r.mailbox.Wake() }
+
+func (r *Router) connected() bool { return !r.Alone && r.Pods.Awaited().Answered && !r.Away() }
 
 func (r *Router) step() (wakeAt time.Time, done bool) {
 	r.mailbox.Deliver()
@@ -102,7 +107,9 @@ func (r *Router) step() (wakeAt time.Time, done bool) {
 	standsIn := r.handover.Duties != routing.Duties{}
 	if standsIn {
 		wanted = Setup{r.handover.Duties, routing.Build(r.Services(), r.Pods.All(), r.Domain), r.dnsWorks}
-		if !r.looking && isDue(r.lookAt, awayPeriod) {
+		if r.Alone {
+			wanted.Table.NamePods(r.Pods.All())
+		} else if !r.looking && isDue(r.lookAt, awayPeriod) {
 			r.look(wanted.Table.Members)
 		}
 		if !r.looking {

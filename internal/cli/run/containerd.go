@@ -39,11 +39,11 @@ disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.nri.v1.nri"]
 
 // Routed links, unlike a bridge, need no kernel module for one pod to reach another's host port.
 const networkConfig = `{"cniVersion": "0.4.0", "name": "cleat", "plugins": [
-  {"type": "ptp", "ipam": {"type": "host-local", "subnet": "` + podSubnet + `", "routes": [{"dst": "0.0.0.0/0"}]}},
+  {"type": "ptp", "ipMasq": %t, "ipam": {"type": "host-local", "subnet": "` + podSubnet + `", "routes": [{"dst": "0.0.0.0/0"}]}},
   {"type": "portmap", "capabilities": {"portMappings": true}}]}`
 
 // checkMachine says what the machine lacks.
-func checkMachine() error {
+func checkMachine(outbound bool) error {
 	if os.Geteuid() != 0 {
 		return errors.New("containers need root: run this with sudo")
 	}
@@ -60,7 +60,12 @@ func checkMachine() error {
 		return fmt.Errorf("cannot find %s; on Debian or Ubuntu: apt-get install containerd runc containernetworking-plugins",
 			strings.Join(missing, ", "))
 	}
-	return checkStatic()
+	for _, program := range []string{outboundProgram, "iptables"} {
+		if _, err := exec.LookPath(program); err != nil && outbound {
+			return fmt.Errorf("--outbound needs %[1]s; on Debian or Ubuntu: apt-get install %[1]s", program)
+		}
+	}
+	return nil
 }
 
 func pluginDir() string {
@@ -72,26 +77,26 @@ func pluginDir() string {
 	return ""
 }
 
-// startContainerd returns once containerd has the images. It runs until the node ends; if it ends first, failed hears why.
-func startContainerd(ctx context.Context, w workspace, failed func(error)) error {
+// startContainerd returns once containerd answers. It runs until the node ends; if it ends first, failed hears why.
+func startContainerd(ctx context.Context, w workspace, outbound bool, out printer, failed func(error)) (*images, error) {
 	config := fmt.Sprintf(containerdConfig, w.path("containerd"), pauseImage, pluginDir(), w.path("net.d"))
 	if err := errors.Join(
 		os.WriteFile(w.path("containerd.toml"), []byte(config), 0o600),
 		os.Mkdir(w.path("net.d"), 0o700),
-		os.WriteFile(w.path("net.d/cleat.conflist"), []byte(networkConfig), 0o600),
+		os.WriteFile(w.path("net.d/cleat.conflist"), fmt.Appendf(nil, networkConfig, outbound), 0o600),
 	); err != nil {
-		return err
+		return nil, err
 	}
 	log, err := os.Create(w.path("containerd.log"))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer log.Close()
 	daemon := exec.Command("containerd", "--config", w.path("containerd.toml"), "--log-level", "error")
 	daemon.Stdout, daemon.Stderr = log, log
 	daemon.Env = []string{"PATH=" + os.Getenv("PATH"), "HTTP_PROXY=http://" + proxyAddress, "HTTPS_PROXY=http://" + proxyAddress}
 	if err := daemon.Start(); err != nil {
-		return err
+		return nil, err
 	}
 	go func() {
 		_ = daemon.Wait()
@@ -104,16 +109,15 @@ func startContainerd(ctx context.Context, w workspace, failed func(error)) error
 			Backoff: backoff.Config{BaseDelay: pollPeriod, MaxDelay: pollPeriod, Multiplier: 1}, MinConnectTimeout: time.Minute,
 		}))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer conn.Close()
 	if err := await(ctx, func(ctx context.Context) error {
 		_, err := runtimeapi.NewRuntimeServiceClient(conn).Status(ctx, &runtimeapi.StatusRequest{})
 		return err
 	}); err != nil {
-		return fmt.Errorf("starting containerd: %w", err)
+		return nil, fmt.Errorf("starting containerd: %w", err)
 	}
-	return loadImages(ctx, w, runtimeapi.NewImageServiceClient(conn))
+	return newImages(out, runtimeapi.NewImageServiceClient(conn)), nil
 }
 
 const pollPeriod = 20 * time.Millisecond

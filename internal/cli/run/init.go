@@ -21,6 +21,7 @@ func runInit(ctx context.Context, w workspace, cgroups []string) (code int, err 
 	}
 	runtime.LockOSThread()
 	node := stage(nodeStage, syscall.CLONE_NEWNS|syscall.CLONE_NEWUTS|syscall.CLONE_NEWIPC|syscall.CLONE_NEWCGROUP, string(w))
+	node.Stdin, node.ExtraFiles = os.Stdin, []*os.File{inheritNetwork().File}
 	if err := node.Start(); err != nil {
 		return 0, err
 	}

@@ -3,6 +3,7 @@ package run
 import (
 	"context"
 	"encoding/base64"
+	"encoding/binary"
 	"errors"
 	"io"
 	"net"
@@ -10,18 +11,57 @@ import (
 	"net/http/httputil"
 	"net/netip"
 	"net/url"
+	"os"
+	"runtime"
 	"time"
 
+	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// Addresses in the node's own network, which is joined to no other.
+// Addresses in the node's own network.
 const (
 	proxyAddress = "127.0.0.1:61080" // above the ports that the kernel hands out
 	podSubnet    = "10.88.0.0/16"
 )
 
-var nodeIP = netip.AddrFrom4([4]byte{192, 0, 2, 1})
+var (
+	nodeIP        = netip.AddrFrom4([4]byte{192, 0, 2, 1})
+	serviceSubnet = netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 96, 0, 0}), 16)
+	clusterDNS    = netip.AddrFrom4([4]byte{10, 96, 0, 10}) // Services get the addresses after it
+)
+
+const ownNetwork = "/proc/thread-self/ns/net"
+
+// network is a network namespace.
+type network struct{ *os.File }
+
+// inheritNetwork takes the machine's network from the parent process, and keeps it from all children.
+func inheritNetwork() network {
+	const firstExtraFile = 3
+	unix.CloseOnExec(firstExtraFile)
+	return network{os.NewFile(firstExtraFile, "the machine's network")}
+}
+
+// do calls the function in that network. The sockets and processes that it makes stay there.
+func (n network) do(work func() error) error {
+	done := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread() // a thread that cannot come back ends with the goroutine
+		own, err := os.Open(ownNetwork)
+		if err == nil {
+			defer own.Close()
+			err = unix.Setns(int(n.Fd()), unix.CLONE_NEWNET)
+		}
+		if err == nil {
+			if err = work(); unix.Setns(int(own.Fd()), unix.CLONE_NEWNET) == nil {
+				runtime.UnlockOSThread()
+			}
+		}
+		done <- err
+	}()
+	return <-done
+}
 
 // enterNewNetwork moves the calling thread to a new network namespace. The only way out of that is a proxy for
 // containerd's pulls, which other threads serve from the machine's network until the context ends.
@@ -29,7 +69,7 @@ func enterNewNetwork(ctx context.Context) error {
 	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 		return err
 	}
-	if err := raiseLoopback(); err != nil {
+	if err := errors.Join(raiseLoopback(), routeServices()); err != nil {
 		return err
 	}
 	listener, err := net.Listen("tcp4", proxyAddress)
@@ -56,7 +96,35 @@ func raiseLoopback() error {
 		unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, up),
 		alias.SetInet4Addr(nodeIP.AsSlice()),
 		unix.IoctlIfreq(socket, unix.SIOCSIFADDR, alias),
+		alias.SetInet4Addr(net.CIDRMask(32, 32)), // or its neighbours would be the node's too
+		unix.IoctlIfreq(socket, unix.SIOCSIFNETMASK, alias),
 	)
+}
+
+// routeServices is for pods on the node's own network. The kernel wants a route before any rule can translate an address.
+func routeServices() error {
+	const loopbackIndex = 1
+	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	header, headerErr := binary.Append(nil, binary.NativeEndian, unix.RtMsg{
+		Family: unix.AF_INET, Dst_len: uint8(serviceSubnet.Bits()), Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_STATIC,
+		Scope: unix.RT_SCOPE_LINK, Type: unix.RTN_UNICAST,
+	})
+	encoder := netlink.NewAttributeEncoder()
+	encoder.Bytes(unix.RTA_DST, serviceSubnet.Addr().AsSlice())
+	encoder.Bytes(unix.RTA_PREFSRC, nodeIP.AsSlice())
+	encoder.Uint32(unix.RTA_OIF, loopbackIndex)
+	attributes, err := encoder.Encode()
+	if err = errors.Join(headerErr, err); err == nil {
+		_, err = conn.Execute(netlink.Message{
+			Header: netlink.Header{Type: unix.RTM_NEWROUTE, Flags: netlink.Request | netlink.Acknowledge | netlink.Create},
+			Data:   append(header, attributes...),
+		})
+	}
+	return err
 }
 
 // pullProxy is an HTTP proxy. TLS passes through it unopened.

@@ -2,92 +2,97 @@ package run
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
 	"os"
-	"path/filepath"
-	"syscall"
 
 	"golang.org/x/sys/unix"
-	v1 "k8s.io/api/core/v1"
 
 	"cleat/internal/agent"
 	"cleat/internal/base/paths"
+	"cleat/internal/cli/run/running"
 	"cleat/internal/config"
-	"cleat/internal/pod/podview"
-	"cleat/internal/runtime/logs"
-	"cleat/internal/staticpod"
 )
 
-// interrupted is the exit code for a stop before any pod began.
-const interrupted = 128 + int(syscall.SIGINT)
-
 // runNode runs containerd, the agent and the pods, and returns the pods' exit code.
-func runNode(stopping context.Context, w workspace) (code int, err error) {
+func runNode(interrupt context.Context, w workspace) (code int, err error) {
 	if os.Getppid() != 1 {
 		return 0, errors.New(nodeStage + " is not for direct use")
 	}
+	machine := inheritNetwork()
+	var o order
+	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
+		return 0, err
+	}
+	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})))
 	ctx, fail := context.WithCancelCause(context.Background())
 	defer fail(nil)
-	starting, cancel := context.WithCancel(ctx)
-	defer cancel()
-	context.AfterFunc(stopping, cancel)
-	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})))
+	// The pods are to stop when this ends.
+	stop, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	context.AfterFunc(interrupt, func() { cancel(errInterrupted) })
+	if o.Timeout > 0 {
+		var release context.CancelFunc
+		stop, release = context.WithTimeoutCause(stop, o.Timeout, errTimedOut)
+		defer release()
+	}
 
-	pods, err := readPods(w)
-	if err != nil {
+	out := newPrinter(os.Stdout)
+	s := &session{out: out, manifests: newManifests(o.Sources, w), ports: newPublisher(out, machine)}
+	if s.set, err = s.manifests.first(o.Publish); err != nil {
+		return 0, err
+	}
+	if err := s.ports.open(o.Publish); err != nil {
 		return 0, err
 	}
 	if err := isolate(); err != nil {
 		return 0, fmt.Errorf("making private mounts: %w", err)
 	}
-	fmt.Println("Starting a private containerd")
-	switch err := startContainerd(starting, w, fail); {
-	case ctx.Err() != nil:
-		return 0, context.Cause(ctx)
-	case stopping.Err() != nil:
+	if o.Outbound {
+		err = openOutbound(stop, w, machine, fail)
+	}
+	if err == nil {
+		out.say("Starting a private containerd")
+		s.images, err = startContainerd(stop, w, o.Outbound, out, fail)
+	}
+	if err == nil {
+		err = s.images.load(stop, o.Archives)
+	}
+	if err == nil {
+		s.images.provide(stop, s.set.Pods)
+	}
+	switch why := context.Cause(stop); {
+	case errors.Is(why, errInterrupted):
 		return interrupted, nil
+	case errors.Is(why, errTimedOut):
+		out.say("The time is up, and no pod has begun.")
+		return timedOut, nil
+	case why != nil:
+		return 0, why
 	case err != nil:
 		return 0, err
 	}
 
-	err = agent.RunPrivate(ctx, nodeConfig(w), func(ctx context.Context, lister podview.Lister, reader *logs.Manager) {
-		show := newShow(os.Stdout, reader)
-		code = show.follow(ctx, lister, pods, stopping.Done(), func() error { return removeManifests(w) })
+	err = agent.RunPrivate(ctx, nodeConfig(w, o.Outbound), func(ctx context.Context, node *agent.Private) (err error) {
+		code, err = s.run(ctx, stop, node)
+		return err
 	})
 	return code, err
 }
 
-func readPods(w workspace) (pods []*v1.Pod, err error) {
-	entries, err := os.ReadDir(w.manifests())
-	for _, entry := range entries {
-		more, err := staticpod.ReadFile(filepath.Join(w.manifests(), entry.Name()), nodeName)
-		if err != nil {
-			return nil, err
-		}
-		pods = append(pods, more...)
-	}
-	return pods, err
-}
-
-// removeManifests has the agent stop the pods as it would any others: with their hooks, order and grace.
-func removeManifests(w workspace) error {
-	entries, err := os.ReadDir(w.manifests())
-	for _, entry := range entries {
-		err = errors.Join(err, os.Remove(filepath.Join(w.manifests(), entry.Name())))
-	}
-	return err
-}
-
-func nodeConfig(w workspace) *config.Config {
-	cfg := config.Default(nodeName, paths.Layout{Root: w.path("node"), PodLogs: w.path("logs"), ContainerLogs: w.path("links")})
+func nodeConfig(w workspace, outbound bool) *config.Config {
+	cfg := config.Default(nodeName, paths.Layout{Root: running.Root(string(w)), PodLogs: w.path("logs"), ContainerLogs: w.path("links")})
 	cfg.FailSwapOn = new(false)
-	cfg.StaticPodPath = w.manifests()
 	cfg.ContainerRuntimeEndpoint = "unix://" + runtimeSocket
 	cfg.NodeIPs = []netip.Addr{nodeIP}
+	cfg.ClusterDNS, cfg.ClusterDomain = []string{clusterDNS.String()}, "cluster.local"
 	cfg.ResolverConfig = new("") // pods cannot reach the machine's name servers
+	if outbound {
+		cfg.ResolverConfig = new(w.path(resolverFile))
+	}
 	// A loaded image cannot be pulled again, however full the disk is.
 	cfg.ImageGCHighThresholdPercent = new(int32(100))
 	cfg.EvictionHard = map[string]string{}

@@ -1,4 +1,4 @@
-// Package run is `cleat run`: it runs manifests' pods on a throwaway node, with no cluster and no config.
+// Package run is `cleat run`: it runs manifests on a throwaway node, with no cluster and no config.
 //
 // Three processes share the work. The caller stays on the machine: it checks the input, relays image pulls and
 // clears up. Its child is process 1 of a new PID namespace, so the kernel ends everything when that child ends.
@@ -6,8 +6,10 @@
 package run
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -15,10 +17,12 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
-	"strconv"
 	"syscall"
+	"time"
 
-	"cleat/internal/staticpod"
+	"cleat/internal/cli/run/running"
+	"cleat/internal/pod/explain"
+	"cleat/internal/staticpod/workload"
 )
 
 const nodeName = "local"
@@ -26,16 +30,31 @@ const nodeName = "local"
 // The names under which this program starts itself again.
 const (
 	initStage  = "cleat-run-init"
-	nodeStage  = "cleat-run-node"
+	nodeStage  = running.NodeStage
 	pauseStage = "/cleat-run-pause"
 )
+
+// Options are what a person may ask of a run.
+type Options struct {
+	// Archives are loaded after those in a folder named images beside any manifest.
+	Archives []string
+	Publish  []workload.Publication
+	// Outbound gives pods a route out.
+	Outbound bool
+	// Timeout is zero for none.
+	Timeout time.Duration
+}
+
+// order is what the caller tells the node. It goes through a pipe, since it may hold Secrets.
+type order struct {
+	Options
+	Sources []source
+}
 
 // workspace is the folder that holds all of one run. Its name is also that of the run's cgroups.
 type workspace string
 
 func (w workspace) path(name string) string { return filepath.Join(string(w), name) }
-func (w workspace) manifests() string       { return w.path("manifests") }
-func (w workspace) archives() string        { return w.path("archives") }
 
 // Resume does the work of a process that Run started, and exits. In any other process it returns at once.
 // The context is one that SIGTERM ends.
@@ -53,22 +72,28 @@ func Resume(ctx context.Context, args []string) {
 		return
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "cleat run:", err)
+		fmt.Fprintln(os.Stderr, "cleat run:", explain.Escape(err.Error()))
 		code = 1
 	}
 	os.Exit(code)
 }
 
-// Run runs the pods of the manifests until all have ended, or until it is interrupted, and returns their exit code.
-// It first loads the image archives, and those in a folder named images beside any manifest.
-func Run(ctx context.Context, manifests, archives []string) (code int, err error) {
-	if err := checkManifests(manifests); err != nil {
+// Run runs the manifests in some files, folders or "-" until all pods have ended, the time is up or it is interrupted.
+// It returns their exit code.
+func Run(ctx context.Context, paths []string, options Options) (code int, err error) {
+	o := order{Options: options}
+	if o.Sources, err = openSources(ctx, paths); ctx.Err() != nil {
+		return interrupted, nil
+	} else if err != nil {
 		return 0, err
 	}
-	if archives, err = findArchives(manifests, archives); err != nil {
+	if _, err := newManifests(o.Sources, "/").first(o.Publish); err != nil {
 		return 0, err
 	}
-	if err := checkMachine(); err != nil {
+	if o.Archives, err = findArchives(o.Sources, o.Archives); err != nil {
+		return 0, err
+	}
+	if err := checkMachine(o.Outbound); err != nil {
 		return 0, err
 	}
 	// From here on there is something to clear up, so no signal may end this process.
@@ -80,14 +105,18 @@ func Run(ctx context.Context, manifests, archives []string) (code int, err error
 	}
 
 	// Images can be too large for a /tmp in memory.
-	dir, err := os.MkdirTemp(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"), "cleat-run-")
+	parent, err := filepath.Abs(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"))
+	if err != nil {
+		return 0, err
+	}
+	dir, err := os.MkdirTemp(parent, "cleat-run-")
 	if err != nil {
 		return 0, err
 	}
 	// The node's mounts never show in this namespace, so nothing is deleted through one.
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	w, err := newWorkspace(dir, manifests, archives)
-	if err != nil {
+	// A pod with its own user namespace has to pass through to its volumes.
+	if err := os.Chmod(dir, 0o711); err != nil {
 		return 0, err
 	}
 	cgroups, err := makeCgroups(filepath.Base(dir))
@@ -95,57 +124,7 @@ func Run(ctx context.Context, manifests, archives []string) (code int, err error
 	if err != nil {
 		return 0, err
 	}
-	return supervise(w, cgroups, signals)
-}
-
-func checkManifests(paths []string) error {
-	definedIn := map[string]string{}
-	for _, path := range paths {
-		pods, err := staticpod.ReadFile(path, nodeName)
-		if err != nil {
-			return err
-		}
-		for _, pod := range pods {
-			// The agent would leave the second pod out, and it would be waited for in vain.
-			for _, claim := range []string{"metadata.name: pod " + label(pod), "metadata.uid: " + string(pod.UID)} {
-				if other, ok := definedIn[claim]; ok {
-					return fmt.Errorf("%s: %s is also in %s", path, claim, other)
-				}
-				definedIn[claim] = path
-			}
-		}
-	}
-	if len(definedIn) == 0 {
-		return errors.New("the manifests hold no pod")
-	}
-	return nil
-}
-
-func newWorkspace(dir string, manifests, archives []string) (workspace, error) {
-	dir, err := filepath.Abs(dir)
-	if err != nil {
-		return "", err
-	}
-	w := workspace(dir)
-	// A pod with its own user namespace has to pass through to its volumes.
-	if err := errors.Join(os.Chmod(dir, 0o711), os.Mkdir(w.manifests(), 0o700), os.Mkdir(w.archives(), 0o700)); err != nil {
-		return "", err
-	}
-	for i, path := range manifests {
-		content, err := os.ReadFile(path)
-		if err == nil {
-			err = os.WriteFile(filepath.Join(w.manifests(), strconv.Itoa(i)+".yaml"), content, 0o600)
-		}
-		if err != nil {
-			return "", err
-		}
-	}
-	for i, path := range archives {
-		if err := os.Symlink(path, filepath.Join(w.archives(), fmt.Sprintf("%06d", i))); err != nil {
-			return "", err
-		}
-	}
-	return w, nil
+	return supervise(workspace(dir), o, cgroups, signals)
 }
 
 // stage prepares another run of this program, which dies with the thread that starts it.
@@ -158,10 +137,20 @@ func stage(name string, namespaces uintptr, args ...string) *exec.Cmd {
 }
 
 // supervise starts process 1 in a new network and waits for it. The first signal stops the pods; a second kills them.
-func supervise(w workspace, cgroups []string, signals <-chan os.Signal) (code int, err error) {
+func supervise(w workspace, o order, cgroups []string, signals <-chan os.Signal) (code int, err error) {
+	var message bytes.Buffer
+	if err := json.NewEncoder(&message).Encode(o); err != nil {
+		return 0, err
+	}
+	machine, err := os.Open(ownNetwork)
+	if err != nil {
+		return 0, err
+	}
+	defer machine.Close()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	child := stage(initStage, syscall.CLONE_NEWPID, append([]string{string(w)}, cgroups...)...)
+	child.Stdin, child.ExtraFiles = &message, []*os.File{machine}
 	started, ended := make(chan struct{}), make(chan error)
 	go func() {
 		runtime.LockOSThread() // never unlocked: the thread leaves the machine's network, and ends with the goroutine

@@ -2,7 +2,6 @@ package run
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,149 +13,147 @@ import (
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"cleat/internal/agent"
+	"cleat/internal/pod/explain"
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
 	"cleat/internal/pod/podview"
 	"cleat/internal/runtime/logs"
+	"cleat/internal/services/routing"
+	"cleat/internal/staticpod/workload"
 )
+
+// printer keeps lines whole.
+type printer struct{ lines *log.Logger }
+
+func newPrinter(out io.Writer) printer { return printer{log.New(out, "", 0)} }
+
+// say prints a line of cleat's own, in which what came from a manifest cannot steer the terminal.
+func (p printer) say(format string, args ...any) {
+	p.lines.Print(explain.Escape(fmt.Sprintf(format, args...)))
+}
 
 // show prints what pods do and what their containers write.
 type show struct {
-	out  *log.Logger // keeps lines whole
-	logs *logs.Manager
+	out  printer
+	node *agent.Private
+	// stopping is why all pods are being stopped, once they are.
+	stopping error
 
-	said    map[topic]string      // the last thing said
-	readers map[string]*logReader // by instance
+	stories map[string]*story // by the digest of the pod's manifest
 	reading sync.WaitGroup
 }
 
-// topic is one aspect of a pod or a container.
-type topic struct{ subject, aspect string }
+// story is what has been told of one life of a pod.
+type story struct {
+	view    *podview.Pod
+	ended   bool
+	said    map[topic]string      // the last thing said
+	readers map[string]*logReader // by instance
+}
+
+// topic is one aspect of a container, or of the pod.
+type topic struct{ container, aspect string }
 
 // logReader follows one instance's log.
 type logReader struct {
-	pod     *v1.Pod
 	exited  chan struct{}
 	drained chan struct{}
 	done    bool
 }
 
-func newShow(out io.Writer, reader *logs.Manager) *show {
-	return &show{out: log.New(out, "", 0), logs: reader, said: map[topic]string{}, readers: map[string]*logReader{}}
+func newShow(out printer, node *agent.Private) *show {
+	return &show{out: out, node: node, stories: map[string]*story{}}
 }
 
-// label is a pod's name as its manifest has it.
-func label(pod *v1.Pod) string {
-	name := strings.TrimSuffix(pod.Name, "-"+nodeName)
-	if pod.Namespace != metav1.NamespaceDefault {
-		return pod.Namespace + "/" + name
-	}
-	return name
-}
+func label(pod *v1.Pod) string { return workload.Label(pod.Namespace, pod.Name) }
 
-// follow returns the exit code of the first pod that failed, once all have ended. After stopping, it calls stop.
-func (s *show) follow(ctx context.Context, lister podview.Lister, pods []*v1.Pod, stopping <-chan struct{}, stop func() error) int {
-	ctx, cancel := context.WithCancel(ctx)
-	defer s.reading.Wait()
-	defer cancel()
-	codes := make([]int, len(pods))
-	ended := make([]bool, len(pods))
-	for stopped := false; ; {
-		changed := lister.Changed()
-		for i, pod := range pods {
-			if ended[i] {
-				continue
-			}
-			if view := find(lister, pod); view != nil {
-				ended[i], codes[i] = s.update(ctx, view), resultOf(view.Pod)
-			} else if stopped {
-				ended[i], codes[i] = true, interrupted
-			}
-		}
-		if !slices.Contains(ended, false) {
-			return cmp.Or(codes...)
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return 1
-		case <-stopping:
-			stopping, stopped = nil, true
-			s.out.Print("Stopping the pods. Interrupt again to kill them.")
-			if err := stop(); err != nil {
-				s.out.Print(err)
-				return 1
-			}
-		}
-	}
-}
+func digestOf(pod *v1.Pod) string { return pod.Annotations[podspec.ManifestAnnotation] }
 
-func find(lister podview.Lister, pod *v1.Pod) *podview.Pod {
-	if view := lister.ByName(pod.Namespace, pod.Name); view != nil {
-		return view
-	}
-	for _, view := range lister.Ended() {
-		if podspec.FullName(view.Pod) == podspec.FullName(pod) {
-			return view
-		}
+// viewOf is the latest snapshot that was shown of the pod, or nil. An edit that was undone leaves an earlier life of
+// the same pod, which does not count.
+func (s *show) viewOf(pod *v1.Pod) *podview.Pod {
+	if t := s.stories[digestOf(pod)]; t != nil && (!t.view.Withdrawn || s.stopping != nil) {
+		return t.view
 	}
 	return nil
 }
 
-// resultOf is 0 for a pod that succeeded, else the exit code of its first container that failed, else 1.
-func resultOf(pod *v1.Pod) int {
-	if pod.Status.Phase == v1.PodSucceeded {
-		return 0
-	}
-	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		_, role := podspec.Container(pod, status.Name)
-		if end := status.State.Terminated; end != nil && end.ExitCode > 0 && end.ExitCode < 256 && role != podspec.Sidecar {
-			return int(end.ExitCode)
+func (s *show) allEnded() bool {
+	for _, t := range s.stories {
+		if !t.ended {
+			return false
 		}
 	}
-	return 1
+	return true
 }
 
-// say prints news: what was last said on a topic is not repeated.
-func (s *show) say(subject, aspect, text string) {
-	if key := (topic{subject, aspect}); s.said[key] != text {
-		s.said[key] = text
-		s.out.Printf("%s: %s", subject, text)
+// tell prints a line about a pod, or one of its containers.
+func (s *show) tell(view *podview.Pod, container, text string) {
+	s.out.say("%s: %s", strings.TrimSuffix(label(view.Pod)+"/"+container, "/"), view.Mask.Apply(view.Pod, text))
+}
+
+func (s *show) explain(view *podview.Pod) {
+	s.out.say("%s", s.node.Explain(view).Text(false))
+}
+
+// update prints what has changed.
+func (s *show) update(ctx context.Context, view *podview.Pod) {
+	pod, t := view.Pod, s.stories[digestOf(view.Pod)]
+	switch {
+	case t == nil || view.SeenAt.After(t.view.SeenAt):
+		t = &story{said: map[topic]string{}, readers: map[string]*logReader{}}
+		s.stories[digestOf(pod)] = t
+	case view == t.view, view.SeenAt.Before(t.view.SeenAt), !t.view.GoneAt.IsZero():
+		return
 	}
-}
-
-// update prints what has changed, and reports whether the pod has ended.
-func (s *show) update(ctx context.Context, view *podview.Pod) (ended bool) {
-	pod := view.Pod
-	subject := func(container string) string { return strings.TrimSuffix(label(pod)+"/"+container, "/") }
-	s.say(label(pod), "seen", "starting")
+	if t.view = view; t.ended {
+		return
+	}
+	// What was last said on a topic is not repeated.
+	news := func(container, aspect, text string) (isNew bool) {
+		if isNew = t.said[topic{container, aspect}] != text; isNew {
+			t.said[topic{container, aspect}] = text
+			s.tell(view, container, text)
+		}
+		return isNew
+	}
+	news("", "seen", "starting")
 	if pod.Status.PodIP != "" {
-		s.say(label(pod), "address", "has the address "+pod.Status.PodIP)
+		news("", "address", "has the address "+pod.Status.PodIP)
 	}
-	s.followInstances(ctx, view)
+	s.followInstances(ctx, t)
 	for _, wait := range view.Waits {
-		if wait.Cause == plan.WaitRetry || wait.Cause == plan.WaitBackOff {
-			s.say(subject(wait.Container), string(wait.Cause), "waiting: "+wait.Message())
+		if wait.Cause == plan.WaitRetry || wait.Cause == plan.WaitBackOff || wait.Holdup.Kind == plan.NodeUnfit {
+			news(wait.Container, string(wait.Cause)+wait.Volume, "waiting: "+wait.Message())
 		}
+	}
+	if cannotStart(view) && news("", "vain", "cannot start") {
+		s.explain(view)
 	}
 	for _, entry := range view.Doing {
 		if entry.Kind == plan.StopContainer {
-			s.say(subject(entry.Container), "stop", "stopping: "+entry.Why.String())
+			news(entry.Container, "stop", "stopping: "+s.whyStopping(entry.Why))
 		}
 	}
 	switch {
-	case slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == v1.ConditionTrue }):
-		s.say(label(pod), "ready", "ready")
-	case s.said[topic{label(pod), "ready"}] != "" && !view.Ending:
-		s.say(label(pod), "ready", "not ready")
+	case routing.IsReady(pod):
+		news("", "ready", "ready")
+	case t.said[topic{"", "ready"}] != "" && !view.Ending:
+		news("", "ready", "not ready")
 	}
-	if !podspec.IsTerminal(pod.Status.Phase) && view.GoneAt.IsZero() {
-		return false
+	if t.ended = hasEnded(view); t.ended {
+		s.tell(view, "", withMessage(string(pod.Status.Phase), pod.Status.Message))
 	}
-	s.out.Printf("%s: %s", label(pod), withMessage(string(pod.Status.Phase), pod.Status.Message))
-	return true
+}
+
+// whyStopping knows better than the agent, to which the end of a run looks like the end of its manifests.
+func (s *show) whyStopping(why plan.Why) string {
+	if why.Motive == plan.ManifestWithdrawn && s.stopping != nil {
+		return s.stopping.Error()
+	}
+	return why.String()
 }
 
 func withMessage(news, message string) string {
@@ -164,50 +161,51 @@ func withMessage(news, message string) string {
 }
 
 // followInstances prints each instance's start, its log and its exit, in that order.
-func (s *show) followInstances(ctx context.Context, view *podview.Pod) {
-	pod := view.Pod
+func (s *show) followInstances(ctx context.Context, t *story) {
+	view := t.view
 	instances := slices.SortedFunc(slices.Values(view.Runtime.Instances), func(a, b plan.Instance) int { return a.CreatedAt.Compare(b.CreatedAt) })
 	for _, instance := range instances {
 		if instance.State != plan.Running && instance.State != plan.Exited {
 			continue
 		}
-		subject := label(pod) + "/" + instance.Name
-		reader := s.readers[instance.ID]
+		reader := t.readers[instance.ID]
 		if reader == nil {
 			if !instance.StartedAt.IsZero() {
-				s.out.Printf("%s: started", subject)
+				s.tell(view, instance.Name, "started")
 			}
-			reader = s.read(ctx, subject, pod, &instance)
-			s.readers[instance.ID] = reader
+			reader = s.read(ctx, view.Pod, &instance)
+			t.readers[instance.ID] = reader
 		}
 		if instance.State == plan.Exited && reader.finish() {
-			s.out.Printf("%s: %s", subject, withMessage(fmt.Sprintf("exited with %d (%s)", instance.ExitCode, instance.Reason), instance.Message))
+			s.tell(view, instance.Name, withMessage(fmt.Sprintf("exited with %d (%s)", instance.ExitCode, instance.Reason), instance.Message))
 		}
 	}
-	for id, reader := range s.readers {
-		if reader.pod.UID == pod.UID && view.Runtime.Instance(id) == nil {
+	for id, reader := range t.readers {
+		if view.Runtime.Instance(id) == nil {
 			reader.finish()
-			delete(s.readers, id)
+			delete(t.readers, id)
 		}
 	}
 }
 
-func (s *show) read(ctx context.Context, subject string, pod *v1.Pod, instance *plan.Instance) *logReader {
-	reader := &logReader{pod: pod, exited: make(chan struct{}), drained: make(chan struct{})}
-	path := s.logs.Source(pod, instance)
+func (s *show) read(ctx context.Context, pod *v1.Pod, instance *plan.Instance) *logReader {
+	reader := &logReader{exited: make(chan struct{}), drained: make(chan struct{})}
+	subject, path := label(pod)+"/"+instance.Name, s.node.Logs.Source(pod, instance)
 	from, to := io.Pipe()
-	s.reading.Go(func() { to.CloseWithError(s.logs.Read(ctx, to, path, logs.ReadOptions{FollowUntil: reader.exited})) })
+	s.reading.Go(func() {
+		to.CloseWithError(s.node.Logs.Read(ctx, to, path, logs.ReadOptions{FollowUntil: reader.exited}))
+	})
 	s.reading.Go(func() {
 		defer close(reader.drained)
 		for lines := bufio.NewReaderSize(from, 64<<10); ; {
 			line, _, err := lines.ReadLine() // a longer line comes in pieces
 			if err != nil {
 				if !errors.Is(err, io.EOF) && !errors.Is(err, fs.ErrNotExist) && ctx.Err() == nil {
-					s.out.Printf("%s: cannot read its log: %v", subject, err)
+					s.out.say("%s: cannot read its log: %v", subject, err)
 				}
 				return
 			}
-			s.out.Printf("%s | %s", subject, line)
+			s.out.lines.Printf("%s | %s", subject, line)
 		}
 	})
 	return reader

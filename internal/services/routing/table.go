@@ -87,11 +87,15 @@ func Build(services []*v1.Service, pods []*podview.Pod, domain string) Table {
 	return t
 }
 
+// IsReady reports whether the pod may be sent a Service's traffic.
+func IsReady(pod *v1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == v1.ConditionTrue })
+}
+
 func serves(view *podview.Pod, service *v1.Service) bool {
 	pod, selector := view.Pod, service.Spec.Selector
-	ready := slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == v1.ConditionTrue })
 	return pod.Namespace == service.Namespace && len(selector) > 0 && service.Spec.Type != v1.ServiceTypeExternalName &&
-		view.Active && !view.Ending && pod.Status.PodIP != "" && (ready || service.Spec.PublishNotReadyAddresses) &&
+		view.Active && !view.Ending && pod.Status.PodIP != "" && (IsReady(pod) || service.Spec.PublishNotReadyAddresses) &&
 		labels.SelectorFromValidatedSet(selector).Matches(labels.Set(pod.Labels))
 }
 

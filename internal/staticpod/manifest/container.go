@@ -75,7 +75,10 @@ func (k *checker) ports(at *field.Path, ports []v1.ContainerPort, hostNetwork bo
 }
 
 func (k *checker) environment(at *field.Path, c *v1.Container, volumes map[string]*v1.Volume) {
-	k.noReference(len(c.EnvFrom) > 0, at.Child("envFrom"))
+	k.noReference(len(c.EnvFrom) > 0 && !k.hasObjects, at.Child("envFrom"))
+	for i, from := range c.EnvFrom {
+		k.envFrom(at.Child("envFrom").Index(i), &from)
+	}
 	for i, env := range c.Env {
 		at := at.Child("env").Index(i)
 		k.spelt(at.Child("name"), env.Name, func(name string) []string {
@@ -92,8 +95,12 @@ func (k *checker) environment(at *field.Path, c *v1.Container, volumes map[strin
 		at = at.Child("valueFrom")
 		k.forbid(env.Value != "", at, "cannot be used with value")
 		exactlyOne(k, at, from, "source")
-		k.noReference(from.ConfigMapKeyRef != nil, at.Child("configMapKeyRef"))
-		k.noReference(from.SecretKeyRef != nil, at.Child("secretKeyRef"))
+		if ref := from.ConfigMapKeyRef; ref != nil {
+			k.objectKey(at.Child("configMapKeyRef"), ref.Name, ref.Key)
+		}
+		if ref := from.SecretKeyRef; ref != nil {
+			k.objectKey(at.Child("secretKeyRef"), ref.Name, ref.Key)
+		}
 		k.downward(at, from.FieldRef, from.ResourceFieldRef,
 			"spec.nodeName", "spec.serviceAccountName", "status.hostIP", "status.hostIPs", "status.podIP", "status.podIPs")
 		if file := from.FileKeyRef; file != nil {

@@ -151,6 +151,10 @@ func defaultVolume(source *v1.VolumeSource) {
 	switch {
 	case source.HostPath != nil:
 		orElse(&source.HostPath.Type, new(v1.HostPathUnset))
+	case source.ConfigMap != nil:
+		orElse(&source.ConfigMap.DefaultMode, new(v1.ConfigMapVolumeSourceDefaultMode))
+	case source.Secret != nil:
+		orElse(&source.Secret.DefaultMode, new(v1.SecretVolumeSourceDefaultMode))
 	case source.Image != nil:
 		orElse(&source.Image.PullPolicy, pullPolicy(source.Image.Reference))
 	case source.DownwardAPI != nil:

@@ -124,20 +124,40 @@ func (d *decoder) pod(text []byte) (*v1.Pod, error) {
 	case written.Name == "":
 		return nil, field.Required(field.NewPath("metadata", "name"), "")
 	}
+	written.Name += "-" + d.nodeName
+	return complete(&written, d.nodeName, checker{})
+}
+
+// WithObjects defaults and validates a pod whose manifest comes with the ConfigMaps and Secrets that it refers to.
+// The result shares its parts with the argument.
+func WithObjects(written *v1.Pod, nodeName string) (*v1.Pod, error) {
+	return complete(written, nodeName, checker{hasObjects: true})
+}
+
+func complete(written *v1.Pod, nodeName string, k checker) (*v1.Pod, error) {
 	// What only a server may set is left behind, so that a saved copy of an API object is a valid manifest.
 	pod := &v1.Pod{Spec: written.Spec, ObjectMeta: metav1.ObjectMeta{
-		Name: written.Name + "-" + d.nodeName, Namespace: written.Namespace, UID: written.UID,
+		Name: written.Name, Namespace: written.Namespace, UID: written.UID,
 		Labels: written.Labels, Annotations: written.Annotations, Finalizers: written.Finalizers,
 	}}
 	for _, key := range ownAnnotations {
 		delete(pod.Annotations, key)
 	}
-	pod.Spec.NodeName = d.nodeName
+	pod.Spec.NodeName = nodeName
 	Default(pod)
-	if faults := validate(pod); len(faults) > 0 {
-		return nil, fmt.Errorf("%.1000s%s", faults[0].Error(), andMore(len(faults)-1))
+	k.pod(pod)
+	if err := k.err(); err != nil {
+		return nil, err
 	}
 	return pod, nil
+}
+
+// err names the first fault, if there is one.
+func (k *checker) err() error {
+	if len(k.faults) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%.1000s%s", k.faults[0].Error(), andMore(len(k.faults)-1))
 }
 
 var ownAnnotations = []string{

@@ -7,11 +7,16 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
 // checker gathers a pod's faults. Its methods are the vocabulary in which the validation is written.
-type checker struct{ faults field.ErrorList }
+type checker struct {
+	faults field.ErrorList
+	// hasObjects means that ConfigMaps and Secrets come with the manifest.
+	hasObjects bool
+}
 
 func (k *checker) add(faults ...*field.Error) { k.faults = append(k.faults, faults...) }
 
@@ -30,7 +35,19 @@ func (k *checker) require(present bool, at *field.Path) {
 
 // noReference refuses a reference to an API object: the server gives a node those only for pods that it bound there.
 func (k *checker) noReference(present bool, at *field.Path) {
-	k.forbid(present, at, "a static pod cannot refer to other API objects")
+	if k.hasObjects {
+		k.forbid(present, at, "this needs a cluster")
+	} else {
+		k.forbid(present, at, "a static pod cannot refer to other API objects")
+	}
+}
+
+// object checks a reference to a ConfigMap or a Secret.
+func (k *checker) object(at *field.Path, name string) {
+	k.noReference(!k.hasObjects, at)
+	if k.hasObjects {
+		k.spelt(at, name, validation.IsDNS1123Subdomain)
+	}
 }
 
 // spelt checks a value with one of apimachinery's Is functions.

@@ -12,10 +12,9 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// validate checks what the node acts on, in a defaulted pod. What only the scheduler reads is left to the
+// pod checks what the node acts on, in a defaulted pod. What only the scheduler reads is left to the
 // server, which sees it in the mirror pod.
-func validate(pod *v1.Pod) field.ErrorList {
-	var k checker
+func (k *checker) pod(pod *v1.Pod) {
 	meta, at, spec := field.NewPath("metadata"), field.NewPath("spec"), &pod.Spec
 	k.add(apivalidation.ValidateObjectMeta(&pod.ObjectMeta, true, apivalidation.NameIsDNSSubdomain, meta)...)
 	// A UID becomes part of paths and of cgroup names.
@@ -24,12 +23,13 @@ func validate(pod *v1.Pod) field.ErrorList {
 	k.require(len(spec.Containers) > 0, at.Child("containers"))
 	k.forbid(len(spec.EphemeralContainers) > 0, at.Child("ephemeralContainers"), "a manifest cannot have ephemeral containers")
 	k.forbid(len(spec.SchedulingGates) > 0, at.Child("schedulingGates"), "a static pod is not scheduled")
-	k.noReference(spec.ServiceAccountName != "", at.Child("serviceAccountName"))
-	k.noReference(len(spec.ImagePullSecrets) > 0, at.Child("imagePullSecrets"))
+	k.noReference(spec.ServiceAccountName != "" && !k.hasObjects, at.Child("serviceAccountName"))
+	k.noReference(len(spec.ImagePullSecrets) > 0 && !k.hasObjects, at.Child("imagePullSecrets"))
+	k.noReference(ptr.Deref(spec.RuntimeClassName, "") != "" && k.hasObjects, at.Child("runtimeClassName"))
 	k.noReference(len(spec.ResourceClaims) > 0, at.Child("resourceClaims"))
-	oneOf(&k, at.Child("restartPolicy"), &spec.RestartPolicy, v1.RestartPolicyAlways, v1.RestartPolicyOnFailure, v1.RestartPolicyNever)
-	atLeast(&k, at.Child("activeDeadlineSeconds"), spec.ActiveDeadlineSeconds, 1)
-	atLeast(&k, at.Child("terminationGracePeriodSeconds"), spec.TerminationGracePeriodSeconds, 0)
+	oneOf(k, at.Child("restartPolicy"), &spec.RestartPolicy, v1.RestartPolicyAlways, v1.RestartPolicyOnFailure, v1.RestartPolicyNever)
+	atLeast(k, at.Child("activeDeadlineSeconds"), spec.ActiveDeadlineSeconds, 1)
+	atLeast(k, at.Child("terminationGracePeriodSeconds"), spec.TerminationGracePeriodSeconds, 0)
 	k.speltIfSet(at.Child("runtimeClassName"), ptr.Deref(spec.RuntimeClassName, ""), validation.IsDNS1123Subdomain)
 	k.speltIfSet(at.Child("priorityClassName"), spec.PriorityClassName, validation.IsDNS1123Subdomain)
 	for i, gate := range spec.ReadinessGates {
@@ -47,7 +47,6 @@ func validate(pod *v1.Pod) field.ErrorList {
 	k.podSecurity(at, spec)
 	k.containers(at, pod, k.volumes(at.Child("volumes"), pod))
 	k.podResources(at, pod)
-	return k.faults
 }
 
 // names checks what is written to the pod's hosts file.

@@ -19,8 +19,6 @@ func (k *checker) volumes(at *field.Path, pod *v1.Pod) map[string]*v1.Volume {
 		k.spelt(at.Child("name"), volume.Name, validation.IsDNS1123Label)
 		k.unique(at.Child("name"), volume.Name, seen)
 		exactlyOne(k, at, &volume.VolumeSource, "volume kind")
-		k.noReference(volume.ConfigMap != nil, at.Child("configMap"))
-		k.noReference(volume.Secret != nil, at.Child("secret"))
 		k.noReference(volume.PersistentVolumeClaim != nil, at.Child("persistentVolumeClaim"))
 		k.noReference(volume.Ephemeral != nil, at.Child("ephemeral"))
 		k.noReference(volume.CSI != nil, at.Child("csi"))
@@ -32,6 +30,12 @@ func (k *checker) volumes(at *field.Path, pod *v1.Pod) map[string]*v1.Volume {
 
 func (k *checker) volumeSource(at *field.Path, source *v1.VolumeSource) {
 	switch {
+	case source.ConfigMap != nil:
+		k.objectFiles(at.Child("configMap"), source.ConfigMap.Name, source.ConfigMap.Items, map[string]bool{})
+		between(k, at.Child("configMap", "defaultMode"), source.ConfigMap.DefaultMode, 0, 0o777)
+	case source.Secret != nil:
+		k.objectFiles(at.Child("secret"), source.Secret.SecretName, source.Secret.Items, map[string]bool{})
+		between(k, at.Child("secret", "defaultMode"), source.Secret.DefaultMode, 0, 0o777)
 	case source.HostPath != nil:
 		at = at.Child("hostPath")
 		k.require(source.HostPath.Path != "", at.Child("path"))
@@ -63,7 +67,17 @@ func (k *checker) volumeSource(at *field.Path, source *v1.VolumeSource) {
 		paths := map[string]bool{}
 		for i, projection := range source.Projected.Sources {
 			at := at.Child("projected", "sources").Index(i)
-			k.noReference(projection != v1.VolumeProjection{DownwardAPI: projection.DownwardAPI}, at)
+			allowed := v1.VolumeProjection{DownwardAPI: projection.DownwardAPI}
+			if k.hasObjects {
+				allowed.ConfigMap, allowed.Secret = projection.ConfigMap, projection.Secret
+			}
+			k.noReference(projection != allowed, at)
+			if from := projection.ConfigMap; from != nil {
+				k.objectFiles(at.Child("configMap"), from.Name, from.Items, paths)
+			}
+			if from := projection.Secret; from != nil {
+				k.objectFiles(at.Child("secret"), from.Name, from.Items, paths)
+			}
 			if projection.DownwardAPI != nil {
 				k.files(at.Child("downwardAPI", "items"), projection.DownwardAPI.Items, paths)
 			}
@@ -74,15 +88,19 @@ func (k *checker) volumeSource(at *field.Path, source *v1.VolumeSource) {
 func (k *checker) files(at *field.Path, files []v1.DownwardAPIVolumeFile, paths map[string]bool) {
 	for i, file := range files {
 		at := at.Index(i)
-		k.require(file.Path != "", at.Child("path"))
-		k.beneath(at.Child("path"), file.Path)
-		k.forbid(strings.HasPrefix(file.Path, ".."), at.Child("path"), "must not begin with '..'")
-		k.unique(at.Child("path"), file.Path, paths)
-		between(k, at.Child("mode"), file.Mode, 0, 0o777)
+		k.file(at, file.Path, file.Mode, paths)
 		k.forbid((file.FieldRef == nil) == (file.ResourceFieldRef == nil), at, "must have exactly one of fieldRef and resourceFieldRef")
 		k.require(file.ResourceFieldRef == nil || file.ResourceFieldRef.ContainerName != "", at.Child("resourceFieldRef", "containerName"))
 		k.downward(at, file.FieldRef, file.ResourceFieldRef, "metadata.labels", "metadata.annotations")
 	}
+}
+
+func (k *checker) file(at *field.Path, path string, mode *int32, paths map[string]bool) {
+	k.require(path != "", at.Child("path"))
+	k.beneath(at.Child("path"), path)
+	k.forbid(strings.HasPrefix(path, ".."), at.Child("path"), "must not begin with '..'")
+	k.unique(at.Child("path"), path, paths)
+	between(k, at.Child("mode"), mode, 0, 0o777)
 }
 
 // downward checks a downward API value. Variables and files each allow some fields that the other does not.
