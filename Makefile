@@ -6,14 +6,22 @@ export CLEAT_CACHE ?= /var/cache/cleat
 export PATH := $(CLEAT_CACHE)/go/bin:$(PATH):/usr/local/go/bin:/usr/sbin:/sbin
 # Under sudo, git refuses to describe a checkout that another user owns.
 export GOFLAGS ?= -buildvcs=false
+# So git is asked here, and told to trust the checkout whose Makefile already runs.
+GIT := git --no-optional-locks -c safe.directory="$$(pwd -P)"
+COMMIT := $(shell test -e .git && $(GIT) rev-parse --short=12 HEAD 2>/dev/null)
+COMMIT := $(if $(COMMIT),$(COMMIT)$(if $(shell $(GIT) status --porcelain),-dirty))
+PREFIX ?= /usr/local
 
 MAKEFLAGS += --no-print-directory
 # Most of the agent's resident memory is its code. Inlining only in Go's runtime makes that a tenth smaller.
-RELEASE_FLAGS := -tags grpcnotrace -gcflags=all=-l -gcflags=runtime= -gcflags=internal/...= -ldflags '-s -w -funcalign=16'
+RELEASE_FLAGS := -tags grpcnotrace -gcflags=all=-l -gcflags=runtime= -gcflags=internal/...= -ldflags '-s -w -funcalign=16 -X cleat/internal/base/version.commit=$(COMMIT)'
 
-.PHONY: build go help clean
+.PHONY: build install go help clean
 build: go ## Build bin/cleat, static and stripped
 	go build $(RELEASE_FLAGS) -o bin/cleat ./cmd/cleat
+
+install: build ## Install cleat, cleat-swap, completions, docs and examples under PREFIX; swaps nothing
+	packaging/lay-out bin/cleat "$(DESTDIR)$(PREFIX)"
 
 go:
 	@test/harness/setup go

@@ -1,5 +1,7 @@
 .PHONY: demo
-demo: build ## Run examples/hello.yaml, with no cluster and no registry; needs root
+# The demo ends by itself, so that it also serves as a check. DEMO_TIME=0 runs it until Ctrl-C.
+DEMO_TIME ?= 30s
+demo: build ## Run the shop in examples/ for 30 s, with no cluster and no registry; needs root
 	@test/harness/setup demo
-	examples/make-image examples/images/busybox.tar
-	bin/cleat run examples/hello.yaml
+	@echo 'While it runs, fetch the published address, edit examples/shop.yaml, or try: sudo bin/cleat pods'
+	bin/cleat run --timeout $(DEMO_TIME) -p 0:80 examples/shop.yaml

@@ -4,7 +4,8 @@ ARCHES ?= amd64 arm64
 PLUGIN_SYSTEMS ?= linux darwin
 
 .PHONY: dist test-dropin
-dist: build ## Build a tarball, a .deb and the kubectl plugin for each of ARCHES in dist/, with checksums
+dist: build ## Build a tarball, a .deb, an RPM and the kubectl plugin for each of ARCHES in dist/, with checksums
+	@test/harness/setup dist
 	rm -rf dist
 	for arch in $(ARCHES); do \
 		GOOS=linux GOARCH=$$arch go build $(RELEASE_FLAGS) -o bin/cleat-$$arch ./cmd/cleat && \
@@ -15,7 +16,8 @@ dist: build ## Build a tarball, a .deb and the kubectl plugin for each of ARCHES
 	done
 	cd dist && sha256sum *cleat* >SHA256SUMS
 
-test-dropin: ## Test kubeadm, certificates, swaps with the upstream kubelet, and the .deb
+test-dropin: ## Test kubeadm, certificates, swaps with the upstream kubelet, and the packages
 	@$(MAKE) dist PLUGIN_SYSTEMS= ARCHES=$$(dpkg --print-architecture)
 	@test/harness/setup
 	CLEAT_DROPIN=1 CLEAT_AGENT=$(AGENT) go -C test test -count 1 -vet off -timeout 30m -run '$(RUN)' ./dropin
+	CLEAT_DROPIN=1 go -C test test -count 1 -vet off -timeout 30m -run TestInstalled ./standalone

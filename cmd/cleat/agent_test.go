@@ -33,7 +33,9 @@ func captured(t *testing.T, stream **os.File, run func() error) string {
 func TestWhatCommandsPrint(t *testing.T) {
 	for line, want := range map[string]string{
 		"--version":       `^Kubernetes v1\.\d+\.\d+\+cleat[\w.]+\n$`, // kubeadm parses this
-		"--help":          `(?s)cleat check.*--max-pods \(default 110\)`,
+		"--help":          `(?s)check .*cleat help flags.*cleat-swap`,
+		"help flags":      `--max-pods \(default 110\)`,
+		"version":         `commit \w+`,
 		"check --help":    `cleat check FILE`,
 		"completion bash": `--kubeconfig`,
 	} {

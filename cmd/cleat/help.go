@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -13,56 +14,66 @@ import (
 	"cleat/internal/config"
 )
 
-func runVersion(context.Context, []string) error {
-	_, err := fmt.Printf("cleat %s, as Kubernetes %s (%s, %s)\n", version.Cleat, version.Kubernetes, runtime.Version(), runtime.GOARCH)
+// flagsTopic is the help for the agent itself, which has no command's name.
+const flagsTopic = "flags"
+
+func asksForHelp(args []string) bool {
+	return slices.Contains(args, "--help") || slices.Contains(args, "-h")
+}
+
+// printUsage is the help of a command that has no flags.
+func printUsage(name string) error {
+	all := commands()
+	c := all[slices.IndexFunc(all, func(c command) bool { return c.name == name })]
+	_, err := fmt.Printf("%s\n\nUsage:\n  %s\n", c.summary, strings.TrimSpace("cleat "+c.name+" "+c.arguments))
 	return err
 }
 
-func runHelp(context.Context, []string) error {
+func runVersion(_ context.Context, args []string) error {
+	if asksForHelp(args) {
+		return printUsage("version")
+	}
+	_, err := fmt.Printf("cleat %s, as Kubernetes %s (commit %s, %s, %s)\n",
+		version.Cleat, version.Kubernetes, version.Commit(), runtime.Version(), runtime.GOARCH)
+	return err
+}
+
+func runHelp(ctx context.Context, args []string) error {
+	switch {
+	case asksForHelp(args):
+		return printUsage("help")
+	case len(args) == 0:
+		return printOverview()
+	case len(args) > 1 || args[0] == "" || args[0][0] == '-':
+		return errors.New("usage: cleat help [COMMAND | " + flagsTopic + "]")
+	case args[0] == flagsTopic:
+		return printAgentFlags()
+	}
+	return dispatch(ctx, []string{args[0], "--help"})
+}
+
+func printOverview() error {
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprint(out, "cleat is a Kubernetes node agent that takes the kubelet's place.\n\nUsage:\n"+
-		"  cleat [FLAG...]\tRun the agent, with the kubelet's flags and configuration file.\n")
+	fmt.Fprint(out, "cleat is a Kubernetes node agent that takes the kubelet's place.\n\nUsage: cleat COMMAND [ARGUMENT...]\n")
 	for _, c := range commands() {
-		fmt.Fprintf(out, "  cleat %s %s\t%s\n", c.name, c.arguments, c.summary)
+		fmt.Fprintf(out, "  %s\t%s\n", c.name, c.summary)
 	}
-	fmt.Fprint(out, "\nExample:\n  cleat --config /var/lib/kubelet/config.yaml --kubeconfig /etc/kubernetes/kubelet.conf\n\nThe agent's flags:\n")
-	for _, flag := range config.Flags() {
-		fmt.Fprintf(out, "  --%s", flag.Name)
-		if flag.Default != "" {
-			fmt.Fprintf(out, " (default %s)", flag.Default)
-		}
-		fmt.Fprintf(out, "\n      %s\n", flag.Help)
-	}
-	fmt.Fprint(out, "\nThe kubelet's other flags are warned of or refused. docs/configuration.md has them all, and the file's fields.\n")
+	fmt.Fprint(out, "\nWith flags and no command it is the agent; `cleat help "+flagsTopic+"` lists those.\n"+
+		"`cleat-swap in` has this node's kubelet.service run it; `back` undoes that.\n")
 	return out.Flush()
 }
 
-func runCompletion(_ context.Context, args []string) error {
-	var names, flags []string
-	for _, c := range commands() {
-		names = append(names, c.name)
-	}
+func printAgentFlags() error {
+	var out strings.Builder
+	out.WriteString("Runs the agent, with the kubelet's flags and configuration file.\n\nUsage:\n  cleat FLAG...\n\n" +
+		"Example:\n  cleat --config /var/lib/kubelet/config.yaml --kubeconfig /etc/kubernetes/kubelet.conf\n\nFlags:\n")
 	for _, flag := range config.Flags() {
-		flags = append(flags, "--"+flag.Name)
+		fmt.Fprintf(&out, "  --%s", flag.Name)
+		if flag.Default != "" {
+			fmt.Fprintf(&out, " (default %s)", flag.Default)
+		}
+		fmt.Fprintf(&out, "\n      %s\n", flag.Help)
 	}
-	script, known := map[string]string{
-		"bash": `_cleat() {
-  local word=${COMP_WORDS[COMP_CWORD]} choices=
-  if [[ $word == -* ]]; then choices='%[2]s'; elif ((COMP_CWORD == 1)); then choices='%[1]s'; fi
-  mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
-}
-complete -o default -F _cleat cleat
-`,
-		"zsh": `#compdef cleat
-if [[ $PREFIX == -* ]]; then compadd -- %[2]s; elif ((CURRENT == 2)); then compadd -- %[1]s; else _files; fi
-`,
-		"fish": `complete -c cleat -n __fish_use_subcommand -f -a '%[1]s'
-complete -c cleat -n 'string match -q -- "-*" (commandline -ct)' -a '%[2]s'
-`,
-	}[strings.Join(args, " ")]
-	if !known {
-		return errors.New("usage: cleat completion bash|zsh|fish")
-	}
-	_, err := fmt.Printf(script, strings.Join(names, " "), strings.Join(flags, " "))
+	_, err := fmt.Print(out.String(), "\nThe kubelet's other flags are warned of or refused. docs/configuration.md has them all, and the file's fields.\n")
 	return err
 }

@@ -26,19 +26,19 @@ type command struct {
 
 func commands() []command {
 	return []command{
-		{"run", "FILE...", "Run pods from manifests, with no cluster and no config.", runPods},
+		{"run", "FILE...", "Run Kubernetes manifests, with no cluster and no config.", runPods},
 		{"pods", "", "List this node's pods, and what they wait for.", inspecting(inspect.Console.Pods)},
 		{"explain", "POD | --node", "Say what a pod or the node is doing, and why.", inspecting(inspect.Console.Explain)},
 		{"logs", "POD", "Print a container's log.", inspecting(inspect.Console.Logs)},
 		{"exec", "POD -- COMMAND", "Run a command in a container.", inspecting(inspect.Console.Exec)},
 		{"restart", "POD [CONTAINER]", "Stop a pod's containers, and start them again.", inspecting(inspect.Console.Restart)},
-		{"replay", "FILE...", "Play a recording to the planner again, and say what it decides otherwise.", runReplay},
+		{"replay", "FILE...", "Play a recording again, and say what the planner now decides.", runReplay},
 		{"bundle", "[FILE]", "Write one archive to attach to a bug report.", inspecting(inspect.Console.Bundle)},
-		{"shadow", "", "Run beside the kubelet, change nothing, and say where cleat would differ.", runShadow},
-		{"check", "[FLAG... | FILE...]", "Say what a swap to cleat would change, or what an outage would, or check manifests.", runCheck},
-		{"version", "", "Print cleat's release, and the Kubernetes release that it stands in for.", runVersion},
+		{"shadow", "", "Watch the kubelet, change nothing, and say where cleat differs.", runShadow},
+		{"check", "[FLAG... | FILE...]", "Say what a swap or an outage would change, or check manifests.", runCheck},
+		{"version", "", "Print cleat's release and commit, and its Kubernetes release.", runVersion},
 		{"completion", "bash|zsh|fish", "Print a completion script for the shell.", runCompletion},
-		{"help", "", "Print this text.", runHelp},
+		{"help", "[COMMAND | flags]", "Say more about a command, as in `cleat help run`.", runHelp},
 	}
 }
 

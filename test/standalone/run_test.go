@@ -2,10 +2,13 @@
 package standalone
 
 import (
+	"cmp"
 	"context"
 	"debug/elf"
 	"encoding/json"
 	"fmt"
+	"io"
+	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
@@ -14,6 +17,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -34,21 +38,32 @@ type run struct {
 
 // start runs cleat with the distribution's containerd and runc, unless it is to take the newest.
 func start(t *testing.T, n *Node, newest bool, args ...string) *run {
+	return launch{newest: newest}.start(t, n, args...)
+}
+
+// launch is how a run is started.
+type launch struct {
+	newest         bool
+	program, cache string // the one under test, and an empty one, unless they are set
+	input          io.Reader
+}
+
+func (l launch) start(t *testing.T, n *Node, args ...string) *run {
 	r := &run{t: t, n: n, dir: t.TempDir(), ended: make(chan struct{})}
 	// Socket paths are short, and a test's folder is not.
 	scratch, err := os.MkdirTemp(n.Dir, "")
 	Must(t, err)
 	path := "/usr/sbin:/usr/bin"
-	if newest {
+	if l.newest {
 		path = Tool("") + ":" + path
 	}
 	out, err := os.Create(filepath.Join(r.dir, "out"))
 	Must(t, err)
 	defer out.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), Patience)
-	cmd := n.Command(ctx, slices.Concat([]string{"env", "PATH=" + path, "TMPDIR=" + scratch,
-		"sh", "-c", `echo $$ >"$0/pid"; exec "$@"`, r.dir, Cleat(), "run"}, args)...)
-	cmd.Stdout, cmd.Stderr = out, out
+	cmd := n.Command(ctx, slices.Concat([]string{"env", "PATH=" + path, "TMPDIR=" + scratch, "CLEAT_CACHE=" + cmp.Or(l.cache, r.dir),
+		"sh", "-c", `cd "$0" && echo $$ >pid && exec "$@"`, r.dir, cmp.Or(l.program, Cleat()), "run"}, args)...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = l.input, out, out
 	Must(t, cmd.Start())
 	go func() {
 		_ = cmd.Wait()
@@ -115,7 +130,18 @@ func manifest(t *testing.T, name, script string, edits ...func(*v1.Pod)) string 
 // machine describes what a run could leave behind or change.
 func machine(t *testing.T, n *Node) string {
 	return n.Exec(t, "sh", "-c", `cat /proc/mounts; find /sys/fs/cgroup/ /run /var/lib/cni /var/lib/kubelet /var/log | sort
-		ip -brief address; iptables-save | grep -v '^#'; hostname; ps -e -o comm= | grep -E 'cleat|containerd|exe'`)
+		ip -brief address; iptables-save | grep -v '^#'; hostname; ps -e -o comm= | grep -E 'cleat|containerd|exe|slirp'
+		nft list ruleset; ip route; ss -Hltun | sort; cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv4/conf/all/route_localnet`)
+}
+
+func unchanged(t *testing.T, n *Node, before string) {
+	t.Helper()
+	after := strings.Split(machine(t, n), "\n")
+	if added := slices.DeleteFunc(slices.Clone(after), func(line string) bool { return strings.Contains(before, line) }); len(added) > 0 {
+		t.Errorf("the machine gained %q", added)
+	} else if strings.Join(after, "\n") != before {
+		t.Errorf("the machine was:\n%s\nand is:\n%s", before, strings.Join(after, "\n"))
+	}
 }
 
 func TestRun(t *testing.T) {
@@ -143,7 +169,8 @@ func TestRun(t *testing.T) {
 			r := start(t, n, false, "--image", archive, manifest(t, "calm", `trap "echo bye; exit 0" TERM; echo up; sleep 999 & wait`))
 			r.await("| up")
 			r.interrupt()
-			r.expect(0, "Stopping", "calm/main | bye", "calm: Succeeded")
+			r.expect(0, "Interrupted", "calm/main: stopping: the run was interrupted", "calm: Succeeded")
+			r.await("calm/main | bye")
 		},
 		"a second interrupt kills them": func(t *testing.T) {
 			r := start(t, n, true, "--image", archive, manifest(t, "deaf", "echo up; "+Deaf, Grace(3600)))
@@ -153,10 +180,14 @@ func TestRun(t *testing.T) {
 			r.interrupt()
 			r.expect(137)
 		},
-		"other images are pulled over the machine's network": func(t *testing.T) {
+		"other images are pulled over the machine's network, and kept": func(t *testing.T) {
 			relay := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "127.0.0.1:5080"})
 			relay.Transport = n.HTTP().Transport
-			registry := httptest.NewUnstartedServer(relay)
+			var requests atomic.Int32
+			registry := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				requests.Add(1)
+				relay.ServeHTTP(w, r)
+			}))
 			Must(t, registry.Listener.Close())
 			registry.Listener = n.Listen(t, n.IP+":0")
 			registry.StartTLS()
@@ -165,13 +196,88 @@ func TestRun(t *testing.T) {
 			Must(t, os.MkdirAll(hosts, 0o755))
 			Must(t, os.WriteFile(hosts+"/hosts.toml", fmt.Appendf(nil, "server = %[1]q\n[host.%[1]q]\nskip_verify = true\n", registry.URL), 0o644))
 			pulled := manifest(t, "pulled", "echo arrived", Never, func(p *v1.Pod) { p.Spec.Containers[0].Image = Busybox })
-			start(t, n, false, pulled).expect(0, "pulled/main | arrived")
+			cache := t.TempDir()
+			pulls := func(newest bool) bool {
+				requests.Store(0)
+				launch{newest: newest, cache: cache}.start(t, n, pulled).expect(0, "pulled/main | arrived")
+				return requests.Load() > 0
+			}
+			if !pulls(false) || pulls(true) {
+				t.Error("only the first run should pull")
+			}
+			launch{cache: cache}.start(t, n, "--clear-cache").expect(0, "Removed")
+			if !pulls(true) || pulls(false) {
+				t.Error("only the first run after the cache was cleared should pull")
+			}
+			kept, _ := filepath.Glob(cache + "/pulled/*")
+			Must(t, os.Truncate(kept[0], 1000))
+			if !pulls(false) || pulls(false) {
+				t.Error("a damaged archive should be replaced")
+			}
+			missing := manifest(t, "missing", "true", Never, func(p *v1.Pod) { p.Spec.Containers[0].Image = "registry.k8s.io/nothing:1" })
+			start(t, n, false, missing).expect(1, "missing: cannot start", "the registry has no such image or tag")
+		},
+		"a pod that runs once and cannot start fails at once": func(t *testing.T) {
+			unset := manifest(t, "unset", "true", Never, func(p *v1.Pod) {
+				p.Spec.Containers[0].EnvFrom = []v1.EnvFromSource{{ConfigMapRef: &v1.ConfigMapEnvSource{LocalObjectReference: v1.LocalObjectReference{Name: "absent"}}}}
+			})
+			root := manifest(t, "root", "true", OnFailure, func(p *v1.Pod) { p.Spec.SecurityContext = &v1.PodSecurityContext{RunAsNonRoot: new(true)} })
+			windows := manifest(t, "windows", "true", Never, func(p *v1.Pod) { p.Spec.OS = &v1.PodOS{Name: v1.Windows} })
+			r := start(t, n, false, unset, root, windows)
+			r.expect(1, "unset: cannot start", `configmap "absent" not found`)
+			r.expect(1, "root: cannot start", "runAsNonRoot")
+			r.expect(1, "windows: cannot start", "this node runs Linux")
+		},
+		"the time is up": func(t *testing.T) {
+			unready := manifest(t, "unready", Idle, func(p *v1.Pod) {
+				p.Spec.Containers[0].ReadinessProbe = &v1.Probe{ProbeHandler: v1.ProbeHandler{Exec: &v1.ExecAction{Command: []string{"false"}}}}
+			})
+			start(t, n, true, "--timeout", "20s", unready).expect(124, "The time is up.", "Pod default/unready", "readiness probe", "stopping: the time is up")
+		},
+		"standard input is read, and a host port is published": func(t *testing.T) {
+			r := launch{input: strings.NewReader("\ufeff# Source: a chart\r\n---\r\n" + `{apiVersion: v1, kind: ServiceAccount, metadata: {name: agent}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: agent, namespace: ops}, spec: {selector: {app: agent}, ports: [{port: 81, targetPort: 80}]}}
+---
+{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: agent, namespace: ops}, spec: {template: {metadata: {labels: {app: agent}}, spec: {
+  terminationGracePeriodSeconds: 1, containers: [{name: main, image: "` + demoImage + `", ports: [{containerPort: 80, hostPort: 8181}],
+  command: [sh, -c, "echo here >/tmp/index.html; httpd -h /tmp; until wget -qO- agent:81 && wget -qO- agent-0; do sleep 1; done; echo found; sleep 999"]}]}}}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: host}, spec: {restartPolicy: Never, hostNetwork: true, dnsPolicy: ClusterFirstWithHostNet,
+  containers: [{name: main, image: "` + demoImage + `", command: [sh, -c, "until wget -qO- agent.ops:81; do sleep 1; done"]}]}}
+`)}.start(t, n, "-")
+			r.await("ops/agent-0/main | found")
+			r.await("host: Succeeded")
+			if page := fetch(n, "127.0.0.1:8181"); page != "here\n" {
+				t.Errorf("the host port gave %q", page)
+			}
+			if page := fetch(n, n.IP+":8181"); page != "" {
+				t.Errorf("beyond the loopback, the host port gave %q", page)
+			}
+			start(t, n, false, "-p", "8181:80", manifest(t, "late", "true")).expect(1, "-p 8181:80", "address already in use")
+			r.interrupt()
+			r.expect(137, "Skipped, as they mean nothing on one node: ServiceAccount agent.")
+		},
+		"pods get a route out only on request": func(t *testing.T) {
+			serve := func(address string) string {
+				server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "outside") }))
+				Must(t, server.Listener.Close())
+				server.Listener = n.Listen(t, address)
+				server.Start()
+				t.Cleanup(server.Close)
+				return server.URL
+			}
+			// The second address is the one at which the relay would offer the machine's loopback.
+			script := fmt.Sprintf("timeout 3 wget -qO- %s || exit 7; timeout 3 wget -qO- %s && exit 8; true",
+				serve(n.IP+":0"), strings.Replace(serve("127.0.0.1:0"), "127.0.0.1", "198.51.100.2", 1))
+			start(t, n, false, manifest(t, "shut", script, Never)).expect(7)
+			start(t, n, false, "--outbound", manifest(t, "open", script, Never)).expect(0, "open/main | outside")
 		},
 		"bad input is named": func(t *testing.T) {
 			good := manifest(t, "good", "true", Never)
 			broken := file(t, "broken.yaml", []byte("apiVersion: v1\nkind: Pod\nspec: {containers: 7}\n"))
 			start(t, n, false, good, broken).expect(1, broken, "spec.containers")
-			start(t, n, false, good, good).expect(1, good, "pod good is also in")
+			start(t, n, false, good, good).expect(1, good, "Pod good is also in")
 			pinned := func(p *v1.Pod) { p.UID = "same" }
 			start(t, n, false, manifest(t, "one", "true", pinned), manifest(t, "two", "true", pinned)).expect(1, "two.yaml", "metadata.uid")
 			start(t, n, false, "--image", broken, good).expect(1, broken, "not loaded as an image archive")
@@ -189,12 +295,7 @@ func TestRun(t *testing.T) {
 			t.Run(name, func(t *testing.T) { t.Parallel(); test(t) })
 		}
 	})
-	after := strings.Split(machine(t, n), "\n")
-	if added := slices.DeleteFunc(slices.Clone(after), func(line string) bool { return strings.Contains(before, line) }); len(added) > 0 {
-		t.Errorf("the machine gained %q", added)
-	} else if strings.Join(after, "\n") != before {
-		t.Errorf("the machine was:\n%s\nand is:\n%s", before, strings.Join(after, "\n"))
-	}
+	unchanged(t, n, before)
 }
 
 // Linked code is most of an idle agent's memory, and one careless import can double it.
