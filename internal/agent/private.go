@@ -14,6 +14,7 @@ import (
 	"cleat/internal/runtime/logs"
 	"cleat/internal/services"
 	"cleat/internal/services/routing"
+	"cleat/internal/staticpod"
 	"cleat/internal/staticpod/workload"
 )
 
@@ -93,6 +94,15 @@ func (p *Private) Apply(set *workload.Set) error {
 	p.agent.fleet.SetPods(podspec.SourceHTTP, nil)
 	p.agent.fleet.SetPods(podspec.SourceFile, set.Pods)
 	return nil
+}
+
+// SetRefused has `cleat pods` and `cleat explain` tell why an edit is not in effect, or with nil no longer.
+func (p *Private) SetRefused(why error) {
+	var refusals []staticpod.Refusal
+	if why != nil {
+		refusals = append(refusals, staticpod.Refusal{Origin: "the manifests", Message: why.Error(), Since: p.agent.scheduler.Now()})
+	}
+	p.agent.static.SetRefused(refusals...)
 }
 
 // StopPods stops them as it would any others: with their hooks, order and grace. What they refer to stays.

@@ -242,6 +242,9 @@ func (s *Static) deliverChanges(deliver func(string, []*v1.Pod)) {
 // Refused lists the manifests that are not in effect. The result must not be changed.
 func (s *Static) Refused() []Refusal { return s.published.Load().refusals }
 
+// SetRefused is for a node whose manifests are read by others, and that therefore does not call Run.
+func (s *Static) SetRefused(refusals ...Refusal) { s.published.Store(&published{refusals: refusals}) }
+
 // Spared reports whether a pod in the runtime must be left alone although no source delivers it: a manifest that
 // is refused, or that this agent was not told to read, may be its own.
 func (s *Static) Spared(uid types.UID) bool { return s.published.Load().spared[uid] }

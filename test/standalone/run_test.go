@@ -194,7 +194,7 @@ func TestRun(t *testing.T) {
 			defer registry.Close()
 			hosts := n.Path("/etc/containerd/certs.d/registry.k8s.io")
 			Must(t, os.MkdirAll(hosts, 0o755))
-			Must(t, os.WriteFile(hosts+"/hosts.toml", fmt.Appendf(nil, "server = %[1]q\n[host.%[1]q]\nskip_verify = true\n", registry.URL), 0o644))
+			Must(t, os.WriteFile(hosts+"/hosts.toml", fmt.Appendf(nil, "server = %[1]q\nskip_verify = true\n[host.%[1]q]\nskip_verify = true\n", registry.URL), 0o644))
 			pulled := manifest(t, "pulled", "echo arrived", Never, func(p *v1.Pod) { p.Spec.Containers[0].Image = Busybox })
 			cache := t.TempDir()
 			pulls := func(newest bool) bool {
@@ -275,7 +275,7 @@ func TestRun(t *testing.T) {
 		},
 		"bad input is named": func(t *testing.T) {
 			good := manifest(t, "good", "true", Never)
-			broken := file(t, "broken.yaml", []byte("apiVersion: v1\nkind: Pod\nspec: {containers: 7}\n"))
+			broken := file(t, "broken.yaml", []byte("apiVersion: v1\nkind: Pod\nmetadata: {name: broken}\nspec: {containers: 7}\n"))
 			start(t, n, false, good, broken).expect(1, broken, "spec.containers")
 			start(t, n, false, good, good).expect(1, good, "Pod good is also in")
 			pinned := func(p *v1.Pod) { p.UID = "same" }

@@ -40,7 +40,7 @@ func TestShop(t *testing.T) {
 	before := machine(t, n)
 	example, err := os.ReadFile(filepath.Join(Repository(), "examples/shop.yaml"))
 	Must(t, err)
-	shop, text := file(t, "the shop.yaml", example), string(example)
+	shop, text := file(t, "the $hop \xe9.yaml", example), string(example)
 	edit := func(from, to string) {
 		t.Helper()
 		if !strings.Contains(text, from) {
@@ -50,7 +50,7 @@ func TestShop(t *testing.T) {
 		Must(t, os.WriteFile(shop, []byte(text), 0o644))
 	}
 	cleat := func(args ...string) string {
-		out, _ := n.Try(nil, append([]string{Cleat()}, args...)...)
+		out, _ := n.Try(nil, append([]string{"sh", "-c", `"$@" 2>&1; true`, "-", Cleat()}, args...)...)
 		return out
 	}
 	r := start(t, n, false, "-p", "8080:80", "-p", "9090:stock:9000", shop)
@@ -58,7 +58,7 @@ func TestShop(t *testing.T) {
 	stock := func(password string) string { return fetch(n, "clerk:"+password+"@127.0.0.1:9090") }
 
 	for command, want := range map[string]string{
-		"pods": "web-1", "explain stock-0": "Pod default/stock-0", "logs customer-0": "12 anchors", "exec web-0 -- printenv WEB_SERVICE_PORT": "80",
+		"pods": "web-1", "explain stock-0": "Pod default/stock-0", "logs customer-0": "12 anchors", "exec web-0 -- env": "WEB_SERVICE_PORT=80",
 	} {
 		if out := cleat(strings.Fields(command)...); !strings.Contains(out, want) {
 			t.Errorf("cleat %s printed:\n%s", command, out)
@@ -69,12 +69,18 @@ func TestShop(t *testing.T) {
 	Eventually(t, "the new page is served", func() bool { return fetch(n, address) == "Closing down sale.\n" })
 
 	edit("replicas: 2", "replicas: two")
-	r.await("The edit is not applied, and the pods run on: " + shop + ": document 2: Deployment web: spec.replicas")
+	r.await("The edit is not applied, and the pods run on: " + filepath.Dir(shop) + `/the $hop \xe9.yaml: document 2: Deployment web: spec.replicas`)
 	if fetch(n, address) == "" || strings.Contains(r.output(), "stopping") {
 		t.Error("a pod has stopped")
 	}
+	if out := cleat("pods"); !strings.Contains(out, "spec.replicas") {
+		t.Errorf("cleat pods does not tell of the refusal:\n%s", out)
+	}
 	edit("replicas: two", "replicas: 3")
 	r.await("web-2: ready")
+	if out := cleat("pods"); strings.Contains(out, "spec.replicas") {
+		t.Errorf("cleat pods still tells of the refusal:\n%s", out)
+	}
 
 	// A new pod reads the new Secret, and finds its claim as the old one left it.
 	edit("password: open-sesame", "password: swordfish")

@@ -74,6 +74,7 @@ func (im *images) keep(ctx context.Context, view *podview.Pod) {
 			before, _ := im.provided.Load(name)
 			id, err := im.id(ctx, name)
 			if err == nil && id != before && id != "" {
+				im.out.say("Keeping %s for the next run", name)
 				err = save(ctx, name)
 			}
 			if err != nil && ctx.Err() == nil {

@@ -2,7 +2,6 @@ package run
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -23,8 +22,8 @@ func runNode(interrupt context.Context, w workspace) (code int, err error) {
 		return 0, errors.New(nodeStage + " is not for direct use")
 	}
 	machine := inheritNetwork()
-	var o order
-	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
+	o, err := decodeOrder(os.Stdin)
+	if err != nil {
 		return 0, err
 	}
 	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})))

@@ -9,7 +9,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -43,12 +42,6 @@ type Options struct {
 	Outbound bool
 	// Timeout is zero for none.
 	Timeout time.Duration
-}
-
-// order is what the caller tells the node. It goes through a pipe, since it may hold Secrets.
-type order struct {
-	Options
-	Sources []source
 }
 
 // workspace is the folder that holds all of one run. Its name is also that of the run's cgroups.
@@ -138,8 +131,8 @@ func stage(name string, namespaces uintptr, args ...string) *exec.Cmd {
 
 // supervise starts process 1 in a new network and waits for it. The first signal stops the pods; a second kills them.
 func supervise(w workspace, o order, cgroups []string, signals <-chan os.Signal) (code int, err error) {
-	var message bytes.Buffer
-	if err := json.NewEncoder(&message).Encode(o); err != nil {
+	message, err := o.encode()
+	if err != nil {
 		return 0, err
 	}
 	machine, err := os.Open(ownNetwork)
@@ -150,7 +143,7 @@ func supervise(w workspace, o order, cgroups []string, signals <-chan os.Signal)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	child := stage(initStage, syscall.CLONE_NEWPID, append([]string{string(w)}, cgroups...)...)
-	child.Stdin, child.ExtraFiles = &message, []*os.File{machine}
+	child.Stdin, child.ExtraFiles = bytes.NewReader(message), []*os.File{machine}
 	started, ended := make(chan struct{}), make(chan error)
 	go func() {
 		runtime.LockOSThread() // never unlocked: the thread leaves the machine's network, and ends with the goroutine

@@ -126,7 +126,7 @@ func (s *session) edited(e edit) {
 	case e.err == nil:
 		s.out.say("The manifests are again as they were.")
 	}
-	if e.err != nil {
+	if s.node.SetRefused(e.err); e.err != nil {
 		s.out.say("The edit is not applied, and the pods run on: %v", e.err)
 	}
 }

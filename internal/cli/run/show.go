@@ -119,7 +119,9 @@ func (s *show) update(ctx context.Context, view *podview.Pod) {
 		}
 		return isNew
 	}
-	news("", "seen", "starting")
+	if !slices.ContainsFunc(view.Waits, func(wait plan.Wait) bool { return wait.Holdup.Kind == plan.BehindOlderSelf }) {
+		news("", "seen", "starting")
+	}
 	if pod.Status.PodIP != "" {
 		news("", "address", "has the address "+pod.Status.PodIP)
 	}
@@ -152,6 +154,9 @@ func (s *show) update(ctx context.Context, view *podview.Pod) {
 func (s *show) whyStopping(why plan.Why) string {
 	if why.Motive == plan.ManifestWithdrawn && s.stopping != nil {
 		return s.stopping.Error()
+	}
+	if !why.Motive.LiesInContainer() {
+		why.Stops = "" // the line names the container already
 	}
 	return why.String()
 }

@@ -124,9 +124,8 @@ func (b *builder) document(place string, text []byte, implied metav1.TypeMeta) e
 		} `json:"metadata"`
 		Items json.RawMessage `json:"items"`
 	}
-	if _, err := yamlfile.Decode(text, &head); err != nil {
-		return fmt.Errorf("%s: %w", place, err)
-	}
+	// Decoding goes on past a value of the wrong type, which is no fault in a kind that is skipped.
+	_, headErr := yamlfile.Decode(text, &head)
 	version, meta := cmp.Or(head.APIVersion, implied.APIVersion), head.Metadata
 	from := origin{
 		place, cmp.Or(head.Kind, implied.Kind), cmp.Or(meta.Namespace, metav1.NamespaceDefault), cmp.Or(meta.Name, strings.TrimRight(meta.GenerateName, "-.")),
@@ -143,6 +142,8 @@ func (b *builder) document(place string, text []byte, implied metav1.TypeMeta) e
 	case !taken || isCustom:
 		b.notes.add(skipped, strings.TrimSpace(from.String()))
 		return nil
+	case headErr != nil:
+		return fmt.Errorf("%s: %w", place, headErr)
 	case version != known.apiVersion:
 		return from.fault(fmt.Errorf("apiVersion: must be %s, not %.64q", known.apiVersion, version))
 	}
