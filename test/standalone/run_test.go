@@ -2,8 +2,10 @@
 package standalone
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"debug/elf"
 	"encoding/json"
 	"fmt"
@@ -15,10 +17,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -144,6 +148,22 @@ func unchanged(t *testing.T, n *Node, before string) {
 	}
 }
 
+const indexType = "application/vnd.oci.image.index.v1+json"
+
+// indexOfBusybox makes it an image for two platforms, as most are. A pull leaves the other's parts out.
+func indexOfBusybox(t *testing.T, n *Node) (index []byte, digest string) {
+	path, tag, _ := strings.Cut(strings.TrimPrefix(Busybox, "registry.k8s.io/"), ":")
+	own := fetch(n, "127.0.0.1:5080/v2/"+path+"/manifests/"+tag)
+	var head struct{ MediaType string }
+	Must(t, json.Unmarshal([]byte(own), &head))
+	entry := func(content, architecture string) string {
+		return fmt.Sprintf(`{"mediaType": %q, "digest": "sha256:%x", "size": %d, "platform": {"os": "linux", "architecture": %q}}`,
+			head.MediaType, sha256.Sum256([]byte(content)), len(content), architecture)
+	}
+	index = fmt.Appendf(nil, `{"schemaVersion": 2, "mediaType": %q, "manifests": [%s, %s]}`, indexType, entry("other", "s390x"), entry(own, runtime.GOARCH))
+	return index, fmt.Sprintf("sha256:%x", sha256.Sum256(index))
+}
+
 func TestRun(t *testing.T) {
 	n := StartNode(t, Options{NoAgent: true})
 	examples := t.TempDir()
@@ -184,9 +204,15 @@ func TestRun(t *testing.T) {
 			relay := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "127.0.0.1:5080"})
 			relay.Transport = n.HTTP().Transport
 			var requests atomic.Int32
+			index, digest := indexOfBusybox(t, n)
 			registry := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				requests.Add(1)
-				relay.ServeHTTP(w, r)
+				if requests.Add(1); !strings.HasSuffix(r.URL.Path, "/manifests/multi") && !strings.HasSuffix(r.URL.Path, digest) {
+					relay.ServeHTTP(w, r)
+					return
+				}
+				w.Header().Set("Content-Type", indexType)
+				w.Header().Set("Docker-Content-Digest", digest)
+				http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(index))
 			}))
 			Must(t, registry.Listener.Close())
 			registry.Listener = n.Listen(t, n.IP+":0")
@@ -195,7 +221,11 @@ func TestRun(t *testing.T) {
 			hosts := n.Path("/etc/containerd/certs.d/registry.k8s.io")
 			Must(t, os.MkdirAll(hosts, 0o755))
 			Must(t, os.WriteFile(hosts+"/hosts.toml", fmt.Appendf(nil, "server = %[1]q\nskip_verify = true\n[host.%[1]q]\nskip_verify = true\n", registry.URL), 0o644))
-			pulled := manifest(t, "pulled", "echo arrived", Never, func(p *v1.Pod) { p.Spec.Containers[0].Image = Busybox })
+			repository, _, _ := strings.Cut(Busybox, ":")
+			pulled := manifest(t, "pulled", "echo arrived", Never, WithInit("tagged", "true"), WithInit("pinned", "true"), func(p *v1.Pod) {
+				p.Spec.Containers[0].Image = Busybox
+				p.Spec.InitContainers[0].Image, p.Spec.InitContainers[1].Image = repository+":multi", repository+"@"+digest
+			})
 			cache := t.TempDir()
 			pulls := func(newest bool) bool {
 				requests.Store(0)
@@ -210,7 +240,9 @@ func TestRun(t *testing.T) {
 				t.Error("only the first run after the cache was cleared should pull")
 			}
 			kept, _ := filepath.Glob(cache + "/pulled/*")
-			Must(t, os.Truncate(kept[0], 1000))
+			for _, archive := range kept {
+				Must(t, os.Truncate(archive, 1000))
+			}
 			if !pulls(false) || pulls(false) {
 				t.Error("a damaged archive should be replaced")
 			}

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -103,11 +104,17 @@ func save(ctx context.Context, name string) error {
 	if err := errors.Join(os.MkdirAll(filepath.Dir(CacheDir()), 0o755), os.MkdirAll(CacheDir(), 0o700)); err != nil {
 		return err
 	}
+	args := []string{"export", "--platform", "linux/" + runtime.GOARCH}
+	var help strings.Builder
+	// Left to containerd 2's transfer service, an export may lose its end and still succeed. ctr 1.6 lacks the flag.
+	if ctrImages(ctx, nil, &help, "export", "--help") == nil && strings.Contains(help.String(), "--local") {
+		args = append(args, "--local")
+	}
 	part, err := os.CreateTemp(CacheDir(), "*.part")
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(ctrImages(ctx, nil, part, "export", "--platform", "linux/"+runtime.GOARCH, "-", name), part.Close()); err == nil {
+	if err = errors.Join(ctrImages(ctx, nil, part, append(args, "-", name)...), part.Close()); err == nil {
 		err = os.Rename(part.Name(), cachePath(name))
 	}
 	if err != nil {
