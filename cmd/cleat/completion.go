@@ -101,9 +101,9 @@ func helpOf(ctx context.Context, c command) (string, error) {
 		printed <- text
 	}()
 	stdout := os.Stdout
-	os.Stdout = to //nolint:reassign // the commands write there, and nothing else runs meanwhile
+	os.Stdout = to // the commands write there, and nothing else runs meanwhile
 	err = c.run(ctx, []string{"--help"})
-	os.Stdout = stdout //nolint:reassign // as above
+	os.Stdout = stdout
 	if errors.Is(err, exitCode(0)) {
 		err = nil
 	}

@@ -134,6 +134,11 @@ func (b *builder) document(place string, text []byte, implied metav1.TypeMeta) e
 	known, taken := kinds[from.kind]
 	// Only a custom resource has a dot in its group. It may be called Service or Job, and is neither.
 	isCustom := strings.Contains(schema.FromAPIVersionAndKind(version, from.kind).Group, ".")
+	for name := range kinds {
+		if !taken && !isCustom && strings.EqualFold(name, from.kind) { // to skip it would mislead
+			return fmt.Errorf("%s: kind: must be %s, not %q", place, name, from.kind)
+		}
+	}
 	switch {
 	case version == "" || from.kind == "":
 		return fmt.Errorf("%s: this is no Kubernetes object: it needs both apiVersion and kind", place)

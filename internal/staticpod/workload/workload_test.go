@@ -172,6 +172,7 @@ func TestFaultsNameTheFileTheObjectAndTheField(t *testing.T) {
 	}
 	for _, test := range [][]string{
 		{"needs both apiVersion and kind", "{replicaCount: 1}"},
+		{"kind: must be Deployment", "{apiVersion: apps/v1, kind: deployment, metadata: {name: a}}"},
 		{"must be apps/v1", "{apiVersion: extensions/v1beta1, kind: Deployment, metadata: {name: a}}"},
 		{`Deployment a: unknown field "spec.replica"`, controller("Deployment", "a", "replica: 2,", "", "")},
 		{`unknown field "spec.template.spec.containers[0].port"`, controller("Deployment", "a", "", "", "port: 2,")},
