@@ -23,12 +23,13 @@ func TestInstalled(t *testing.T) {
 		return strings.TrimSpace(string(out))
 	}
 	commit := sh(t, `git -C "$1" rev-parse --short=12 HEAD`, Repository())
+	// Go's defaults, whatever this machine's settings are. With cgo, the program is dynamically linked.
 	const clone = `git clone -q "file://$1" "$2/clone"; cd "$2/clone"; unset GOFLAGS CGO_ENABLED MAKEFLAGS; `
 	for name, way := range map[string]struct{ build, install, remove string }{
 		// The clone is another user's, as it is under sudo.
 		"make install": {build: clone + `chown -R 4321 .; make install PREFIX="$2/usr"; rm -rf "$2/clone"`, install: `cp -r "$2/usr" /`},
 		"go install": {
-			build:   clone + `GOBIN="$2/usr/bin" go install ./cmd/cleat; install -D -t "$2/usr/share/cleat/examples" examples/shop.yaml; rm -rf "$2/clone"`,
+			build:   clone + `GOFLAGS=-buildvcs=auto GOBIN="$2/usr/bin" go install ./cmd/cleat; install -D -t "$2/usr/share/cleat/examples" examples/shop.yaml; rm -rf "$2/clone"`,
 			install: `cp -r "$2/usr" /`,
 		},
 		"tarball": {install: `tar -C /usr -xzf "$1"/dist/*-$(dpkg --print-architecture).tar.gz`},
