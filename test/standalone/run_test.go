@@ -204,8 +204,14 @@ func TestRun(t *testing.T) {
 			relay := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "127.0.0.1:5080"})
 			relay.Transport = n.HTTP().Transport
 			var requests atomic.Int32
+			var locked atomic.Bool
 			index, digest := indexOfBusybox(t, n)
 			registry := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if user, password, _ := r.BasicAuth(); locked.Load() && user+":"+password != "me:sesame" {
+					w.Header().Set("WWW-Authenticate", `Basic realm="registry"`)
+					w.WriteHeader(http.StatusUnauthorized)
+					return
+				}
 				if requests.Add(1); !strings.HasSuffix(r.URL.Path, "/manifests/multi") && !strings.HasSuffix(r.URL.Path, digest) {
 					relay.ServeHTTP(w, r)
 					return
@@ -248,6 +254,15 @@ func TestRun(t *testing.T) {
 			}
 			missing := manifest(t, "missing", "true", Never, func(p *v1.Pod) { p.Spec.Containers[0].Image = "registry.k8s.io/nothing:1" })
 			start(t, n, false, missing).expect(1, "missing: cannot start", "the registry has no such image or tag")
+
+			locked.Store(true)
+			private := manifest(t, "private", "echo let in", Never, func(p *v1.Pod) {
+				p.Spec.Containers[0].Image, p.Spec.ImagePullSecrets = Busybox, []v1.LocalObjectReference{{Name: "login"}}
+			})
+			login := file(t, "login.yaml", []byte(`{apiVersion: v1, kind: Secret, metadata: {name: login}, type: kubernetes.io/dockerconfigjson,
+  stringData: {.dockerconfigjson: '{"auths": {"registry.k8s.io": {"username": "me", "password": "sesame"}}}'}}`))
+			start(t, n, false, private).expect(1, "private: cannot start")
+			start(t, n, false, private, login).expect(0, "private/main | let in")
 		},
 		"a pod that runs once and cannot start fails at once": func(t *testing.T) {
 			unset := manifest(t, "unset", "true", Never, func(p *v1.Pod) {
