@@ -4,12 +4,12 @@ ARCHES ?= amd64 arm64
 PLUGIN_SYSTEMS ?= linux darwin
 
 .PHONY: dist test-dropin
-dist: build ## Build a tarball, a .deb, an RPM and the kubectl plugin for each of ARCHES in dist/, with checksums
+dist: build ## Build a tarball, a .deb, an RPM, an image and the kubectl plugin for each of ARCHES in dist/, with checksums
 	@test/harness/setup dist
 	rm -rf dist
 	for arch in $(ARCHES); do \
 		GOOS=linux GOARCH=$$arch go build $(RELEASE_FLAGS) -o bin/cleat-$$arch ./cmd/cleat && \
-		packaging/build $$arch bin/cleat-$$arch || exit; \
+		packaging/build $$arch bin/cleat-$$arch && packaging/image $$arch bin/cleat-$$arch dist || exit; \
 		for system in $(PLUGIN_SYSTEMS); do \
 			GOOS=$$system GOARCH=$$arch go build $(RELEASE_FLAGS) -o dist/kubectl-cleat_$${system}_$$arch ./cmd/kubectl-cleat || exit; \
 		done; \

@@ -40,7 +40,7 @@ func (p *subject) compareVolumes(ctx context.Context, pod *v1.Pod) (found []judg
 		for path, file := range files {
 			ours[path] = judge.FileState{
 				Content: file.Data, Secret: secret, Issued: bytes.HasPrefix(file.Data, []byte(issued)),
-				Mode: file.ModeFor(group), User: ptr.Deref(file.User, 0), Group: ptr.Deref(group, 0),
+				Permissions: uint32(file.ModeFor(group).Perm()), User: ptr.Deref(file.User, 0), Group: ptr.Deref(group, 0),
 			}
 		}
 		source, _ := volume.PreviewSource(p.Launch.Layout, pod, spec, "", 0, "")
@@ -86,7 +86,7 @@ func readFile(folder fs.FS, path string) (state judge.FileState, ok bool) {
 		return state, false
 	}
 	owner := info.Sys().(*syscall.Stat_t)
-	state = judge.FileState{Mode: info.Mode(), User: int64(owner.Uid), Group: int64(owner.Gid)}
+	state = judge.FileState{Permissions: uint32(info.Mode().Perm()), User: int64(owner.Uid), Group: int64(owner.Gid)}
 	state.Content, err = io.ReadAll(io.LimitReader(file, largestFile))
 	return state, err == nil
 }

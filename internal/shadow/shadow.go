@@ -226,20 +226,20 @@ func (s *Shadow) count(change func(*judge.Report)) {
 // Report is what the comparison has come to so far. It lacks the costs.
 func (s *Shadow) Report() judge.Report {
 	var wouldRestart []string
-	pending := 0
+	pending := map[judge.Gap]int{}
 	for each := range s.each {
 		if latest := each.latest.Load(); latest != nil {
 			if latest.Restarts {
 				wouldRestart = append(wouldRestart, each.name)
 			}
-			pending += min(latest.Doubts, 1)
+			for _, area := range latest.Doubts {
+				pending[judge.GapPending(area)]++
+			}
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	report := s.report.Concluded(time.Now(), wouldRestart)
-	if pending > 0 {
-		report.NotJudged[judge.GapPending] = pending
-	}
+	maps.Copy(report.NotJudged, pending)
 	return report
 }

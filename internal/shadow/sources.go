@@ -151,7 +151,7 @@ func (s *Shadow) survey(ctx context.Context) error {
 		if latest != nil && !listing[each.uid].Matches(latest.runtime) {
 			each.wake()
 		}
-		unsettled = unsettled || latest != nil && latest.Doubts > 0 && s.sources.static[each.uid] != nil
+		unsettled = unsettled || latest != nil && len(latest.Doubts) > 0 && s.sources.static[each.uid] != nil
 	}
 	maps.DeleteFunc(listing, func(uid types.UID, listed cri.Listed) bool {
 		isReady := func(sandbox *runtimeapi.PodSandbox) bool {

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,13 +23,16 @@ import (
 )
 
 const (
-	podsPerNode = 20
+	// The less favourable case for cleat, which follows Services namespace by namespace.
+	podsPerNode, namespaces = 30, 10
 	// Each phase is counted until its stragglers have come, such as events.
 	settle   = 8 * time.Second
 	idle     = time.Minute
 	outage   = 20 * time.Second
 	recovery = 45 * time.Second
 )
+
+var watchLength = regexp.MustCompile(`timeoutSeconds=([1-9]\d*)`)
 
 // counts has, for each kind of request, the numbers for cleat and for upstream.
 type counts map[string][2]int
@@ -49,33 +53,38 @@ func (c counts) print(title string) {
 	fmt.Printf("| all | %d | %d |\n", total[0], total[1])
 }
 
-// audit reads the audit log: the requests received since a time, and the watches that are still open.
-func audit(c *Cluster, since time.Time) (requests, open counts) {
-	requests, open = counts{}, counts{}
+// audit reads the audit log: the requests received since a time, the watches that are still open, and how often
+// in a day those have to be renewed, by the length that each has asked for.
+func audit(c *Cluster, since time.Time) (requests, open, renewals counts) {
+	requests, open, renewals = counts{}, counts{}, counts{}
 	for line := range strings.Lines(c.Log("audit")) {
 		var entry struct {
 			Request
-			Stage string
-			User  struct{ Username string }
+			Stage, RequestURI string
+			User              struct{ Username string }
 		}
 		if json.Unmarshal([]byte(line), &entry) != nil || entry.At.Before(since) {
 			continue
 		}
 		agent := slices.Index([]string{"system:node:node1", "system:node:node2"}, entry.User.Username)
 		resource := path.Join(entry.Object.Resource, entry.Object.Subresource)
-		switch {
-		case entry.Verb == "watch" && entry.Stage != "ResponseStarted":
-			open.add(resource, agent, -1)
-			continue
-		case entry.Verb == "watch":
-			open.add(resource, agent, 1)
+		if entry.Verb == "watch" {
+			change := map[bool]int{true: 1, false: -1}[entry.Stage == "ResponseStarted"]
+			open.add(resource, agent, change)
+			if length := watchLength.FindStringSubmatch(entry.RequestURI); length != nil {
+				seconds, _ := strconv.Atoi(length[1])
+				renewals.add(resource, agent, change*24*3600/seconds)
+			}
+			if change < 0 {
+				continue
+			}
 		}
 		if entry.Response.Code >= 400 {
 			resource += " (" + strconv.Itoa(entry.Response.Code) + ")"
 		}
 		requests.add(entry.Verb+" "+resource, agent, 1)
 	}
-	return requests, open
+	return requests, open, renewals
 }
 
 // unanswered is how many of an agent's requests have found no server, by its own count.
@@ -98,20 +107,26 @@ func unanswered(t *testing.T, c *Cluster, n *Node) (sum int) {
 
 func TestLoad(t *testing.T) {
 	if os.Getenv("CLEAT_API_LOAD") == "" {
-		t.Skip("takes four minutes: run make api-load")
+		t.Skip("takes minutes: run make api-load")
 	}
 	phase := func(c *Cluster, title string, since time.Time, wait time.Duration) counts {
 		time.Sleep(wait)
-		requests, _ := audit(c, since)
+		requests, _, _ := audit(c, since)
 		requests.print(title)
 		return requests
 	}
 	watches := func(c *Cluster, title string) {
-		_, open := audit(c, time.Time{})
+		_, open, renewals := audit(c, time.Time{})
 		open.print(title)
+		renewals.print("Their renewals in a day")
 	}
 	const config = "readOnlyPort: 10255" // for metrics that can be read without the API server
 	c := Start(t, Options{Config: config})
+	for i := range namespaces {
+		space := "team-" + strconv.Itoa(i)
+		c.Kubectl(t, "create", "namespace", space)
+		c.Kubectl(t, "wait", "-n", space, "--for=create", "serviceaccount/default", "configmap/kube-root-ca.crt")
+	}
 	nodes := []*Node{c.Node, c.AddNode(t, Options{Config: config, Agent: Tool("kubelet")})}
 	phase(c, "Registering", time.Time{}, settle)
 	watches(c, "Watches without pods")
@@ -119,20 +134,24 @@ func TestLoad(t *testing.T) {
 	var names []string
 	began := time.Now()
 	for i := range podsPerNode * len(nodes) {
-		name := "pod-" + strconv.Itoa(i)
-		_, err := c.Client.CoreV1().ConfigMaps("default").Create(t.Context(), &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+		space, name := "team-"+strconv.Itoa(i/len(nodes)%namespaces), "pod-"+strconv.Itoa(i)
+		_, err := c.Client.CoreV1().ConfigMaps(space).Create(t.Context(), &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 		Must(t, err)
 		own := v1.VolumeSource{ConfigMap: &v1.ConfigMapVolumeSource{LocalObjectReference: v1.LocalObjectReference{Name: name}}}
-		c.Create(t, Pod(name, Idle, WithVolume("own", own), func(p *v1.Pod) { p.Spec.NodeName = nodes[i%len(nodes)].Name }))
-		names = append(names, name)
+		pod := Pod(name, Idle, WithVolume("own", own), func(p *v1.Pod) { p.Namespace, p.Spec.NodeName = space, nodes[i%len(nodes)].Name })
+		_, err = c.Client.CoreV1().Pods(space).Create(t.Context(), pod, metav1.CreateOptions{})
+		Must(t, err)
+		names = append(names, space+"/"+name)
 	}
 	for _, name := range names {
 		c.Pods.Wait(t, name, "is Ready", Ready)
 	}
-	if started := phase(c, "Starting 20 pods", began, settle); started["patch pods/status"][0] > 2*podsPerNode {
+	if started := phase(c, "Starting the pods", began, settle); started["patch pods/status"][0] > 2*podsPerNode {
 		t.Error("more than two status writes for each pod started")
 	}
-	watches(c, "Watches with 20 pods")
+	watches(c, "Watches while pods start")
+	phase(c, "The minute after", time.Now(), idle)
+	watches(c, "Watches at rest")
 	if quiet := phase(c, "An idle minute", time.Now(), idle); quiet["patch pods/status"][0]+quiet["get pods"][0] > 0 {
 		t.Error("requests about pods while idle")
 	}
@@ -155,10 +174,10 @@ func TestLoad(t *testing.T) {
 
 	began = time.Now()
 	for _, name := range names {
-		c.Delete(t, name)
+		Must(t, c.Client.CoreV1().Pods(path.Dir(name)).Delete(t.Context(), path.Base(name), metav1.DeleteOptions{}))
 	}
 	for _, name := range names {
 		c.Pods.WaitGone(t, name)
 	}
-	phase(c, "Deleting 20 pods", began, settle/2)
+	phase(c, "Deleting the pods", began, settle/2)
 }

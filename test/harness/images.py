@@ -4,7 +4,7 @@
   images.py build DIR [AGNHOST PLUGIN]   write blobs and tags under DIR, from this machine's programs
   images.py serve PORT DIR...            serve them on 127.0.0.1:PORT; an earlier DIR hides a later one
 """
-import gzip, hashlib, http.server, io, json, os, platform, re, shutil, subprocess, sys, tarfile, tempfile
+import gzip, hashlib, http.server, io, json, os, platform, random, re, shutil, subprocess, sys, tarfile, tempfile
 
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 ARCH = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
@@ -125,6 +125,8 @@ def build(store, agnhost_path="/bin/busybox", plugin_path=None):
         "tmp": (0o1777, None), "root": (0o700, None), "var/run": (0o755, None), "home": (0o755, None),
         "etc/passwd": text("root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"),
         "etc/group": text("root:x:0:\nnogroup:x:65534:\n")})
+    for name in "bulky/init:1", "bulky/sidecar:1", "bulky/app:1":  # for the benchmark: 30 MB that do not compress
+        image(name, [base, layer(store, {"bulk": (0o644, random.Random(name).randbytes(30_000_000))})])
     # Busybox's own nsenter would run busybox's shell on the host, and that its own losetup.
     tools = layer(store, {**programs("bash", "curl", "dig", "nc", "getent", "ip", "socat", "ipcmk", "ipcs", "nsenter"),
                           "bin/bash": "/usr/bin/bash", "bin/sh": "/usr/bin/bash"})

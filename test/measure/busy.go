@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
 	"syscall"
 	"time"
@@ -41,9 +40,7 @@ func busy() {
 	go func() {
 		defer close(done)
 		for tick := time.Tick(15 * time.Second); ; {
-			for _, path := range []string{"metrics", "metrics/resource", "metrics/cadvisor"} {
-				must(api.RESTClient().Get().AbsPath("/api/v1/nodes/node1/proxy", path).DoRaw(ctx))
-			}
+			scrape()
 			select {
 			case <-tick:
 			case <-enough:
@@ -57,12 +54,18 @@ func busy() {
 	outage()
 }
 
+func scrape() {
+	for _, path := range []string{"metrics", "metrics/resource", "metrics/cadvisor"} {
+		must(api.RESTClient().Get().AbsPath("/api/v1/nodes/node1/proxy", path).DoRaw(ctx))
+	}
+}
+
 // outage counts what the node asks in the minute after the API server has come back from half a minute away.
 func outage() {
-	check(syscall.Kill(pid("apiserver"), syscall.SIGKILL))
+	end("apiserver", syscall.SIGKILL)
 	time.Sleep(30 * time.Second)
 	before, _ := audited()
-	check(exec.Command("bash", "-c", "exec "+string(must(os.ReadFile(os.Getenv("BOX")+"/apiserver.cmd")))).Start())
+	launch("apiserver")
 	poll("the API server", func() bool {
 		time.Sleep(100 * time.Millisecond)
 		return api.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() == nil
@@ -78,7 +81,7 @@ func outage() {
 
 // audited reads from the audit log how many requests the node has made, and how many of its watches are open.
 func audited() (requests, watches int) {
-	log, _ := os.ReadFile(os.Getenv("BOX") + "/audit.log") // absent until the first request
+	log, _ := os.ReadFile(inBox("audit.log")) // absent until the first request
 	for line := range strings.Lines(string(log)) {
 		var entry struct{ Verb, Stage string }
 		switch {

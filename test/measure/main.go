@@ -13,7 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	core "k8s.io/api/core/v1"
@@ -34,10 +33,12 @@ const (
 var (
 	runs    = flag.Int("runs", 15, "samples per latency")
 	density = flag.Int("pods", 100, "pods in the burst and in the loaded idle window")
+	crowded = flag.Int("crowd", 500, "pods on the crowded node; half as many are there when the agent restarts")
 	window  = flag.Duration("window", time.Minute, "length of an idle window")
 	ctx     = context.Background()
 	api     *client.CoreV1Client
 	runtime cri.RuntimeServiceClient
+	images  cri.ImageServiceClient
 	prefix  = fmt.Sprintf("m%d-", time.Now().Unix()%1e5)
 
 	mu   sync.Mutex
@@ -61,8 +62,8 @@ func main() {
 	config := must(clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG")))
 	config.QPS = -1
 	api = must(client.NewForConfig(config))
-	runtime = cri.NewRuntimeServiceClient(must(grpc.NewClient("unix:///run/containerd/containerd.sock",
-		grpc.WithTransportCredentials(insecure.NewCredentials()))))
+	conn := must(grpc.NewClient("unix:///run/containerd/containerd.sock", grpc.WithTransportCredentials(insecure.NewCredentials())))
+	runtime, images = cri.NewRuntimeServiceClient(conn), cri.NewImageServiceClient(conn)
 	// The server drops a watch whose client falls behind, as this one can on a full machine.
 	version := must(api.Pods("default").List(ctx, meta.ListOptions{})).ResourceVersion
 	go follow(must(watchtools.NewRetryWatcherWithContext(ctx, version, &cache.ListWatch{WatchFuncWithContext: api.Pods("default").Watch})))
@@ -75,8 +76,8 @@ func main() {
 		steps = []string{"idle", "start", "job", "config", "dense"}
 	}
 	for _, step := range steps {
-		run, known := map[string]func(){"idle": func() { idle("idle0") }, "start": start,
-			"job": job, "config": reconfigure, "dense": dense, "busy": busy}[step]
+		run, known := map[string]func(){"idle": func() { idle("idle0") }, "start": start, "job": job, "config": reconfigure,
+			"real": realPods, "join": join, "dense": dense, "busy": busy, "resume": resume, "crowd": crowd}[step]
 		if !known {
 			check(fmt.Errorf("no such step: %s", step))
 		}
@@ -99,7 +100,7 @@ func follow(w watch.Interface) {
 }
 
 func poll(what string, done func() bool) {
-	for deadline := time.Now().Add(5 * time.Minute); !done(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(10 * time.Minute); !done(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			check(fmt.Errorf("gave up on %s", what))
 		}
@@ -134,6 +135,10 @@ func create(name, image string, volume *core.VolumeSource, command ...string) {
 		spec.Volumes = []core.Volume{{Name: "v", VolumeSource: *volume}}
 		spec.Containers[0].VolumeMounts = []core.VolumeMount{{Name: "v", MountPath: "/v"}}
 	}
+	submit(name, spec)
+}
+
+func submit(name string, spec core.PodSpec) {
 	must(api.Pods("default").Create(ctx, &core.Pod{ObjectMeta: meta.ObjectMeta{Name: prefix + name}, Spec: spec}, meta.CreateOptions{}))
 }
 
@@ -232,55 +237,4 @@ func reconfigure() {
 	}
 	report("config", samples)
 	remove("config")
-}
-
-// dense ends the agent, so it comes last.
-func dense() {
-	var names []string
-	reads, writes := podReads(), statusWrites()
-	began, cpu, runtimeCPU := time.Now(), cpuTime("agent"), cpuTime("containerd")
-	for i := range *density {
-		names = append(names, fmt.Sprint("dense", i))
-		create(names[i], pause, nil)
-	}
-	for _, name := range names {
-		until(name, ready)
-	}
-	fmt.Printf("burst.wall %d ms\nburst.agent-cpu %d ms\n", time.Since(began).Milliseconds(), (cpuTime("agent") - cpu).Milliseconds())
-	fmt.Printf("burst.containerd-cpu %d ms\n", (cpuTime("containerd") - runtimeCPU).Milliseconds())
-	pods := float64(*density)
-	fmt.Printf("burst.pod-gets %.2f per-pod\nburst.status-writes %.2f per-pod\n", (podReads()-reads)/pods, (statusWrites()-writes)/pods)
-	idle("loaded")
-	began = time.Now()
-	remove(names...)
-	fmt.Printf("drain.wall %d ms\n", time.Since(began).Milliseconds())
-	floorBurst()
-}
-
-func idle(name string) {
-	time.Sleep(*window / 3)
-	agent, containerd := cpuTime("agent"), cpuTime("containerd")
-	before, _ := audited()
-	time.Sleep(*window)
-	after, watches := audited()
-	fmt.Printf("%[1]s.requests %.1[2]f per-minute\n%[1]s.watches %[3]d open\n", name, float64(after-before)/window.Minutes(), watches)
-	fmt.Printf("%s.agent-cpu %.2f millicores\n", name, 1000*(cpuTime("agent")-agent).Seconds()/window.Seconds())
-	fmt.Printf("%s.containerd-cpu %.2f millicores\n", name, 1000*(cpuTime("containerd")-containerd).Seconds()/window.Seconds())
-	for line := range strings.Lines(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid("agent")))))) {
-		if f := strings.Fields(line); f[0] == "VmRSS:" || f[0] == "RssAnon:" {
-			fmt.Printf("%s.agent-%s %.1f MiB\n", name, strings.ToLower(strings.Trim(f[0], "Vm:")), float64(must(strconv.Atoi(f[1])))/1024)
-		}
-	}
-}
-
-func pid(program string) int {
-	return must(strconv.Atoi(strings.TrimSpace(string(must(os.ReadFile(os.Getenv("BOX") + "/" + program + ".pid"))))))
-}
-
-// cpuTime reads a process's CPU clock, which unlike its threads' counters includes threads that have ended.
-func cpuTime(program string) time.Duration {
-	const scheduledTime = 2 // with the complemented PID above it, as clock_getcpuclockid builds a clock's ID
-	var spent unix.Timespec
-	check(unix.ClockGettime(^int32(pid(program))<<3|scheduledTime, &spent))
-	return time.Duration(spent.Nano())
 }

@@ -129,7 +129,7 @@ func logCalls(t *testing.T, c *Cluster) (socket string, calls func() []string) {
 
 // faults are planted in one build: in each file, the first text is replaced by the second.
 var faults = map[string][2]string{
-	"internal/pod/plan/restart.go":           {"return exitCode != 0", "return exitCode > 1"},
+	"internal/pod/plan/restart.go":           {"podspec.Init && !c.failed():", "podspec.Init && !c.failed(), p.policy(c) == v1.RestartPolicyOnFailure:"},
 	"internal/pod/plan/tend.go":              {"c.last.Hash != podspec", "c.ReadinessProbe != nil && c.last.Hash == podspec"},
 	"internal/pod/plan/conditions.go":        {`PodReadyToStartContainers, true,`, `PodReadyToStartContainers, false,`},
 	"internal/runtime/crispec/security.go":   {"cmp.Or(own.RunAsUser, shared.RunAsUser, instance.Images.UID)", "cmp.Or(own.RunAsUser, instance.Images.UID)"},
@@ -254,7 +254,7 @@ func TestShadow(t *testing.T) {
 		Must(t, err)
 		Must(t, json.Unmarshal(saved, &report))
 		// A volume that it could not read would be a mismatch that is still waited for.
-		if t.Log(report.Text(false)); !report.Clean() || report.Requests < 15 || report.NotJudged[judge.GapPending] > 3 || report.Upstream == nil {
+		if t.Log(report.Text(false)); !report.Clean() || report.Requests < 15 || report.NotJudged[judge.GapPending(judge.File)] > 0 || report.Upstream == nil {
 			t.Errorf("its report is %s", saved)
 		}
 	})

@@ -24,6 +24,7 @@ const (
 
 // Version 2 of the format is the one that containerd 1.6 and 2 both read.
 // The opt and NRI plugins, and the AppArmor profile that containerd would load, all reach outside the namespaces.
+// From 2.4 on it would sample every container each second, which cleat does not need; older ones pass that setting over.
 const containerdConfig = `version = 2
 root = %q
 imports = []
@@ -35,6 +36,8 @@ disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.nri.v1.nri"]
   netns_mounts_under_state_dir = true
   cni = { bin_dir = %q, conf_dir = %q }
   registry = { config_path = "/etc/containerd/certs.d" }
+[plugins."io.containerd.cri.v1.runtime"]
+  stats_collect_period = "5m"
 `
 
 // Routed links, unlike a bridge, need no kernel module for one pod to reach another's host port.

@@ -2,7 +2,6 @@ package judge
 
 import (
 	"fmt"
-	"io/fs"
 	"time"
 )
 
@@ -11,7 +10,7 @@ type FileState struct {
 	Content []byte
 	// Secret content is never shown. That of an Issued file is not known.
 	Secret, Issued bool
-	Mode           fs.FileMode
+	Permissions    uint32
 	User, Group    int64
 }
 
@@ -22,7 +21,7 @@ func Files(folder string, upstream, ours map[string]FileState, allowance time.Du
 		for path, file := range files {
 			name := folder + "[" + path + "]"
 			sides[side][field{path: name}] = "a file"
-			sides[side][field{path: name + ".mode"}] = fmt.Sprintf("%04o, of %d:%d", file.Mode.Perm(), file.User, file.Group)
+			sides[side][field{path: name + ".mode"}] = fmt.Sprintf("%04o, of %d:%d", file.Permissions, file.User, file.Group)
 			switch content := (field{path: name + ".content"}); {
 			case ours[path].Issued:
 			case file.Secret || len(file.Content) > longestValue:

@@ -75,8 +75,8 @@ type Outcome struct {
 	Unjudged    []Gap
 	Waits       []Wait
 	Changes     int
-	// Doubts counts the mismatches that may yet pass. Again is when to look at them again, or zero.
-	Doubts int
+	// Doubts has the areas with a mismatch that may yet pass. Again is when to look at them again, or zero.
+	Doubts []Area
 	Again  time.Time
 	// Runs means that the pod is to go on running, and Restarts that a swap would stop some of it all the same.
 	Runs, Restarts bool
@@ -157,8 +157,11 @@ func (s *sight) ripen() {
 		default:
 			// Most doubts pass within a second or two. An old one is looked at less often.
 			again := s.Now.Add(min(max(time.Second, s.Now.Sub(since)/4), due.Sub(s.Now)))
-			if s.Doubts++; s.Again.IsZero() || again.Before(s.Again) {
+			if s.Again.IsZero() || again.Before(s.Again) {
 				s.Again = again
+			}
+			if !slices.Contains(s.Doubts, m.Area) {
+				s.Doubts = append(s.Doubts, m.Area)
 			}
 		}
 		s.Restarts = s.Restarts || s.Runs && m.Area == Decision && m.Cleat == stops && s.Now.Sub(since) >= s.Patience
@@ -188,5 +191,9 @@ const (
 	GapIssued     Gap = "the content of tokens, certificates and trust bundles"
 	GapNoConfig   Gap = "requests that the runtime does not show"
 	GapUnreadable Gap = "pods for which the runtime or the API server did not answer"
-	GapPending    Gap = "mismatches that were still within the patience at the end"
 )
+
+// GapPending is a mismatch that might still have passed when the report was made.
+func GapPending(area Area) Gap {
+	return Gap("a mismatch in a " + area + " that upstream still had time to mend")
+}

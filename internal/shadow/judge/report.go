@@ -151,7 +151,7 @@ func (r Report) Text(bool) string {
 		sum := r.Waits[kind]
 		lines = append(lines, fmt.Sprintf("%.1f s, or %.2f s each, in %s from %s", sum.Seconds, sum.Seconds/float64(sum.Times), count(sum.Times, "wait"), kind))
 	}
-	if upstream := r.Upstream; upstream != nil {
+	if upstream := r.Upstream; upstream != nil && upstream.Millicores > r.Shadow.Millicores {
 		lines = append(lines, fmt.Sprintf("%.1f of upstream's %.1f millicores, and %d of its %d MiB, if cleat costs what this shadow did; it would also run probes and serve statistics",
 			upstream.Millicores-r.Shadow.Millicores, upstream.Millicores, (upstream.ResidentBytes-r.Shadow.ResidentBytes)>>20, upstream.ResidentBytes>>20))
 	}
