@@ -14,8 +14,11 @@ import (
 	"cleat/internal/config"
 )
 
-// flagsTopic is the help for the agent itself, which has no command's name.
-const flagsTopic = "flags"
+// The help for the agent itself, which has no command's name.
+const (
+	flagsTopic  = "flags"
+	fieldsTopic = "fields"
+)
 
 func asksForHelp(args []string) bool {
 	return slices.Contains(args, "--help") || slices.Contains(args, "-h")
@@ -45,9 +48,11 @@ func runHelp(ctx context.Context, args []string) error {
 	case len(args) == 0:
 		return printOverview()
 	case len(args) > 1 || args[0] == "" || args[0][0] == '-':
-		return errors.New("usage: cleat help [COMMAND | " + flagsTopic + "]")
+		return errors.New("usage: cleat help [COMMAND | " + flagsTopic + " | " + fieldsTopic + "]")
 	case args[0] == flagsTopic:
 		return printAgentFlags()
+	case args[0] == fieldsTopic:
+		return printFields()
 	}
 	return dispatch(ctx, []string{args[0], "--help"})
 }
@@ -74,6 +79,24 @@ func printAgentFlags() error {
 		}
 		fmt.Fprintf(&out, "\n      %s\n", flag.Help)
 	}
-	_, err := fmt.Print(out.String(), "\nThe kubelet's other flags are warned of or refused. docs/configuration.md has them all, and the file's fields.\n")
+	_, err := fmt.Print(out.String(), "\nThe kubelet's other flags are warned of or refused. docs/configuration.md has them all.\n",
+		"`cleat help "+fieldsTopic+"` lists the fields of the configuration file.\n")
+	return err
+}
+
+func printFields() error {
+	var out strings.Builder
+	out.WriteString("The fields of KubeletConfiguration that cleat honours. A flag overrides its field.\n\n")
+	for _, field := range config.Fields() {
+		fmt.Fprintf(&out, "  %s", field.Name)
+		if field.Flag != "" {
+			fmt.Fprintf(&out, ", --%s", field.Flag)
+		}
+		if field.Default != "" {
+			fmt.Fprintf(&out, " (default %s)", field.Default)
+		}
+		fmt.Fprintf(&out, "\n      %s\n", field.Help)
+	}
+	_, err := fmt.Print(out.String())
 	return err
 }

@@ -35,6 +35,9 @@ func TestEachCommandHasItsOwnHelp(t *testing.T) {
 			t.Errorf("cleat help %s printed:\n%s", c.name, help)
 		}
 	}
+	if want := "  port, --port (default 10250)\n      The port to serve on. Takes 1..65535\n"; !strings.Contains(printed(t, "help", "fields"), want) {
+		t.Errorf("cleat help fields lacks %q", want)
+	}
 	for _, topic := range []string{"nothing", "--v=0", ""} { // the last two must not start an agent
 		if err := runHelp(t.Context(), []string{topic}); err == nil {
 			t.Errorf("there is help for %q", topic)

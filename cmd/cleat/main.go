@@ -38,7 +38,7 @@ func commands() []command {
 		{"check", "[FLAG... | FILE...]", "Say what a swap or an outage would change, or check manifests.", runCheck},
 		{"version", "", "Print cleat's release and commit, and its Kubernetes release.", runVersion},
 		{"completion", "bash|zsh|fish", "Print a completion script for the shell.", runCompletion},
-		{"help", "[COMMAND | flags]", "Say more about a command, as in `cleat help run`.", runHelp},
+		{"help", "[COMMAND | flags | fields]", "Say more about a command, as in `cleat help run`.", runHelp},
 	}
 }
 

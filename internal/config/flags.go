@@ -124,6 +124,23 @@ type Flag struct {
 	Switch              bool // it needs no value
 }
 
+// Field describes a field of the configuration file, for help.
+type Field struct{ Name, Flag, Default, Help string }
+
+// Fields lists the fields that cleat honours.
+func Fields() (fields []Field) {
+	for _, s := range settings {
+		if !s.inFile() || s.support != honoured {
+			continue
+		}
+		if s.allowed != "" {
+			s.note += " Takes " + strings.ReplaceAll(s.allowed, "|", ", ")
+		}
+		fields = append(fields, Field{Name: s.field, Flag: s.flag, Default: s.initial, Help: s.note})
+	}
+	return fields
+}
+
 // Flags lists the flags that cleat honours.
 func Flags() []Flag {
 	var flags []Flag

@@ -118,9 +118,9 @@ var settings = []setting{
 	{"volumePluginDir", "volume-plugin-dir", "/usr/libexec/kubernetes/kubelet-plugins/volume/exec/", "", warned, "cleat runs no FlexVolume drivers, and refuses pods that need one"},
 	{"volumeStatsAggPeriod", "volume-stats-agg-period", "1m", "", honoured, "How long a volume's measured size is reused; negative to report none."},
 	{"", "experimental-mounter-path", "", "", warned, "cleat mounts with the node's own programs"},
-	{"", "minimum-container-ttl-duration", "0s", "", warned, "cleat keeps the last dead instance of each container, and no other"},
-	{"", "maximum-dead-containers-per-container", "1", "", warned, "cleat keeps the last dead instance of each container, and no other"},
-	{"", "maximum-dead-containers", "-1", "", warned, "cleat keeps the last dead instance of each container, and no other"},
+	{"", "minimum-container-ttl-duration", "0s", "", warned, "cleat keeps each container's last two instances, and one under disk pressure"},
+	{"", "maximum-dead-containers-per-container", "1", "", warned, "cleat keeps each container's last two instances, and one under disk pressure"},
+	{"", "maximum-dead-containers", "-1", "", warned, "cleat keeps each container's last two instances, and one under disk pressure"},
 
 	// Resources.
 	{"cgroupDriver", "cgroup-driver", "cgroupfs", "cgroupfs|systemd", honoured, "Used only if the runtime does not name its driver."},

@@ -117,26 +117,26 @@ func TestReferencePageIsCurrent(t *testing.T) {
 
 func reference() string {
 	var page strings.Builder
-	code := func(prefix, text string) string {
-		if text == "" {
-			return ""
-		}
-		return "`" + prefix + text + "`"
-	}
 	for level, title := range []string{"Honoured", "Accepted with a warning", "Refused"} {
-		fmt.Fprintf(&page, "\n## %s\n\n| Field | Flag | Default | %s |\n|---|---|---|---|\n", title, []string{"Meaning", "Why it has no effect", "Why"}[level])
+		fmt.Fprintf(&page, "\n## %s\n\n", title)
+		var notes []string
+		names := map[string][]string{}
 		for _, s := range settings {
-			if int(s.support) != level {
-				continue
-			}
-			field, note := "", strings.NewReplacer("*", `\*`, "<", `\<`).Replace(s.note)
+			name, note := "--"+s.flag, ": "+s.note
 			if s.inFile() {
-				field = s.field
+				name = s.field
 			}
-			if s.allowed != "" && s.support == honoured {
-				note += " Takes `" + strings.ReplaceAll(s.allowed, "|", "`, `") + "`."
+			if s.support == honoured {
+				note = ""
 			}
-			fmt.Fprintf(&page, "| %s | %s | %s | %s |\n", code("", field), code("--", s.flag), code("", s.initial), note)
+			if int(s.support) == level {
+				if names[note] = append(names[note], "`"+name+"`"); len(names[note]) == 1 {
+					notes = append(notes, note)
+				}
+			}
+		}
+		for _, note := range notes {
+			fmt.Fprintf(&page, "- %s%s.\n", strings.Join(names[note], ", "), note)
 		}
 	}
 	page.WriteString("\n## Feature gates\n\nA gate at its default is always accepted. One that is not listed here does not bear on a Linux node, and gets a warning.\n" +

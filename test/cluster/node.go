@@ -1,7 +1,3 @@
-// Package cluster runs a node agent for a test: on real containerd, with or without a real control plane, inside
-// namespaces that leave the machine alone. It drives ../harness/box, and needs root and ../harness/setup.
-//
-// Start one cluster in a test and run parallel subtests on it. Methods take the subtest's t, and fail it on error.
 package cluster
 
 import (

@@ -1,8 +1,3 @@
-// Package sim runs the real planner, workers, fleet, ledger and reporter against a modelled runtime, API server and
-// disk, on a fake clock. A seed decides the pods, the edits, the faults and every interleaving, so it replays a run.
-//
-// A run has three parts: chaos; then calm, in which the node must converge and fall quiet; then the deletion of
-// everything, after which nothing may be left. The rules in rules.go hold throughout.
 package sim
 
 import (

@@ -1,5 +1,3 @@
-// Package twins plays scenarios under the upstream kubelet and under cleat at the same time, each in a cluster of its
-// own, and compares what a user can see. docs/testing.md describes it.
 package twins
 
 import (

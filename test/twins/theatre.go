@@ -1,6 +1,7 @@
 package twins
 
 import (
+	_ "embed"
 	"errors"
 	"fmt"
 	"os"
@@ -26,6 +27,9 @@ type season struct {
 	closes   time.Time // no play begins after it; zero for never
 }
 
+//go:embed intended.txt
+var allowed string
+
 var errClosed = errors.New("the time was up")
 
 // cpus is as many as a run can use: a node has room for 250 pods.
@@ -34,10 +38,9 @@ var cpus = min(runtime.NumCPU(), 6)
 func newSeason(t testing.TB) *season {
 	manual, err := os.ReadFile(filepath.Join(cluster.Repository(), "docs/differences.md"))
 	cluster.Must(t, err)
-	return &season{
-		t: t, actor: cluster.Build(t, "cleat/test/twins/actor"), intended: history.ParseIntended(string(manual)),
-		starting: make(chan struct{}, cpus),
-	}
+	intended, err := history.ParseIntended(allowed, string(manual))
+	cluster.Must(t, err)
+	return &season{t: t, actor: cluster.Build(t, "cleat/test/twins/actor"), intended: intended, starting: make(chan struct{}, cpus)}
 }
 
 // theatre is two nodes, and the plays on them.

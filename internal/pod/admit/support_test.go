@@ -57,16 +57,24 @@ func TestTheDocsShowTheTable(t *testing.T) {
 	for _, section := range []struct {
 		status  status
 		heading string
-	}{{refused, "Refused"}, {controlPlane, "Left to the control plane"}, {honoured, "Honoured"}} {
-		fmt.Fprintf(&tables, "\n### %s\n\n| Type | Fields | Note |\n|---|---|---|\n", section.heading)
+	}{{refused, "Refused"}, {controlPlane, "Left to the control plane"}, {honoured, "Honoured, with a condition"}} {
+		fmt.Fprintf(&tables, "\n### %s\n\n", section.heading)
+		var notes []string
+		fields := map[string][]string{}
 		for _, rule := range support {
-			if rule.status != section.status {
+			if rule.status != section.status || rule.status == honoured && rule.note == "" {
 				continue
 			}
 			for _, value := range rule.accepts {
 				rule.note += "; `" + value + "` is accepted"
 			}
-			fmt.Fprintf(&tables, "| %s | `%s` | %s |\n", rule.owner, strings.ReplaceAll(rule.fields, " ", "`, `"), rule.note)
+			if fields[rule.note] == nil {
+				notes = append(notes, rule.note)
+			}
+			fields[rule.note] = append(fields[rule.note], "`"+rule.owner+"."+strings.ReplaceAll(rule.fields, " ", "`, `")+"`")
+		}
+		for _, note := range notes {
+			fmt.Fprintf(&tables, "- %s.\n", strings.TrimSuffix(strings.Join(fields[note], "; ")+": "+note, ": "))
 		}
 	}
 	page, err := os.ReadFile(path)

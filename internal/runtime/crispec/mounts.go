@@ -131,7 +131,7 @@ func volumeMount(node *NodeSettings, pod Pod, instance Instance, facts Container
 		if err != nil {
 			return nil, err
 		}
-		mount.Image = &runtimeapi.ImageSpec{Image: ref, UserSpecifiedImage: image.Reference}
+		mount.Image = &runtimeapi.ImageSpec{Image: ref, UserSpecifiedImage: image.Reference, Annotations: pod.Annotations}
 		mount.ImageSubPath, mount.Readonly = subPath, true
 	}
 	return mount, nil

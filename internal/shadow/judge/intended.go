@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podspec"
@@ -51,8 +52,10 @@ var Intents = []Intent{
 	{"A reason such as `NodeLost` on a pod that lives", func(s *sight, m Mismatch) bool {
 		return m.Field == "reason" && m.Cleat == absent && !podspec.IsTerminal(s.upstream().Phase)
 	}},
-	{"A pod without a memory limit, on cgroup v1", func(_ *sight, m Mismatch) bool {
-		return m.Field == "resources.limits.memory" && m.Cleat == absent && strings.HasPrefix(m.Upstream, "900719925474")
+	{"A pod's own `status.resources`", func(_ *sight, m Mismatch) bool {
+		amount, err := resource.ParseQuantity(m.Cleat)
+		belowKernelsLeast := m.Upstream == absent && err == nil && strings.HasSuffix(m.Field, ".cpu") && amount.MilliValue() <= 10
+		return m.Container == "" && strings.HasPrefix(m.Field, "resources.") && (belowKernelsLeast || strings.HasPrefix(m.Field, "resources.limits.") && m.Cleat == absent)
 	}},
 	{"A sidecar's `hostPort`", func(s *sight, m Mismatch) bool {
 		return m.Field == "port_mappings" && slices.ContainsFunc(s.pod().Spec.InitContainers, func(c v1.Container) bool { return len(c.Ports) > 0 })

@@ -127,6 +127,20 @@ func TestWhatCountsAsADifference(t *testing.T) {
 	}
 }
 
+func TestAnOverloadedUpstreamIsOnlyLate(t *testing.T) {
+	n := newNode(v1.RestartPolicyAlways)
+	n.look(2)
+	n.exit(5, 1)
+	n.start(6)
+	n.look(7)
+	if found, _ := n.look(120); found != "" {
+		t.Errorf("after two minutes: %s", found)
+	}
+	if found, _ := n.look(300); !strings.Contains(found, "restartCount: (none), 1") {
+		t.Errorf("after five: %s", found)
+	}
+}
+
 func TestASwapThatWouldRestartIsNamedBeforeItsGraceIsOver(t *testing.T) {
 	n := newNode(v1.RestartPolicyAlways)
 	n.judge.New, n.Runtime.Instances[0].Hash = false, "of an old kubelet"

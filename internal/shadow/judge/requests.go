@@ -90,8 +90,8 @@ func (r *Requests) compare(container string, isSecret func(path string) bool, he
 // meansTheSame is true of what no container and no program on the node can tell apart, or rely on.
 func (r *Requests) meansTheSame(m Mismatch) bool {
 	switch path := m.Field; {
-	case path == "annotations."+podspec.SeenAnnotation:
-		return true // a time
+	case strings.HasSuffix(path, "annotations."+podspec.SeenAnnotation), path == "annotations.io.kubernetes.pod.deletionGracePeriod":
+		return true // a time, and whether the pod's deletion had begun by then
 	case strings.HasPrefix(path, "annotations.cleat/"), path == "annotations."+podspec.GraceAnnotation && m.Container == "":
 		return true // cleat's notes to itself
 	case strings.HasSuffix(path, "].selinux_relabel"):
@@ -101,9 +101,10 @@ func (r *Requests) meansTheSame(m Mismatch) bool {
 		asked := cmp.Or(r.Pod.Spec.SecurityContext, &v1.PodSecurityContext{}).Sysctls
 		return m.Cleat == absent && !slices.ContainsFunc(asked, func(s v1.Sysctl) bool { return "linux.sysctls."+s.Name == path })
 	case strings.HasSuffix(path, "].host_path"):
-		// A termination log has a name of the agent's choosing.
+		// A termination log has a name of the agent's choosing, and containerd notes where it has put an image volume.
 		folder := func(file string) string { return file[:strings.LastIndex(file, "/")+1] }
-		return strings.Contains(m.Cleat, "/containers/") && folder(m.Upstream) == folder(m.Cleat)
+		return strings.Contains(m.Cleat, "/containers/") && folder(m.Upstream) == folder(m.Cleat) ||
+			m.Cleat == absent && strings.Contains(m.Upstream, "/image-volumes/")
 	}
 	return false
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -34,8 +35,24 @@ func (s *sight) judgeStatus(planned *plan.Plan) {
 		if planned.Stage == plan.Ending {
 			m.Allowance = s.longestGrace()
 		}
+		if s.upstreamIsBehind() {
+			m.Allowance += longestLag
+		}
 		s.Found = append(s.Found, m)
 	}
+}
+
+// longestLag is how far upstream's status may trail the runtime on an overloaded node. By then it calls itself unhealthy.
+const longestLag = 3 * time.Minute
+
+// upstreamIsBehind is true while its status does not yet tell of the pod, of its address, or of a start or an exit.
+func (s *sight) upstreamIsBehind() bool {
+	addressed := slices.ContainsFunc(s.Runtime.Sandboxes, func(sandbox plan.Sandbox) bool { return sandbox.Ready && len(sandbox.IPs) > 0 })
+	return len(s.upstream().ContainerStatuses) == 0 || addressed && len(s.upstream().PodIPs) == 0 ||
+		s.anyContainer(func(c *v1.Container, instance *plan.Instance) bool {
+			shown := s.shown(c.Name)
+			return !strings.HasSuffix(shown.ContainerID, "://"+instance.ID) || instance.Live() != (shown.State.Running != nil)
+		})
 }
 
 // fieldsOf leaves out times, and the wording of messages.

@@ -128,11 +128,17 @@ func TestInMotion(t *testing.T) {
 }
 
 func TestOnlyARowOfTheManualAllowsADifference(t *testing.T) {
-	list := ParseIntended(strings.Join([]string{
-		"Prose does not count. <!-- twins: * -->",
-		"| A topic | Ours. | Theirs. <!-- twins: *delete: main? state: upstream [running], cleat [*] --> |",
-		"| Another | Ours. | Theirs. <!-- twins part: *: pod phase: upstream [Pending], cleat [Failed] --> |",
-	}, "\n"))
+	const manual = "Prose does not count.\n| A topic | Ours. | Theirs. |\n| Another | Ours. | Theirs. |\n"
+	if _, err := ParseIntended("Prose does not count.\n  allows *", manual); err == nil {
+		t.Error("a topic that is no row is accepted")
+	}
+	list, err := ParseIntended(`A topic
+		allows *delete: main? state: upstream [running], cleat [*]
+		Another
+		parts *: pod phase: upstream [Pending], cleat [Failed]`, manual)
+	if err != nil {
+		t.Fatal(err)
+	}
 	allowed := Difference{"create, delete", "main0 state", "running", "terminated"}
 	others := []Difference{{"create", "main0 state", "running", "terminated"}, {"create, delete", "main0 state", "r", "terminated"}}
 	got := list.Sift(append([]Difference{allowed}, others...))

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 )
@@ -14,24 +15,22 @@ type allowance struct {
 	parts   bool
 }
 
-var marker = regexp.MustCompile(`<!-- twins( part)?: (.*?) -->`)
-
-// ParseIntended reads the manual's tables. A row allows the differences that match a comment in it, such as
-// <!-- twins: *kill-sandbox*: main? state: upstream [*], cleat [running] -->, where * is any text and ? any character.
-// "twins part:" says that the two pods go different ways from there, so that nothing else can be compared.
-func ParseIntended(manual string) (list Intended) {
-	wildcards := strings.NewReplacer(`\*`, ".*", `\?`, ".")
-	for row := range strings.Lines(manual) {
-		cells := strings.Split(row, "|")
-		if len(cells) < 3 || cells[0] != "" {
-			continue
-		}
-		for _, found := range marker.FindAllStringSubmatch(row, -1) {
-			pattern := regexp.MustCompile("^" + wildcards.Replace(regexp.QuoteMeta(found[2])) + "$")
-			list = append(list, allowance{strings.TrimSpace(cells[1]), pattern, found[1] != ""})
+// ParseIntended reads the form of intended.txt. Each of its topics has to be a row of the manual.
+func ParseIntended(text, manual string) (list Intended, err error) {
+	wildcards, topic := strings.NewReplacer(`\*`, ".*", `\?`, "."), ""
+	for line := range strings.Lines(text) {
+		line = strings.TrimSpace(line)
+		switch verb, pattern, _ := strings.Cut(line, " "); {
+		case line == "" || verb == "#":
+		case topic != "" && (verb == "allows" || verb == "parts"):
+			list = append(list, allowance{topic, regexp.MustCompile("^" + wildcards.Replace(regexp.QuoteMeta(pattern)) + "$"), verb == "parts"})
+		case strings.Contains(manual, "\n| "+line+" |"):
+			topic = line
+		default:
+			return nil, fmt.Errorf("the manual's list of differences has no row %q", line)
 		}
 	}
-	return list
+	return list, nil
 }
 
 // Sifted is what the manual makes of some differences.
