@@ -2,6 +2,8 @@ package dropin
 
 import (
 	"encoding/json"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -20,8 +22,7 @@ func TestTuningTheRuntimeRestartsNoPodAndKeepsStatistics(t *testing.T) {
 	}))
 	c.Stop(t, cluster.Agent)
 	installUnit(t, c.Node, cluster.Tool("kubelet"))
-	c.Exec(t, "sh", "-ec", `mkdir -p /etc/containerd && mount -t tmpfs tmpfs /etc/containerd
-		printf '[Service]\nExecStart=\nExecStart=/run/bin/kubelet --config %s --kubeconfig /etc/kubernetes/kubelet.conf --node-ip %s\n' "$1" "$2" \
+	c.Exec(t, "sh", "-ec", `printf '[Service]\nExecStart=\nExecStart=/run/bin/kubelet --config %s --kubeconfig /etc/kubernetes/kubelet.conf --node-ip %s\n' "$1" "$2" \
 			>/etc/systemd/system/kubelet.service.d/10-kubeadm.conf
 		systemctl start kubelet.service`, "-", cluster.ConfigFile, c.IP)
 	says := func(want string, command ...string) {
@@ -46,11 +47,20 @@ func TestTuningTheRuntimeRestartsNoPodAndKeepsStatistics(t *testing.T) {
 		c.Pods.AlwaysSince(t, pod, "kept its container", func(p *v1.Pod) bool { return cluster.ID(p) == cluster.ID(pod) })
 	}
 
-	says("millicores for 1 pod", "cleat", "check")
-	says("containerd is tuned.", "cleat-swap", "in", "--tune-runtime")
-	says("only every 5m", "cleat", "check")
-	runsAndIsMeasured(true)
-	says("Restarting containerd.service with its own settings", "cleat-swap", "back")
+	file := filepath.Join(c.Dir, "containerd.toml")
+	brief := c.Exec(t, "cat", file)
+	// One file lacks the setting's section, and the other spells out every default.
+	for _, config := range []string{brief, c.Exec(t, "sh", "-c", `containerd --config "$0" config migrate 2>/dev/null`, file)} {
+		cluster.Must(t, os.WriteFile(file, []byte(config+"\n"), 0o644))
+		says("millicores for 1 pod", "cleat", "check")
+		t.Log(c.Exec(t, "cleat-swap", "in", "--tune-runtime"))
+		says("only every 5m", "cleat", "check")
+		runsAndIsMeasured(true)
+		t.Log(c.Exec(t, "cleat-swap", "back"))
+		if after := c.Exec(t, "cat", file); after != config {
+			t.Errorf("containerd's config was left as:\n%s", after)
+		}
+		runsAndIsMeasured(false)
+	}
 	says("samples every container each second", "cleat", "check")
-	runsAndIsMeasured(false)
 }

@@ -153,3 +153,25 @@ echo '{"apiVersion": "credentialprovider.kubelet.k8s.io/v1", "kind": "Credential
 		t.Error("the password is in the log")
 	}
 }
+
+func TestALaterImageArrivesWhileAnInitContainerRuns(t *testing.T) {
+	c := cluster.Start(t, cluster.Options{})
+	const later = "registry.k8s.io/e2e-test-images/nginx:1.28.0-2"
+	for name, image := range map[string]string{"web": later, "typo": "busybox:lates"} {
+		c.Create(t, cluster.Pod(name, cluster.Idle, cluster.WithInit("first", cluster.Gate("go")), func(p *v1.Pod) { p.Spec.Containers[0].Image = image }))
+	}
+	cluster.Eventually(t, "the image is on the node", func() bool {
+		reply, err := c.Images.ImageStatus(t.Context(), &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: later}})
+		return err == nil && reply.Image != nil
+	})
+	failsToPull := func(p *v1.Pod) bool {
+		waiting := cluster.Main(p).State.Waiting
+		return waiting != nil && strings.Contains(waiting.Reason, "ImagePull")
+	}
+	c.Mark(t, "go")
+	c.Pods.Wait(t, "web", "is Ready", cluster.Ready)
+	c.Pods.Wait(t, "typo", "shows its missing image", failsToPull)
+	c.Pods.Always(t, "typo", "showed it only in its turn", func(p *v1.Pod) bool {
+		return !failsToPull(p) || cluster.Status(p, "first").State.Terminated != nil
+	})
+}
