@@ -66,6 +66,8 @@ type Shadow struct {
 	launch  *launch.Launcher
 	health  atomic.Pointer[cri.Health]
 	node    atomic.Pointer[v1.Node]
+	// roomFreed is when a pod that ran last let go of its room, in Unix nanoseconds.
+	roomFreed atomic.Int64
 	// turns bounds the pods that ask the runtime at once.
 	turns   chan struct{}
 	running sync.WaitGroup

@@ -149,7 +149,7 @@ func (p *subject) look(ctx context.Context) (outcome judge.Outcome, err error) {
 	p.noteInputs(ctx, latest)
 	look := judge.Look{
 		Now: now, Pod: latest.pod, Reported: latest.reported, Withdrawn: latest.withdrawn, Runtime: picture,
-		Grant: p.ledger.Grant(p.uid), Node: p.planningFacts(), Mask: p.mask,
+		Grant: p.ledger.Grant(p.uid), Node: p.planningFacts(), Mask: p.mask, RoomFreed: time.Unix(0, p.roomFreed.Load()),
 	}
 	if !latest.withdrawn {
 		p.inspect(ctx, &look)
@@ -166,6 +166,9 @@ func (p *subject) look(ctx context.Context) (outcome judge.Outcome, err error) {
 func (p *subject) take(outcome judge.Outcome, pod *v1.Pod) {
 	switch {
 	case outcome.Released:
+		if before := p.latest.Load(); before != nil && !before.Released && len(before.runtime.Sandboxes) > 0 {
+			p.roomFreed.Store(time.Now().UnixNano())
+		}
 		p.ledger.Release(p.uid)
 	case outcome.Overruled:
 		p.ledger.Forget(p.uid)

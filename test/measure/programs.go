@@ -94,11 +94,11 @@ func mebibytes(process int, file, figure string) float64 {
 // idle reports what the node uses and asks over one window, after a rest.
 func idle(name string) {
 	time.Sleep(*window / 3)
-	processes, spent := parts(), map[string]time.Duration{}
-	count := func(sign time.Duration) {
+	processes, spent := parts(), map[string]float64{}
+	count := func(sign float64) {
 		for part, all := range processes {
 			for _, process := range all {
-				spent[part] += sign * must(processTime(process))
+				spent[part] += sign * must(processTime(process)).Seconds()
 			}
 		}
 	}
@@ -110,7 +110,7 @@ func idle(name string) {
 	fmt.Printf("%[1]s.requests %.1[2]f per-minute\n%[1]s.watches %[3]d open\n", name, float64(after-before)/window.Minutes(), watches)
 	var cpu, memory float64
 	for _, part := range []string{"agent", "containerd", "shims", "pause"} {
-		millicores := 1000 * spent[part].Seconds() / window.Seconds()
+		millicores := 1000 * spent[part] / window.Seconds()
 		fmt.Printf("%s.%s-cpu %.2f millicores\n", name, part, millicores)
 		cpu += millicores
 		for _, process := range processes[part] {

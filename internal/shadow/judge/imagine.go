@@ -53,7 +53,7 @@ func (s *sight) carryOut(seen *plan.Observed, step plan.Step, now time.Time, onl
 	case plan.PullImage:
 		switch {
 		case only != "" && only != step.Container, isImageTrouble(waiting.Reason):
-			seen.Fail(step.Key, podspec.Problem{Reason: waiting.Reason}, now, 0)
+			_ = seen.Fail(step.Key, podspec.Problem{Reason: waiting.Reason}, now, 0)
 			return true
 		case unready && problem == nil:
 			return false
@@ -63,7 +63,7 @@ func (s *sight) carryOut(seen *plan.Observed, step plan.Step, now time.Time, onl
 			problem = &podspec.Problem{Reason: waiting.Reason}
 		}
 		if problem != nil {
-			seen.Fail(step.Key, *problem, now, 0)
+			_ = seen.Fail(step.Key, *problem, now, 0)
 		}
 		return problem != nil
 	case plan.StopSandbox:

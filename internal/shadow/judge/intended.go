@@ -20,7 +20,9 @@ type Intent struct {
 // Intents are the rows that can show on a live node.
 var Intents = []Intent{
 	{"A pod whose room or devices a stopping pod still holds", func(s *sight, m Mismatch) bool {
-		return m.Field == "admission" && s.Grant.Holdup.Kind == plan.BehindLeavingPods
+		reason := s.upstream().Reason
+		justFreed := s.Now.Sub(s.RoomFreed) < s.Patience && (reason == "NodePorts" || strings.HasPrefix(reason, "OutOf"))
+		return m.Field == "admission" && (s.Grant.Holdup.Kind == plan.BehindLeavingPods || m.Cleat == admits && justFreed)
 	}},
 	{"The status of a pod that is stopping", func(s *sight, m Mismatch) bool {
 		return m.Area == Status && s.pod().DeletionTimestamp != nil && !podspec.IsTerminal(s.upstream().Phase)

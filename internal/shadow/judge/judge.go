@@ -62,6 +62,8 @@ type Look struct {
 	Grant     plan.Grant
 	Node      plan.NodeState
 	Mask      redact.Mask
+	// RoomFreed is when another pod last let go of its room. Upstream counts that room as taken for a while longer.
+	RoomFreed time.Time
 	// Unready has, for the containers that upstream has yet to make, what would keep cleat from it too. That is nil for
 	// one whose image may still be on its way.
 	Unready map[string]*podspec.Problem

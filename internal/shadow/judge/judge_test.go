@@ -71,6 +71,11 @@ func (n *node) look(when int) (found string, outcome Outcome) {
 	return found, outcome
 }
 
+func refusedForItsPort(n *node) {
+	n.Runtime, n.judge.picture = plan.Runtime{}, plan.Runtime{}
+	n.edit(func(p *v1.Pod) { p.Status = v1.PodStatus{Phase: v1.PodFailed, Reason: "NodePorts"} })
+}
+
 func TestWhatCountsAsADifference(t *testing.T) {
 	for name, test := range map[string]struct {
 		policy v1.RestartPolicy
@@ -110,6 +115,11 @@ func TestWhatCountsAsADifference(t *testing.T) {
 		"a reason is left over": {"Always", func(n *node) {
 			n.edit(func(p *v1.Pod) { p.Status.Reason = "NodeLost" })
 		}, "", "reason: NodeLost, (none) (intended); "},
+		"upstream refuses it": {"Always", refusedForItsPort, "admission: refuses it: NodePorts, admits it; ", ""},
+		"upstream refuses it for a pod that has just left": {"Always", func(n *node) {
+			refusedForItsPort(n)
+			n.RoomFreed = at(8)
+		}, "admission: refuses it: NodePorts, admits it (intended); ", ""},
 		"cleat would refuse it": {"Always", func(n *node) {
 			n.Grant = plan.Grant{Verdict: podspec.Rejection{Reason: "PodFeatureUnsupported", Detail: "no such volume"}.Verdict()}
 		}, "admission: admits it, refuses it: no such volume; ", ""},
