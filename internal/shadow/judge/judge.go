@@ -157,8 +157,13 @@ func (s *sight) ripen() {
 			s.told[field] = true
 			s.Differences = append(s.Differences, Difference{Mismatch: m, Intended: s.intended(m), Moments: s.moments})
 		default:
-			// Most doubts pass within a second or two. An old one is looked at less often.
-			again := s.Now.Add(min(max(time.Second, s.Now.Sub(since)/4), due.Sub(s.Now)))
+			again := due
+			if patient := since.Add(s.Patience); s.Now.Before(patient) {
+				again = patient // a stop counts as a restart from then on
+			}
+			if m.Area == File { // nothing tells of a file's change, and the wait for it is measured
+				again = s.Now.Add(min(max(time.Second, s.Now.Sub(since)/4), due.Sub(s.Now)))
+			}
 			if s.Again.IsZero() || again.Before(s.Again) {
 				s.Again = again
 			}

@@ -155,7 +155,7 @@ func TestASwapThatWouldRestartIsNamedBeforeItsGraceIsOver(t *testing.T) {
 	n := newNode(v1.RestartPolicyAlways)
 	n.judge.New, n.Runtime.Instances[0].Hash = false, "of an old kubelet"
 	_, early := n.look(2)
-	if _, late := n.look(32); early.Restarts || !late.Restarts || early.Again.IsZero() {
+	if _, late := n.look(32); early.Restarts || !late.Restarts || !early.Again.Equal(at(32)) {
 		t.Errorf("at first %+v, and then %+v", early, late)
 	}
 }
