@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	core "k8s.io/api/core/v1"
@@ -23,6 +24,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	watchtools "k8s.io/client-go/tools/watch"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/klog/v2"
 )
 
 const (
@@ -59,6 +61,7 @@ func check(err error) {
 
 func main() {
 	flag.Parse()
+	klog.SetLogger(logr.Discard()) // the watch would complain throughout the outage
 	config := must(clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG")))
 	config.QPS = -1
 	api = must(client.NewForConfig(config))
@@ -226,9 +229,9 @@ func reconfigure() {
 	must(api.ConfigMaps("default").Create(ctx, settings, meta.CreateOptions{}))
 	create("config", pause, &core.VolumeSource{ConfigMap: &core.ConfigMapVolumeSource{LocalObjectReference: core.LocalObjectReference{Name: settings.Name}}})
 	file := fmt.Sprintf("/var/lib/kubelet/pods/%s/volumes/kubernetes.io~configmap/v/k", until("config", ready).UID)
-	time.Sleep(3 * time.Second)
 	var samples []time.Duration
 	for i := range 3 {
+		time.Sleep(3 * time.Second) // changes that follow each other closely are merged
 		settings.Data["k"] = strconv.Itoa(i)
 		timed(&samples, func() {
 			must(api.ConfigMaps("default").Update(ctx, settings, meta.UpdateOptions{}))

@@ -17,11 +17,13 @@ type Intent struct {
 	shows func(*sight, Mismatch) bool
 }
 
+// lacksRoom has upstream's reasons to refuse a pod for what others hold.
+var lacksRoom = []string{"NodePorts", "OutOfpods", "OutOfcpu", "OutOfmemory", "OutOfephemeral-storage"}
+
 // Intents are the rows that can show on a live node.
 var Intents = []Intent{
 	{"A pod whose room or devices a stopping pod still holds", func(s *sight, m Mismatch) bool {
-		reason := s.upstream().Reason
-		justFreed := s.Now.Sub(s.RoomFreed) < s.Patience && (reason == "NodePorts" || strings.HasPrefix(reason, "OutOf"))
+		justFreed := s.Now.Sub(s.RoomFreed) < s.Patience && slices.Contains(lacksRoom, s.upstream().Reason)
 		return m.Field == "admission" && (s.Grant.Holdup.Kind == plan.BehindLeavingPods || m.Cleat == admits && justFreed)
 	}},
 	{"The status of a pod that is stopping", func(s *sight, m Mismatch) bool {
