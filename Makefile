@@ -13,8 +13,12 @@ COMMIT := $(if $(COMMIT),$(COMMIT)$(if $(shell $(GIT) status --porcelain),-dirty
 PREFIX ?= /usr/local
 
 MAKEFLAGS += --no-print-directory
-# Most of the agent's resident memory is its code. Inlining only in Go's runtime makes that a tenth smaller.
-RELEASE_FLAGS := -tags grpcnotrace -gcflags=all=-l -gcflags=runtime= -gcflags=internal/...= -ldflags '-s -w -funcalign=16 -X cleat/internal/base/version.commit=$(COMMIT)'
+# Most of the agent's resident memory is its code, which inlining makes a tenth larger. So only these packages inline:
+# those that a pod's start or a scrape spends its time in, and OpenTelemetry, whose unused tables the linker can then drop.
+INLINED := runtime internal/... bufio bytes compress/flate context encoding/binary errors math/bits reflect strings sync/... syscall time unicode/utf8 \
+	cleat/internal/base/... cleat/internal/host/cgroup cleat/internal/pod/... cleat/internal/stats \
+	github.com/prometheus/client_model/... github.com/prometheus/common/... golang.org/x/net/http2/hpack go.opentelemetry.io/...
+RELEASE_FLAGS := -trimpath -tags grpcnotrace -gcflags=all=-l $(INLINED:%=-gcflags=%=) -ldflags '-s -w -funcalign=16 -X cleat/internal/base/version.commit=$(COMMIT)'
 
 .PHONY: build install go help clean
 build: go ## Build bin/cleat, static and stripped

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime"
 	"runtime/debug"
 
 	"k8s.io/klog/v2"
@@ -17,6 +18,9 @@ import (
 
 // gcPercent is half of Go's default. The heap is a few megabytes, so collecting it more often costs little.
 const gcPercent = 50
+
+// mostCores is more than the agent can keep busy. Go's runtime spends memory and wake-ups on each core that it may use.
+const mostCores = 4
 
 func runAgent(ctx context.Context, args []string) error {
 	cfg, warnings, err := config.Load(args)
@@ -38,6 +42,9 @@ func runAgent(ctx context.Context, args []string) error {
 	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
+	}
+	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) > mostCores {
+		runtime.GOMAXPROCS(mostCores)
 	}
 	if err := agent.Run(ctx, cfg); err != nil {
 		slog.Error("cleat cannot go on", "err", err)

@@ -86,11 +86,12 @@ func (s *Sizes) Saw(view *podview.Pod) {
 	case !view.GoneAt.IsZero(), podspec.IsStatic(pod): // static pods are never resized
 		s.forget(pod.UID)
 	case view.Active && pod.ResourceVersion != "": // without a version it is only a sketch from the runtime's labels
-		inForce := pod
+		granted := resourcesOf(pod)
+		inForce := granted
 		if podspec.HasCondition(pod, v1.PodResizeInProgress) {
-			inForce = plan.AsReported(pod)
+			inForce = resourcesOf(plan.AsReported(pod))
 		}
-		s.set(pod.UID, resourcesOf(pod), resourcesOf(inForce), podspec.HasCondition(pod, v1.PodResizePending))
+		s.set(pod.UID, granted, inForce, podspec.HasCondition(pod, v1.PodResizePending))
 	}
 }
 

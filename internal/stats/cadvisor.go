@@ -36,7 +36,9 @@ func (r *reporter) containerMetrics(ctx context.Context, page *samples) {
 	for _, s := range r.measuredPods() {
 		pod := s.pod
 		if s.group != nil {
-			r.addGroup(labels(*s.group, pod.Namespace, pod.Name, "", "", ""), *s.group, devices)
+			group, done := s.group.Glance()
+			r.addGroup(labels(group, pod.Namespace, pod.Name, "", "", ""), group, devices)
+			done()
 		}
 		if s.sandbox != nil {
 			id := s.view.Runtime.Sandboxes[0].ID
@@ -48,10 +50,12 @@ func (r *reporter) containerMetrics(ctx context.Context, page *samples) {
 				image = spec.Image
 			}
 			own := labels(c.group, pod.Namespace, pod.Name, c.Name, image, c.ID)
-			r.addGroup(own, c.group, devices)
+			group, done := c.group.Glance()
+			r.addGroup(own, group, devices)
 			own.add(containerStart, unixSeconds(c.StartedAt))
 			own.add(gauge("container_creation_time_seconds", "When the container was created, in seconds since the Unix epoch."), unixSeconds(c.CreatedAt))
-			addDetails(own, c.group)
+			addDetails(own, group)
+			done()
 			containers[c.ID] = own
 		}
 	}

@@ -3,6 +3,8 @@ package stats
 import (
 	"context"
 	"fmt"
+	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -64,13 +66,24 @@ func addProcesses(to row, pids []int) {
 		if i > 0 {
 			continue
 		}
-		if limits, err := process.Limits(); err == nil {
-			to.with("ulimit", "max_open_files").add(gauge("container_ulimits_soft", "Soft limits of the first process."), float64(limits.OpenFiles))
+		if limit, err := openFilesLimit(pid); err == nil {
+			to.with("ulimit", "max_open_files").count(gauge("container_ulimits_soft", "Soft limits of the first process."), limit)
 		}
 	}
 	to.count(gauge("container_processes", "Processes, without their threads."), int64(len(pids)))
 	to.count(gauge("container_file_descriptors", "Open files of all processes."), files)
 	to.count(gauge("container_sockets", "Open sockets of all processes."), sockets)
+}
+
+// openFilesLimit reads one line, where procfs would put sixteen through a regular expression.
+func openFilesLimit(pid int) (int64, error) {
+	limits, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/limits")
+	if err != nil {
+		return 0, err
+	}
+	_, columns, _ := strings.Cut(string(limits), "Max open files")
+	soft, _, _ := strings.Cut(strings.TrimSpace(columns), " ")
+	return strconv.ParseInt(soft, 10, 64)
 }
 
 // writableLayers is the runtime's last measure of all containers.

@@ -27,6 +27,8 @@ var (
 
 // add reports whether CPU and memory could be read. They go together: metrics-server drops a pod that has one alone.
 func (s scope) add(to row, g cgroup.Group) bool {
+	g, done := g.Glance()
+	defer done()
 	cpu, cpuErr := g.CPU()
 	to = to.now()
 	memory, err := g.Memory()

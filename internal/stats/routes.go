@@ -109,7 +109,9 @@ func scrape(fill func(context.Context, *samples), registries ...prometheus.Gathe
 		if len(registries) > 0 {
 			all = append(prometheus.Gatherers{s}, registries...)
 		}
-		promhttp.HandlerFor(all, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, request)
+		w, done := compressing(w, request)
+		defer done()
+		promhttp.HandlerFor(all, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, DisableCompression: true}).ServeHTTP(w, request)
 	})
 }
 

@@ -137,6 +137,8 @@ func (z summarizer) pod(s measuredPod) statsapi.PodStats {
 
 // usage reads a cgroup. A part that cannot be read, as when a container has just ended, is left out.
 func (z summarizer) usage(g cgroup.Group) (stats statsapi.ContainerStats) {
+	g, done := g.Glance()
+	defer done()
 	if cpu, ok := z.cpu[g.Path()]; ok {
 		stats.CPU = &statsapi.CPUStats{
 			Time: metav1.NewTime(cpu.at), UsageCoreNanoSeconds: unsigned(cpu.used.Nanoseconds()), UsageNanoCores: cpu.nanoCores,

@@ -58,16 +58,17 @@ func (h *hierarchy) has(controller string) bool { return slices.Contains(h.contr
 
 // Group is a cgroup, which need not exist.
 type Group struct {
-	h    *hierarchy
-	path string
+	h      *hierarchy
+	path   string
+	glance *glance // nil, unless from Glance
 }
 
 // Path is the group's place in the tree, such as /kubepods/burstable.
 func (g Group) Path() string { return g.path }
 
-func (g Group) child(name string) Group { return Group{g.h, path.Join(g.path, name)} }
+func (g Group) child(name string) Group { return Group{h: g.h, path: path.Join(g.path, name)} }
 
-func (g Group) parent() Group { return Group{g.h, path.Dir(g.path)} }
+func (g Group) parent() Group { return Group{h: g.h, path: path.Dir(g.path)} }
 
 func (g Group) dir(controller string) string {
 	if g.h.v2 {
@@ -76,10 +77,11 @@ func (g Group) dir(controller string) string {
 	return g.h.root + "/" + controller + g.path
 }
 
-// file finds a control file, whose name starts with that of its controller.
-func (g Group) file(name string) string {
-	controller, _, _ := strings.Cut(name, ".")
-	return g.dir(controller) + "/" + name
+func (g Group) file(name string) string { return g.dir(controllerOf(name)) + "/" + name }
+
+func controllerOf(file string) string {
+	controller, _, _ := strings.Cut(file, ".")
+	return controller
 }
 
 // pick chooses between the two versions' names for one thing.
@@ -93,7 +95,12 @@ func (g Group) pick(v1, v2 string) string {
 // Exists reports whether the group is there now.
 func (g Group) Exists() bool { return unix.Access(g.dir("memory"), unix.F_OK) == nil }
 
-func (g Group) read(name string) (string, error) { return readFile(g.file(name)) }
+func (g Group) read(name string) (string, error) {
+	if g.glance != nil {
+		return g.glance.read(g, name)
+	}
+	return readFile(g.file(name))
+}
 
 func (g Group) write(name, value string) error { return writeFile(g.file(name), value) }
 
@@ -106,9 +113,11 @@ func (g Group) number(name string) (int64, error) {
 	return strconv.ParseInt(text, 10, 64)
 }
 
-// readFile takes four system calls where os.ReadFile takes ten, because Go would poll these files. A scrape reads thousands.
-func readFile(name string) (string, error) {
-	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func readFile(name string) (string, error) { return readAt(unix.AT_FDCWD, name) }
+
+// readAt takes three system calls where os.ReadFile takes ten, because Go would poll these files. A scrape reads thousands.
+func readAt(folder int, name string) (string, error) {
+	fd, err := unix.Openat(folder, name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return "", &fs.PathError{Op: "open", Path: name, Err: err}
 	}
@@ -122,6 +131,8 @@ func readFile(name string) (string, error) {
 			return "", &fs.PathError{Op: "read", Path: name, Err: err}
 		case n == 0:
 			return text.String(), nil
+		case n < len(buffer)/2 && text.Len() == 0: // the kernel gives as many lines as fit in a page
+			return string(buffer[:n]), nil
 		default:
 			text.Write(buffer[:n])
 		}

@@ -93,7 +93,7 @@ func (m *Manager) Close() {
 func (m *Manager) V2() bool { return m.h.v2 }
 
 // Group is the cgroup with that path. The root, /, is the node, even if the node is itself a container.
-func (m *Manager) Group(name string) Group { return Group{m.h, path.Join("/", name)} }
+func (m *Manager) Group(name string) Group { return Group{h: m.h, path: path.Join("/", name)} }
 
 // AllPods is the group that holds every pod. There is none without cgroupsPerQOS.
 func (m *Manager) AllPods() (Group, bool) { return m.classes[v1.PodQOSGuaranteed], m.perQOS }

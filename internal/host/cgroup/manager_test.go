@@ -162,7 +162,7 @@ func TestPodLimitsInFiles(t *testing.T) {
 }
 
 func TestALimitBelowUseIsRefused(t *testing.T) {
-	g := Group{plainTree(t, true, files{"memory.max": "1000\n", "memory.current": "900\n", "memory.stat": "inactive_file 400\n"}), "/"}
+	g := Group{h: plainTree(t, true, files{"memory.max": "1000\n", "memory.current": "900\n", "memory.stat": "inactive_file 400\n"}), path: "/"}
 	for wanted, fits := range map[int64]bool{0: true, 2000: true, 1000: true, 501: true, 500: false} {
 		if err := g.checkRoom(wanted); (err == nil) != fits {
 			t.Errorf("a limit of %d: %v", wanted, err)

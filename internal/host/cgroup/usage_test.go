@@ -28,7 +28,7 @@ func TestBothVersionsReadAlike(t *testing.T) {
 	}
 	for name, h := range trees {
 		t.Run(name, func(t *testing.T) {
-			g := Group{h, "/a"}
+			g := Group{h: h, path: "/a"}
 			if got, err := g.Memory(); err != nil || got != (Memory{110, 80, 60, 40, 7, 5, 2}) || g.MemoryLimit() != 0 {
 				t.Errorf("Memory = %+v, %v; limit %d", got, err, g.MemoryLimit())
 			}
@@ -62,7 +62,7 @@ func TestDetailsReadAlike(t *testing.T) {
 			"a/memory.stat": "kernel_stack 1\nkernel 5\ninactive_file 0\nactive_file 6\nfile_dirty 7\n",
 		}),
 	} {
-		g := Group{h, "/a"}
+		g := Group{h: h, path: "/a"}
 		user, system := g.CPUModes()
 		if got := fmt.Sprint(user, system, g.CPUSettings(), g.MemoryDetails(), g.TaskLimit()); got != "30ms 10ms {2 0 100000} {90 0 200 0 4 5 6 0 7 0 0 0 0 0} 50" {
 			t.Errorf("%s: got %s", name, got)
@@ -71,14 +71,14 @@ func TestDetailsReadAlike(t *testing.T) {
 }
 
 func TestTheRootOfV2HasNoTotal(t *testing.T) {
-	g := Group{plainTree(t, true, files{"memory.stat": "anon 60\nfile 40\ninactive_file 30\n"}), "/"}
+	g := Group{h: plainTree(t, true, files{"memory.stat": "anon 60\nfile 40\ninactive_file 30\n"}), path: "/"}
 	if got, err := g.Memory(); err != nil || got.WorkingSet != 70 {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
 
 func TestPressure(t *testing.T) {
-	g := Group{plainTree(t, true, files{"io.pressure": "some avg10=1.50 avg60=0.25 avg300=0.00 total=77\nfull avg10=0.00 avg60=0.00 avg300=0.10 total=7\n"}), "/"}
+	g := Group{h: plainTree(t, true, files{"io.pressure": "some avg10=1.50 avg60=0.25 avg300=0.00 total=77\nfull avg10=0.00 avg60=0.00 avg300=0.10 total=7\n"}), path: "/"}
 	if some, full, err := g.Pressure("io"); err != nil || some != (Stall{1.5, 0.25, 0, 77}) || full != (Stall{0, 0, 0.1, 7}) {
 		t.Errorf("got %+v, %+v, %v", some, full, err)
 	}

@@ -61,15 +61,15 @@ func (s *subject) incidents() (found []Incident) {
 			add(Finding{Summary: s.failure(instance), Cause: cause, Since: instance.FinishedAt, Figures: s.figuresOfExit(ended)}, instance.ID)
 		}
 	}
-	for _, wait := range s.Waits {
-		if wait.Cause == plan.WaitRetry || wait.Cause == plan.WaitNetwork || wait.Cause == plan.WaitVolume && !wait.IsRoutine() {
-			finding := s.aboutWait(wait)
+	for i := range s.Waits {
+		if wait := &s.Waits[i]; wait.Cause == plan.WaitRetry || wait.Cause == plan.WaitNetwork || wait.Cause == plan.WaitVolume && !wait.IsRoutine() {
+			finding := s.aboutWait(*wait)
 			finding.Cause, finding.Since = cmp.Or(finding.Cause, wait.Message()), wait.Since
-			add(finding, wait.Cause, retriedBy(wait), wait.Since.UnixNano())
+			add(finding, wait.Cause, retriedBy(*wait), wait.Since.UnixNano())
 		}
 	}
-	for _, entry := range s.History {
-		if entry.Kind == plan.ProbeReadiness && !entry.Failure.IsZero() {
+	for i := range s.History {
+		if entry := &s.History[i]; entry.Kind == plan.ProbeReadiness && !entry.Failure.IsZero() {
 			figures := s.figures(func(f vitals.Figures) bool {
 				return f.Occasion == vitals.FailedProbe && f.Container == entry.Container && f.At.Sub(entry.Ended).Abs() < time.Second
 			})

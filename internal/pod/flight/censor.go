@@ -49,8 +49,9 @@ var (
 
 // field is one that is recorded.
 type field struct {
-	name  string
-	index int
+	name       string
+	index      int
+	start, end uintptr // of its bytes in the struct
 	treatment
 }
 
@@ -63,7 +64,7 @@ func fieldsOf(owner reflect.Type) []field {
 	var fields []field
 	foreign := !strings.HasPrefix(owner.PkgPath(), "cleat/")
 	for each := range owner.Fields() {
-		f := field{name: each.Name, index: each.Index[0]}
+		f := field{name: each.Name, index: each.Index[0], start: each.Offset, end: each.Offset + each.Type.Size()}
 		switch full := owner.Name() + "." + f.name; {
 		case !each.IsExported(), slices.Contains(unread, full), foreign && slices.Contains(unread, f.name):
 			continue

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"cleat/internal/pod/explain"
 )
 
@@ -54,17 +56,23 @@ func AppendEvent(out []byte, event explain.NodeEvent) []byte {
 }
 
 // Scribe writes the moments of one chapter.
-type Scribe struct{ expected *Moment }
+type Scribe struct {
+	expected Moment
+	// The latest pod, and that without its status. Most moments have the same, which then need not be compared.
+	pod, trimmed *v1.Pod
+}
 
-// Append adds a moment, unless only the time has changed.
+// Append adds a moment, unless only the time has changed. It takes from the moment's pod what is not recorded of its status.
 func (s *Scribe) Append(out []byte, moment *Moment) []byte {
-	if s.expected == nil {
-		s.expected = &Moment{}
+	if !moment.needsStatus() {
+		if moment.Pod != s.pod {
+			s.pod, s.trimmed = moment.Pod, withoutStatus(moment.Pod)
+		}
+		moment.Pod = s.trimmed
 	}
-	moment = moment.trimmed()
 	s.expected.At = moment.At
 	d := differ{out: out, vet: moment.vetted} // which borrows the room behind out
-	changed := d.diff(reflect.ValueOf(s.expected).Elem(), reflect.ValueOf(moment).Elem(), place{})
+	changed := d.diff(reflect.ValueOf(&s.expected).Elem(), reflect.ValueOf(moment).Elem(), place{})
 	if s.expected = moment.following(); !changed {
 		return out
 	}
@@ -157,7 +165,7 @@ func (r *reader) read(line []byte) (err error) {
 			err = fmt.Errorf("it makes no sense: %v", bug)
 		}
 	}()
-	r.expected = moment.following()
+	r.expected = new(moment.following())
 	r.visit(Entry{Header: r.header, Moment: moment})
 	return nil
 }

@@ -136,7 +136,7 @@ func TestWhatIsReadIsWhatWasWritten(t *testing.T) {
 			moment := &Moment{}
 			fill(reflect.ValueOf(moment).Elem(), "", func() bool { return random.IntN(3) == 0 })
 			moment.Pod = &v1.Pod{Spec: v1.PodSpec{ActiveDeadlineSeconds: new(int64(i))}}
-			content, written = scribe.Append(content, moment), append(written, moment.trimmed())
+			content, written = scribe.Append(content, moment), append(written, moment)
 		}
 		err := Read(content, func(entry Entry) {
 			var d differ

@@ -53,22 +53,23 @@ func (m *Moment) Shown(view *podview.Pod, justEnded []podview.Entry) {
 	}
 }
 
-// trimmed has only as much of the pod's own status as the planner reads: its class, and the sizes of what another
-// agent has made. The rest would repeat Seen.Reported.
-func (m *Moment) trimmed() *Moment {
-	if slices.ContainsFunc(m.Seen.Runtime.Instances, func(instance plan.Instance) bool { return instance.Resources == nil }) {
-		return m
-	}
-	trimmed, pod := *m, *m.Pod
-	trimmed.Pod, pod.Status = &pod, v1.PodStatus{QOSClass: pod.Status.QOSClass}
+// needsStatus reports whether the planner reads the pod's own status, for the sizes of what another agent has made.
+func (m *Moment) needsStatus() bool {
+	return slices.ContainsFunc(m.Seen.Runtime.Instances, func(instance plan.Instance) bool { return instance.Resources == nil })
+}
+
+// withoutStatus keeps the class, which the planner reads. The rest would repeat Seen.Reported.
+func withoutStatus(pod *v1.Pod) *v1.Pod {
+	trimmed := *pod
+	trimmed.Status = v1.PodStatus{QOSClass: pod.Status.QOSClass}
 	return &trimmed
 }
 
 // following is the best guess at the next moment, against which that is written.
-func (m *Moment) following() *Moment {
+func (m *Moment) following() Moment {
 	next := *m
 	next.Seen.Memory, next.Plan.Events, next.JustEnded = m.Plan.Memory, nil, nil
-	return &next
+	return next
 }
 
 // View is the snapshot that the worker published, as far as the moment tells.

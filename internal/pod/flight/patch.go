@@ -1,12 +1,12 @@
 package flight
 
 import (
-	"bytes"
 	"encoding/json"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unsafe"
 )
@@ -36,9 +36,6 @@ type place struct {
 func (d *differ) diff(old, now reflect.Value, in place) bool {
 	switch now.Kind() {
 	case reflect.Struct:
-		if sameBits(old, now) {
-			return false
-		}
 		if leaf := leaves[now.Type()]; leaf != nil {
 			return !leaf.same(old, now, d.slack) && d.quote(leaf.format(now))
 		}
@@ -60,12 +57,12 @@ func (d *differ) diff(old, now reflect.Value, in place) bool {
 	}
 }
 
-// sameBits passes over a struct that was merely copied, as most are from one moment to the next.
-func sameBits(a, b reflect.Value) bool {
-	bits := func(v reflect.Value) []byte {
-		return unsafe.Slice((*byte)(unsafe.Pointer(v.UnsafeAddr())), v.Type().Size())
+// bitsOf gives a struct's memory, by which fields that were merely copied are passed over. It is nil for one in a map or an interface.
+func bitsOf(v reflect.Value) []byte {
+	if !v.CanAddr() {
+		return nil
 	}
-	return a.CanAddr() && b.CanAddr() && bytes.Equal(bits(a), bits(b))
+	return unsafe.Slice((*byte)(unsafe.Pointer(v.UnsafeAddr())), v.Type().Size())
 }
 
 func (d *differ) references(old, now reflect.Value, in place) bool {
@@ -86,19 +83,25 @@ func (d *differ) references(old, now reflect.Value, in place) bool {
 
 // fresh writes a value where there was none, even if it is zero.
 func (d *differ) fresh(now reflect.Value, in place) bool {
-	return d.diff(reflect.New(now.Type()).Elem(), now, in) || d.write("{}")
+	zero, known := zeros.Load(now.Type())
+	if !known {
+		zero, _ = zeros.LoadOrStore(now.Type(), reflect.New(now.Type()).Elem())
+	}
+	return d.diff(zero.(reflect.Value), now, in) || d.write("{}")
 }
 
+var zeros sync.Map // of reflect.Type to a reflect.Value that has an address, unlike reflect.Zero's
+
 func (d *differ) structs(old, now reflect.Value) (changed bool) {
+	was, is := bitsOf(old), bitsOf(now)
 	for _, f := range fieldsOf(now.Type()) {
-		was, is := old.Field(f.index), now.Field(f.index)
-		if sameBits(was, is) {
+		if was != nil && is != nil && string(was[f.start:f.end]) == string(is[f.start:f.end]) {
 			continue
 		}
 		mark := len(d.out)
 		d.open(changed, "{")
 		d.out = append(append(append(d.out, '"'), f.name...), `":`...)
-		if d.diff(was, is, place{f, now}) {
+		if d.diff(old.Field(f.index), now.Field(f.index), place{f, now}) {
 			changed = true
 		} else {
 			d.out = d.out[:mark]

@@ -16,6 +16,7 @@ type sizing struct {
 	outdated   []*container
 	// cgroup is the step that the pod's cgroup needs first, or nil.
 	cgroup *Step
+	totals *v1.ResourceRequirements // nil until they are first needed
 }
 
 // deriveSizing has the cgroup grow before the containers and shrink after them, so that it is never tighter than they are.
@@ -56,11 +57,18 @@ func (p *planner) cgroupIsChanging() bool {
 	return p.sizing.cgroup != nil && p.failure(*p.sizing.cgroup) == nil
 }
 
+func (p *planner) totals() *v1.ResourceRequirements {
+	if p.sizing.totals == nil {
+		p.sizing.totals = podspec.Totals(p.Pod)
+	}
+	return p.sizing.totals
+}
+
 // envelope holds the containers as they are, and as they will be.
 func (p *planner) envelope() podspec.Envelope {
 	outdated := p.sizing.outdated
 	if len(outdated) == 0 && !p.anyContainer(p.createdOutdated) {
-		return podspec.EnvelopeOf(p.Pod)
+		return podspec.EnvelopeFor(p.totals())
 	}
 	envelope := podspec.EnvelopeOf(p.widestPod(outdated))
 	if set := p.progress(Key{Kind: SetCgroup}).Done; set != nil {

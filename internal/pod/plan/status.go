@@ -108,9 +108,9 @@ func (p *planner) describeResources(status *v1.PodStatus) {
 	if p.Memory.Record.Allocation == nil {
 		return
 	}
-	status.AllocatedResources = podspec.Requests(p.Pod)
+	status.AllocatedResources = p.totals().Requests
 	if !p.sizing.inProgress || status.Resources == nil {
-		status.Resources = &v1.ResourceRequirements{Requests: status.AllocatedResources, Limits: podspec.Limits(p.Pod)}
+		status.Resources = p.totals()
 	}
 }
 

@@ -90,11 +90,20 @@ type Envelope struct {
 }
 
 // EnvelopeOf sums the pod's containers, or takes its pod-level resources.
-func EnvelopeOf(pod *v1.Pod) Envelope {
-	requests, limits := Requests(pod), Limits(pod)
+func EnvelopeOf(pod *v1.Pod) Envelope { return EnvelopeFor(Totals(pod)) }
+
+// Totals has the pod's Requests and Limits.
+func Totals(pod *v1.Pod) *v1.ResourceRequirements {
+	return &v1.ResourceRequirements{Requests: Requests(pod), Limits: Limits(pod)}
+}
+
+// EnvelopeFor takes a pod's Totals.
+func EnvelopeFor(totals *v1.ResourceRequirements) Envelope {
+	cpuRequest, cpuLimit := totals.Requests[v1.ResourceCPU], totals.Limits[v1.ResourceCPU]
+	memoryRequest, memoryLimit := totals.Requests[v1.ResourceMemory], totals.Limits[v1.ResourceMemory]
 	return Envelope{
-		CPURequest: requests.Cpu().MilliValue(), CPULimit: limits.Cpu().MilliValue(),
-		MemoryRequest: requests.Memory().Value(), MemoryLimit: limits.Memory().Value(),
+		CPURequest: cpuRequest.MilliValue(), CPULimit: cpuLimit.MilliValue(),
+		MemoryRequest: memoryRequest.Value(), MemoryLimit: memoryLimit.Value(),
 	}
 }
 

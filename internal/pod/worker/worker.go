@@ -246,8 +246,7 @@ func (w *Worker) planAndAct() (wakeAt time.Time, done bool) {
 	w.launches.Store(w.launching())
 	readAt := w.read(now)
 	request, reportAt := w.report(now)
-	owesNothing := w.reporter.Settled() || w.dismissed
-	done = w.plan.Stage == plan.Gone && len(w.tasks) == 0 && owesNothing
+	done = w.plan.Stage == plan.Gone && len(w.tasks) == 0 && (w.dismissed || w.reporter.Settled())
 	w.record(w.publish(now, done)) // first, so that a client who sees the status can at once get logs or exec
 	if request != nil {
 		w.send(request)
