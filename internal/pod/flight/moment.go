@@ -33,8 +33,8 @@ type Moment struct {
 	Figures    []vitals.Figures
 	Unreported string
 
-	mask    redact.Mask
-	history []podview.Entry
+	mask  redact.Mask
+	shown *podview.Pod // nil if the worker published nothing, or the moment was read from a file
 }
 
 // Begin notes what the planner is about to be given.
@@ -49,7 +49,7 @@ func Begin(now time.Time, pod *v1.Pod, seen *plan.Observed, mask redact.Mask, se
 func (m *Moment) Shown(view *podview.Pod, justEnded []podview.Entry) {
 	if m.JustEnded = justEnded; view != nil {
 		m.Gone, m.Doing, m.Figures, m.Unreported = !view.GoneAt.IsZero(), view.Doing, view.Figures, view.Unreported
-		m.mask, m.history = view.Mask, view.History
+		m.mask, m.shown = view.Mask, view
 	}
 }
 

@@ -34,7 +34,11 @@ func (p *Past) Add(entry Entry) {
 
 // HasIncidentSince reports whether the moment shows a failure that is no older than that.
 func (m *Moment) HasIncidentSince(since time.Time) bool {
-	incidents := explain.IncidentsOf(m.View(m.history), explain.Options{Now: m.At})
+	view := m.shown
+	if view == nil {
+		view = m.View(nil)
+	}
+	incidents := explain.IncidentsOf(view, explain.Options{Now: m.At})
 	return m.Panicked || slices.ContainsFunc(incidents, func(incident explain.Incident) bool { return !incident.At.Before(since) })
 }
 

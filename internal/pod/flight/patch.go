@@ -139,9 +139,9 @@ func (d *differ) maps(old, now reflect.Value, in place) bool {
 			entries, d.out = append(entries, [2]string{formatKey(key), string(d.out[mark:])}), d.out[:mark]
 		}
 	}
-	stayed := 0
+	stayed, key := 0, reflect.New(now.Type().Key()).Elem()
 	for each := now.MapRange(); each.Next(); {
-		key := each.Key()
+		key.SetIterKey(each)
 		if was := old.MapIndex(key); was.IsValid() {
 			stayed++
 			add(key, func() bool { return d.diff(was, each.Value(), in) })
