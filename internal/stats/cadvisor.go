@@ -36,9 +36,7 @@ func (r *reporter) containerMetrics(ctx context.Context, page *samples) {
 	for _, s := range r.measuredPods() {
 		pod := s.pod
 		if s.group != nil {
-			group, done := s.group.Glance()
-			r.addGroup(labels(group, pod.Namespace, pod.Name, "", "", ""), group, devices)
-			done()
+			r.addGroup(labels(*s.group, pod.Namespace, pod.Name, "", "", ""), *s.group, devices)
 		}
 		if s.sandbox != nil {
 			id := s.view.Runtime.Sandboxes[0].ID
@@ -64,6 +62,8 @@ func (r *reporter) containerMetrics(ctx context.Context, page *samples) {
 
 // addGroup returns the numbers of the block devices on which the group has traffic.
 func (r *reporter) addGroup(to row, g cgroup.Group, devices deviceNames) (counted []string) {
+	g, done := g.Glance()
+	defer done()
 	addCPU(to, g)
 	addMemory(to, g)
 	if tasks, err := g.Tasks(); err == nil {

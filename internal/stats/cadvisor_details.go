@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -53,7 +52,7 @@ func addDetails(to row, g cgroup.Group) {
 func addProcesses(to row, pids []int) {
 	var files, sockets int64
 	for i, pid := range pids {
-		process, err := procfs.NewProc(pid)
+		process, err := processOf(pid)
 		if err != nil {
 			continue
 		}

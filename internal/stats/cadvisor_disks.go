@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/prometheus/procfs"
 	"github.com/prometheus/procfs/blockdevice"
@@ -28,7 +27,7 @@ func fileSystems(mounts []*procfs.MountInfo, disks []blockdevice.Diskstats) (lis
 	}
 	seen := map[string]bool{}
 	for _, mount := range mounts {
-		if number := mount.MajorMinorVer; strings.HasPrefix(mount.Source, "/dev/") && !seen[number] && !seen[mount.Source] {
+		if number := mount.MajorMinorVer; !seen[number] && !seen[mount.Source] {
 			seen[number], seen[mount.Source] = true, true
 			list = append(list, fileSystem{number, mount.Source, mount.MountPoint, traffic[number]})
 		}
@@ -37,12 +36,11 @@ func fileSystems(mounts []*procfs.MountInfo, disks []blockdevice.Diskstats) (lis
 }
 
 func (r *reporter) addFileSystems(ctx context.Context, node row, counted []string) {
-	mounts, _ := procfs.GetMounts() // what cannot be read has no series
 	var disks []blockdevice.Diskstats
 	if kernel, err := blockdevice.NewDefaultFS(); err == nil {
 		disks, _ = kernel.ProcDiskstats()
 	}
-	list := fileSystems(mounts, disks)
+	list := fileSystems(r.diskMounts.list(), disks)
 	r.addSizesAndTraffic(ctx, node, list)
 	for _, one := range list {
 		if one.traffic != nil && !slices.Contains(counted, one.number) { // as on cgroup v1, where the root group may count nothing

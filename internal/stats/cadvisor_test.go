@@ -5,12 +5,16 @@ import (
 	"net"
 	"os"
 	"regexp"
+	"slices"
 	"testing"
 
 	"github.com/prometheus/procfs"
 	"github.com/prometheus/procfs/blockdevice"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cleat/internal/volume/mounttest"
 )
 
 type oneLayer struct {
@@ -49,7 +53,6 @@ func TestTheNodesFileSystems(t *testing.T) {
 	list := fileSystems([]*procfs.MountInfo{
 		{MajorMinorVer: "8:1", Source: "/dev/sda1", MountPoint: dir},
 		{MajorMinorVer: "8:1", Source: "/dev/root", MountPoint: "/bound/elsewhere"},
-		{MajorMinorVer: "0:5", Source: "server:/export", MountPoint: dir},
 	}, []blockdevice.Diskstats{{
 		Info: blockdevice.Info{MajorNumber: 8, MinorNumber: 1}, IOStats: blockdevice.IOStats{ReadTicks: 1500, WriteSectors: 7},
 	}})
@@ -60,4 +63,22 @@ func TestTheNodesFileSystems(t *testing.T) {
 			t.Errorf("%s: got %q", name, found)
 		}
 	}
+}
+
+func TestADiskShowsFromItsMountToItsUnmount(t *testing.T) {
+	dir := mounttest.Dir(t)
+	var known diskMounts
+	expect := func(want bool) {
+		t.Helper()
+		for range 2 { // read, then remembered
+			if got := slices.ContainsFunc(known.list(), func(m *procfs.MountInfo) bool { return m.MountPoint == dir }); got != want {
+				t.Fatalf("listed: %t, want %t", got, want)
+			}
+		}
+	}
+	expect(false) // its source is no device
+	must(t, unix.Mount("/dev/played", dir, "tmpfs", 0, ""))
+	expect(true)
+	must(t, unix.Unmount(dir, 0))
+	expect(false)
 }

@@ -6,14 +6,11 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
+	"sync/atomic"
 )
 
-// compressors work at gzip's fastest level. At promhttp's, which cannot be set, they took a quarter of a scrape's CPU.
-var compressors = sync.Pool{New: func() any {
-	compressor, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // the level is valid
-	return compressor
-}}
+// spareCompressor saves each scrape from allocating a megabyte. A sync.Pool would be emptied between two.
+var spareCompressor atomic.Pointer[gzip.Writer]
 
 type compressed struct {
 	http.ResponseWriter
@@ -22,17 +19,22 @@ type compressed struct {
 
 func (c compressed) Write(content []byte) (int, error) { return c.compressor.Write(content) }
 
-// compressing compresses the reply, if the client takes that.
+// compressing compresses the reply, if the client takes that. At promhttp's level, which cannot be set, that is a quarter
+// of a scrape's CPU.
 func compressing(w http.ResponseWriter, request *http.Request) (_ http.ResponseWriter, done func()) {
 	if !acceptsGzip(request) {
 		return w, func() {}
 	}
 	w.Header().Set("Content-Encoding", "gzip")
-	compressor := compressors.Get().(*gzip.Writer)
+	compressor := spareCompressor.Swap(nil)
+	if compressor == nil {
+		compressor, _ = gzip.NewWriterLevel(nil, gzip.BestSpeed) // the level is valid
+	}
 	compressor.Reset(w)
 	return compressed{w, compressor}, func() {
 		_ = compressor.Close() // the client has gone
-		compressors.Put(compressor)
+		compressor.Reset(nil)
+		spareCompressor.Store(compressor)
 	}
 }
 

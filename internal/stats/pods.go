@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/prometheus/procfs"
 	v1 "k8s.io/api/core/v1"
@@ -79,11 +80,21 @@ func (s measuredPod) interfaces() []procfs.NetDevLine {
 	return interfacesOf(pids[0])
 }
 
+var openProc = sync.OnceValues(procfs.NewDefaultFS)
+
+func processOf(pid int) (procfs.Proc, error) {
+	proc, err := openProc()
+	if err != nil {
+		return procfs.Proc{}, err
+	}
+	return proc.Proc(pid)
+}
+
 func nodeInterfaces() []procfs.NetDevLine { return interfacesOf(os.Getpid()) }
 
 // interfacesOf leaves out loopback, and the node's ends of pods' cables, which would count their traffic again.
 func interfacesOf(pid int) (lines []procfs.NetDevLine) {
-	process, err := procfs.NewProc(pid)
+	process, err := processOf(pid)
 	if err != nil {
 		return nil
 	}

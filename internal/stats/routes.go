@@ -57,6 +57,7 @@ type reporter struct {
 	mounted        cache[string, machine.Disk]                 // by device number
 	guests         cache[string, []*runtimeapi.ContainerStats] // by sandbox
 	guestRates     rates
+	diskMounts     diskMounts
 	pause          cache[struct{}, string]
 	lastPause      atomic.Pointer[string]
 	cores, sockets func() int64

@@ -1,8 +1,10 @@
 package stats
 
 import (
+	"compress/gzip"
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -131,6 +133,28 @@ func TestOwnCPUsAreCountedByNUMANode(t *testing.T) {
 	for _, want := range []string{`per_numa{numa_node="0"} 0`, `per_numa{numa_node="1"} 1`, "allocation_count 1", "millicores 1000"} {
 		if !strings.Contains(body, want+"\n") {
 			t.Errorf("%s is not in:\n%s", want, body)
+		}
+	}
+}
+
+func TestAPageIsCompressedOnlyForAClientThatTakesIt(t *testing.T) {
+	handler := scrape(func(_ context.Context, page *samples) { page.row().count(gauge("answer", "Any."), 42) })
+	for offer, want := range map[string]bool{
+		"": false, "identity": false, "zstd": false, "gzip;q=0": false, "br, gzip; q=0.0": false,
+		"gzip": true, "GZIP": true, "deflate, gzip;q=0.5": true,
+	} {
+		request, reply := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil), httptest.NewRecorder()
+		request.Header.Set("Accept-Encoding", offer)
+		handler.ServeHTTP(reply, request)
+		body, err := io.Reader(reply.Body), error(nil)
+		if got := reply.Header().Get("Content-Encoding") == "gzip"; got != want {
+			t.Fatalf("%q: compressed is %t", offer, got)
+		} else if got {
+			body, err = gzip.NewReader(body)
+			must(t, err)
+		}
+		if page, err := io.ReadAll(body); err != nil || !strings.HasSuffix(string(page), "\nanswer 42\n") {
+			t.Errorf("%q: got %q, %v", offer, page, err)
 		}
 	}
 }

@@ -35,7 +35,7 @@ type row struct {
 func (s *samples) row(labels ...string) row { return row{samples: s}.with(labels...) }
 
 func (r row) with(labels ...string) row {
-	r.labels = slices.Clone(r.labels)
+	r.labels = slices.Grow(slices.Clip(r.labels), len(labels)/2)
 	for pair := range slices.Chunk(labels, 2) {
 		// A pod can name its network interfaces with any bytes, and one bad label would lose a scraper the whole page.
 		r.labels = append(r.labels, &dto.LabelPair{Name: &pair[0], Value: new(strings.ToValidUTF8(pair[1], "\uFFFD"))})

@@ -21,9 +21,13 @@ import (
 	"cleat/internal/pod/plan"
 	"cleat/internal/pod/podview"
 	"cleat/internal/pod/podview/podtest"
+	"cleat/internal/volume/mounttest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	mounttest.Isolate()
+	goleak.VerifyTestMain(m)
+}
 
 func must(t *testing.T, errs ...error) {
 	t.Helper()

@@ -9,7 +9,10 @@ import (
 // Glance returns the group for one look at many of its figures, which ends with done. Meanwhile no file is read twice,
 // and the kernel walks the long path to a folder only once. It is for one goroutine.
 func (g Group) Glance() (still Group, done func()) {
-	g.glance = &glance{}
+	if g.glance != nil {
+		return g, func() {}
+	}
+	g.glance = &glance{folders: make([]folder, 0, 5), files: make([]content, 0, 20)}
 	return g, g.glance.end
 }
 

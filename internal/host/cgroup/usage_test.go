@@ -1,9 +1,13 @@
 package cgroup
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 )
@@ -28,7 +32,8 @@ func TestBothVersionsReadAlike(t *testing.T) {
 	}
 	for name, h := range trees {
 		t.Run(name, func(t *testing.T) {
-			g := Group{h: h, path: "/a"}
+			g, done := Group{h: h, path: "/a"}.Glance()
+			defer done()
 			if got, err := g.Memory(); err != nil || got != (Memory{110, 80, 60, 40, 7, 5, 2}) || g.MemoryLimit() != 0 {
 				t.Errorf("Memory = %+v, %v; limit %d", got, err, g.MemoryLimit())
 			}
@@ -92,4 +97,35 @@ func FuzzCounters(f *testing.F) {
 			t.Errorf("got %d", got)
 		}
 	})
+}
+
+func TestAGlanceHoldsStillAndLeavesNothingOpen(t *testing.T) {
+	g := Group{h: plainTree(t, true, files{"pids.current": "1\n"}), path: "/"}
+	openFiles := func() int {
+		entries, _ := os.ReadDir("/proc/self/fd")
+		return len(entries)
+	}
+	before := openFiles()
+	still, done := g.Glance()
+	inner, innerDone := still.Glance()
+	first, _ := inner.Tasks()
+	innerDone()
+	if err := g.write("pids.current", "2\n"); err != nil {
+		t.Fatal(err)
+	}
+	second, _ := still.Tasks()
+	_, missing := still.Swap()
+	done()
+	if now, _ := g.Tasks(); first != 1 || second != 1 || now != 2 || !errors.Is(missing, fs.ErrNotExist) || openFiles() != before {
+		t.Errorf("read %d, %d and then %d; a missing file gave %v; %d files are open, were %d", first, second, now, missing, openFiles(), before)
+	}
+}
+
+func TestFilesOfAnyLengthAreReadWhole(t *testing.T) {
+	for _, count := range []int{0, 1, 255, 256, 511, 512, 513, 1025} {
+		g := Group{h: plainTree(t, true, files{"cgroup.procs": strings.Repeat("1234567\n", count)}), path: "/"}
+		if pids, err := g.Processes(); err != nil || len(pids) != count {
+			t.Errorf("read %d of %d processes: %v", len(pids), count, err)
+		}
+	}
 }
