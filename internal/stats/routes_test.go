@@ -146,12 +146,13 @@ func TestAPageIsCompressedOnlyForAClientThatTakesIt(t *testing.T) {
 		request, reply := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil), httptest.NewRecorder()
 		request.Header.Set("Accept-Encoding", offer)
 		handler.ServeHTTP(reply, request)
-		body, err := io.Reader(reply.Body), error(nil)
+		body := io.Reader(reply.Body)
 		if got := reply.Header().Get("Content-Encoding") == "gzip"; got != want {
 			t.Fatalf("%q: compressed is %t", offer, got)
 		} else if got {
-			body, err = gzip.NewReader(body)
+			unpacked, err := gzip.NewReader(body)
 			must(t, err)
+			body = unpacked
 		}
 		if page, err := io.ReadAll(body); err != nil || !strings.HasSuffix(string(page), "\nanswer 42\n") {
 			t.Errorf("%q: got %q, %v", offer, page, err)
